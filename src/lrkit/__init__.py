@@ -4,11 +4,12 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from lrkit import legacy
+from lrkit.config import load
+from lrkit.errors import ScheduleError, ScheduleWarning
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.config import load
 from lrkit.schedule.curve import Curve
 from lrkit.schedule.cycles import repeat
-from lrkit.schedule.errors import ScheduleError, ScheduleWarning
 from lrkit.schedule.presets.cyclic import (
     cosine_restarts,
     one_cycle,
@@ -93,6 +94,8 @@ __all__ = [
     "triangular",
     "wsd",
 ]
+
+legacy.install()
 
 _ON_FIRST_USE = {
     "RangeTest": "lrkit.training.peak",

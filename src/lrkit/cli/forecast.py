@@ -13,9 +13,9 @@ from lrkit.cli.identify import LossColumn, LrColumn, StepColumn, print_notes
 from lrkit.cli.options import AsJson, Plot, RunOptions, takes_run
 from lrkit.cli.output import console, print_json, say, table, writable
 from lrkit.cli.words import one_schedule
+from lrkit.errors import ScheduleError, ScheduleWarning, shown, warn
 from lrkit.plot import Line, Panel, Picture
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.errors import ScheduleError, ScheduleWarning, shown, warn
 
 if TYPE_CHECKING:
     from lrkit.forecast import Forecast, Model, Run

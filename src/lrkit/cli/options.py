@@ -16,11 +16,11 @@ from typing import Annotated, Any
 
 import typer
 
+from lrkit.errors import ScheduleError, shown
 from lrkit.plot import FORMATS
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.errors import ScheduleError, shown
-from lrkit.schedule.frame import OTHER_VALUE, Run
+from lrkit.schedule.frame import OTHER_VALUE, Timeline
 
 
 def _picture_path(path: Path | None) -> Path | None:
@@ -74,7 +74,7 @@ class RunOptions:
         sizes = {name: value for name, value in self.keywords().items() if name != "peak"}
         if not sizes.keys() & {"steps", "steps_per_epoch", "tokens_per_step", "samples_per_step"}:
             return None
-        run = Run.of(**sizes)
+        run = Timeline.of(**sizes)
         if run.total is None or run.axis not in run.updates_per:
             return None
         return math.ceil(run.total * run.updates_per[run.axis])

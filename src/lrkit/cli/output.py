@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import typer
 
 from lrkit.cli.options import with_flags
+from lrkit.errors import ScheduleError, ScheduleWarning
 from lrkit.plot import printable
-from lrkit.schedule.errors import ScheduleError, ScheduleWarning
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -9,9 +9,9 @@ import typer
 from lrkit.cli.options import AsJson
 from lrkit.cli.output import console, print_json, say, table
 from lrkit.cli.words import plain
+from lrkit.errors import ScheduleError, shown, suggestion
 from lrkit.schedule import arguments
 from lrkit.schedule.base import KINDS
-from lrkit.schedule.errors import ScheduleError, shown, suggestion
 from lrkit.schedule.kinds import Kind
 from lrkit.schedule.shapes import SHAPES
 

@@ -13,11 +13,11 @@ import typer
 from lrkit.cli.options import AsJson, Plot, RunOptions, Words, takes_run
 from lrkit.cli.output import console, print_json, say, table, writable
 from lrkit.cli.words import Named, schedules
+from lrkit.config import load
+from lrkit.errors import ScheduleError
 from lrkit.plot import Line, Panel, Picture, printable
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.config import load
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.errors import ScheduleError
 from lrkit.schedule.summary import MAX_EXACT, Summary, horizon, relative, summarize
 
 _PHASES_SHOWN = 12

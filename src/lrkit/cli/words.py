@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from lrkit.cli.options import KEYWORDS, flag
+from lrkit.config import load
+from lrkit.errors import ScheduleError, shown, suggestion
 from lrkit.schedule.arguments import Lengths, Points
 from lrkit.schedule.base import KINDS, Schedule
-from lrkit.schedule.config import load
-from lrkit.schedule.errors import ScheduleError, shown, suggestion
 from lrkit.schedule.kinds import Kind
 
 _ARGUMENT = re.compile(r"([A-Za-z_][\w-]*)\s*=(.*)", re.DOTALL)

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.errors import ScheduleError, shown
 from lrkit.schedule.presets.endless import noam
 from lrkit.schedule.presets.parts import wave
 from lrkit.schedule.primitives import chain, hold, ramp

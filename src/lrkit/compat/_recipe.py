@@ -19,9 +19,9 @@ from typing_extensions import Self
 
 from lrkit.compat import _state
 from lrkit.compat._writer import Writer
+from lrkit.errors import ScheduleError
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.errors import ScheduleError
 from lrkit.schedule.primitives import custom
 from lrkit.training.rates import check_optimizer
 

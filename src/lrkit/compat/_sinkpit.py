@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lrkit.compat.asteroid import sinkpit_default_beta_schedule
-from lrkit.schedule.errors import ScheduleError, shown
+from lrkit.errors import ScheduleError, shown
 from lrkit.training.attribute import set_number
 from lrkit.training.callback import Callback
 

@@ -10,8 +10,8 @@ import numpy as np
 from torch import Tensor
 from torch.optim import Optimizer
 
+from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
-from lrkit.schedule.errors import ScheduleError, shown
 
 FORMAT_VERSION = 1
 VERSION = "recipe_format"

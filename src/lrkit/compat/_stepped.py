@@ -7,8 +7,8 @@ from torch.optim import Optimizer
 
 from lrkit.compat import _state
 from lrkit.compat._recipe import Recipe
+from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
-from lrkit.schedule.errors import ScheduleError, shown
 from lrkit.training.rates import base_rate
 
 

@@ -14,9 +14,9 @@ from torch.optim import Optimizer
 from lrkit.compat import _state
 from lrkit.compat._curves import curve, length, noam_family
 from lrkit.compat._recipe import Recipe, derived
+from lrkit.errors import ScheduleError
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.errors import ScheduleError
 from lrkit.schedule.presets.endless import dptnet, noam
 
 if TYPE_CHECKING:

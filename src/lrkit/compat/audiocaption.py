@@ -9,9 +9,9 @@ from torch.optim import Optimizer
 from lrkit.compat import _curves, _state
 from lrkit.compat._curves import Rise, curve, length, noam_family
 from lrkit.compat._stepped import Stepped
+from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.errors import ScheduleError, shown
 from lrkit.schedule.presets.endless import noam
 from lrkit.schedule.primitives import ramp
 

@@ -9,9 +9,9 @@ from torch.optim import Optimizer
 from lrkit.compat import _curves, _state
 from lrkit.compat._curves import Clock, Rise, curve, length, rise_and_fall
 from lrkit.compat._stepped import Stepped
+from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.errors import ScheduleError, shown
 from lrkit.schedule.presets.endless import multistep, staircase
 from lrkit.schedule.presets.parts import wave
 from lrkit.schedule.primitives import hold, ramp

@@ -10,9 +10,9 @@ from torch.optim import Optimizer
 from lrkit.compat import _curves, _state
 from lrkit.compat._curves import Rise, curve, length
 from lrkit.compat._recipe import Recipe
+from lrkit.errors import ScheduleError, warn
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.errors import ScheduleError, warn
 from lrkit.schedule.presets.endless import constant
 from lrkit.schedule.primitives import chain, hold
 

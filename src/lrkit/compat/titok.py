@@ -10,9 +10,9 @@ from torch.optim.lr_scheduler import LambdaLR
 from lrkit.compat import _curves
 from lrkit.compat._curves import Rise, curve, length
 from lrkit.compat._stepped import Stepped
+from lrkit.errors import ScheduleError, shown, suggestion
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.errors import ScheduleError, shown, suggestion
 
 __all__ = [
     "TYPE_TO_SCHEDULER_FUNCTION",

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from lrkit.config import as_schedule
+from lrkit.errors import ScheduleError
 from lrkit.forecast.law import Course, Floats, warmup_of
 from lrkit.forecast.model import NINETY_PERCENT, Model
 from lrkit.forecast.runs import Run, as_rates, check_length
 from lrkit.schedule import units
-from lrkit.schedule.arguments import as_schedule
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.errors import ScheduleError
 from lrkit.schedule.presets.decays import cosine, exponential, linear, polynomial, wsd
 from lrkit.schedule.primitives import hold, ramp
 

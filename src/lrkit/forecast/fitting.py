@@ -6,11 +6,11 @@ from contextlib import suppress
 import numpy as np
 from scipy.optimize import least_squares
 
+from lrkit.errors import ScheduleError, warn
 from lrkit.forecast.law import Course, Floats, Law, warmup_of
 from lrkit.forecast.model import SAME_PEAK, Model
 from lrkit.forecast.points import Points, points_of
 from lrkit.forecast.runs import Run
-from lrkit.schedule.errors import ScheduleError, warn
 
 MOST_RUNS = 100
 FEWEST_POINTS = 10

@@ -5,14 +5,14 @@ import warnings
 
 import numpy as np
 
+from lrkit.config import as_schedule
+from lrkit.errors import ScheduleError, ScheduleWarning, warn
 from lrkit.forecast.law import Floats, warmup_of
 from lrkit.forecast.runs import Run, check_length
 from lrkit.logs import Log, identify, read
 from lrkit.logs.rows import Rows, most_skips
-from lrkit.schedule.arguments import as_schedule
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.errors import ScheduleError, ScheduleWarning, warn
 
 
 def read_run(

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from lrkit.errors import ScheduleError, warn
 from lrkit.forecast.law import Course, Floats, Law, warmup_of
 from lrkit.forecast.runs import as_rates, as_steps
-from lrkit.schedule.errors import ScheduleError, warn
 
 FORMAT = 1
 MOST_BYTES = 1_000_000

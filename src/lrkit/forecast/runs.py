@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from lrkit.errors import ScheduleError
 from lrkit.forecast.law import Floats, Steps
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.errors import ScheduleError
 
 MOST_UPDATES = 10_000_000
 

@@ -11,10 +11,10 @@ from accelerate.optimizer import AcceleratedOptimizer
 from accelerate.utils import gather_object
 from torch.optim import Optimizer
 
+from lrkit.errors import ScheduleError, shown
 from lrkit.integrations.follower import Follower
 from lrkit.integrations.length import explaining, updates_in, with_length
 from lrkit.schedule import units
-from lrkit.schedule.errors import ScheduleError, shown
 from lrkit.training.plateau import as_metric
 from lrkit.training.scheduler import Scheduler, Written
 

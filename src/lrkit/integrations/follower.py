@@ -9,8 +9,8 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
+from lrkit.errors import ScheduleError, warn
 from lrkit.schedule import units
-from lrkit.schedule.errors import ScheduleError, warn
 from lrkit.training.scheduler import Scheduler
 
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
+from lrkit.errors import MissingArgument, ScheduleError
 from lrkit.schedule import units
-from lrkit.schedule.errors import ScheduleError
-from lrkit.schedule.frame import Run
+from lrkit.schedule.frame import Timeline
 
 _TOTALS = {"steps", "epochs", "tokens", "samples"}
 
@@ -29,7 +29,7 @@ def with_length(
 
 def updates_in(epochs: Any, steps_per_epoch: Any) -> Fraction:
     """Exactly, since a float's error would be rounded up to one more update."""
-    run = Run.of(steps_per_epoch=steps_per_epoch)
+    run = Timeline.of(steps_per_epoch=steps_per_epoch)
     return units.exact(units.positive("epochs", epochs)) * run.updates_per["epochs"]
 
 
@@ -39,6 +39,6 @@ def explaining(advice: str) -> Iterator[None]:
     try:
         yield
     except ScheduleError as error:
-        if error._lacks in ("steps", "steps_per_epoch"):
+        if isinstance(error, MissingArgument) and error.argument in ("steps", "steps_per_epoch"):
             raise ScheduleError(f"{error} {advice}") from None
         raise

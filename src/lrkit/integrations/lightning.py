@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
+from lrkit.config import as_schedule
+from lrkit.errors import ScheduleError, shown
 from lrkit.integrations.follower import Follower
 from lrkit.integrations.length import explaining, updates_in, with_length
 from lrkit.integrations.monitor import chosen, missing
 from lrkit.schedule import units
-from lrkit.schedule.arguments import as_schedule
-from lrkit.schedule.errors import ScheduleError, shown
-from lrkit.schedule.frame import Run
+from lrkit.schedule.frame import Timeline
 from lrkit.schedule.presets.endless import constant
 from lrkit.training.attribute import set_number
 from lrkit.training.callback import Callback
@@ -162,7 +162,7 @@ class _Keeper(Callback):
         for scheduler in _ours(trainer) if len(trainer.optimizers) > 1 else ():
             options = _with_length(trainer, scheduler.given, len(trainer.optimizers))
             if options.get("steps") != scheduler._options.get("steps"):
-                scheduler._resize(Run.of(**{k: v for k, v in options.items() if k in _SIZES}))
+                scheduler._resize(Timeline.of(**{k: v for k, v in options.items() if k in _SIZES}))
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         for scheduler in _ours(trainer):

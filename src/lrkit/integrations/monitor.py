@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from lrkit.schedule.errors import ScheduleError, shown, suggestion
+from lrkit.errors import ScheduleError, shown, suggestion
 from lrkit.training.plateau import Plateau
 
 

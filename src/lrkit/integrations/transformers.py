@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from transformers import TrainerCallback
 from transformers.trainer_utils import has_length
 
+from lrkit.config import as_schedule
+from lrkit.errors import ScheduleError, shown, warn
 from lrkit.integrations.follower import Follower
 from lrkit.integrations.length import explaining, with_length
 from lrkit.integrations.monitor import chosen, missing
-from lrkit.schedule.arguments import as_schedule
-from lrkit.schedule.errors import ScheduleError, shown, warn
 from lrkit.training.scheduler import Written
 
 if TYPE_CHECKING:

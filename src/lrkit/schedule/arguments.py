@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Annotated, Any, TypedDict
 
+from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.errors import ScheduleError, shown
 from lrkit.schedule.kinds import MAX_PARTS, from_dict
 from lrkit.schedule.shapes import shape_name
 from lrkit.schedule.units import Quantity

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NoReturn
 
+from lrkit.errors import ScheduleError, shown, warn
 from lrkit.schedule import units
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.errors import ScheduleError, shown, warn
-from lrkit.schedule.frame import Amount, Frame, Run
+from lrkit.schedule.frame import Amount, Frame, Timeline
 from lrkit.schedule.nodes import Node
 
 # Every preset, primitive and operator by name. `kinds.py` fills it.
@@ -71,7 +71,7 @@ class Schedule:
         length in that unit and makes it the axis. A `name` other than "lr" lifts the checks
         that only suit a learning rate: other values may be negative, and may end above the peak.
         """
-        run = Run.of(
+        run = Timeline.of(
             steps=steps,
             epochs=epochs,
             tokens=tokens,
@@ -144,7 +144,9 @@ class Schedule:
         self.__setattr__(name, None)
 
 
-def resolve(schedule: Schedule, run: Run, peak: float | None, name: str) -> tuple[Curve, list[str]]:
+def resolve(
+    schedule: Schedule, run: Timeline, peak: float | None, name: str
+) -> tuple[Curve, list[str]]:
     """The curve of a schedule, and the warnings that are due about it."""
     plan = schedule._plan
     frame = plan.enter(Frame(run, name, peak, whole=run.total, room=run.total))

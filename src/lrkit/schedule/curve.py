@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
-from lrkit.schedule.errors import ScheduleError, shown
+from lrkit.errors import ScheduleError, shown
 from lrkit.schedule.nodes import Node
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from operator import mul
 
 import numpy as np
 
+from lrkit.errors import ScheduleError
 from lrkit.schedule import units
 from lrkit.schedule.arguments import Count, Factor, Part, Positive
 from lrkit.schedule.base import Plan
-from lrkit.schedule.errors import ScheduleError
 from lrkit.schedule.frame import Frame
 from lrkit.schedule.kinds import MAX_PARTS, primitive
 from lrkit.schedule.nodes import Combine, Hold, Node, Repeat, joined

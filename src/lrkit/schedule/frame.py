@@ -8,9 +8,12 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
+from lrkit import legacy
+from lrkit.errors import MissingArgument, ScheduleError
 from lrkit.schedule import units
-from lrkit.schedule.errors import ScheduleError, lacking
 from lrkit.schedule.units import Quantity
+
+__getattr__ = legacy.moved_from(__name__)
 
 Amount = int | float | str
 
@@ -18,7 +21,7 @@ _RATES = {"epochs": "steps_per_epoch", "tokens": "tokens_per_step", "samples": "
 
 
 @dataclass(frozen=True)
-class Run:
+class Timeline:
     """A run's axis, its exact length on that axis, and how many updates each other unit makes."""
 
     axis: str
@@ -26,7 +29,7 @@ class Run:
     updates_per: dict[str, Fraction]
 
     @staticmethod
-    def of(**given: Amount | None) -> Run:
+    def of(**given: Amount | None) -> Timeline:
         """From the keywords that `Schedule.over` and `Scheduler` share."""
         sizes = {
             name: _size(name, value, name if name in _RATES else "updates")
@@ -44,9 +47,9 @@ class Run:
         if len(axes) > 1:
             raise ScheduleError("tokens= and samples= are both given. A curve has one axis.")
         if "epochs" not in updates_per and sizes.keys() == {"steps", "epochs"}:
-            steps = Run("updates", None, updates_per).convert(sizes["steps"])
+            steps = Timeline("updates", None, updates_per).convert(sizes["steps"])
             updates_per["epochs"] = steps / sizes["epochs"].amount
-        run = Run(axes[0] if axes else "updates", None, updates_per)
+        run = Timeline(axes[0] if axes else "updates", None, updates_per)
         totals = {str(size): run.convert(size) for size in sizes.values()}
         if len({math.ceil(total) for total in totals.values()}) > 1:
             raise ScheduleError(
@@ -61,7 +64,7 @@ class Run:
         for unit in (length.unit, self.axis):
             if unit not in self.updates_per:
                 other = "" if self.axis == "updates" else f", or write it in {self.axis}"
-                raise lacking(
+                raise MissingArgument(
                     _RATES[unit],
                     f"{length} is in {length.unit}, but the run counts {self.axis}. "
                     f"Pass {_RATES[unit]}={other}.",
@@ -87,7 +90,7 @@ def _size(name: str, value: Amount, unit: str) -> Quantity:
 class Frame:
     """A part's place in a run. Lengths stay exact fractions until `span` rounds a boundary."""
 
-    run: Run
+    run: Timeline
     name: str  # of the value that is scheduled: "lr", "weight_decay", ...
     peak: float | None
     whole: Fraction | None  # what a percentage is a share of
@@ -104,14 +107,14 @@ class Frame:
         if length.unit != "%" or not length.amount:
             return self.run.convert(length)
         if self.whole is None:
-            raise lacking(
+            raise MissingArgument(
                 "steps", f"{length} is a share of the run, whose length is not known. {_FIX}"
             )
         return length.amount * self.whole
 
     def rest(self) -> Fraction:
         if self.room is None:
-            raise lacking(
+            raise MissingArgument(
                 "steps", f"The schedule lasts as long as the run, which is not known. {_FIX}"
             )
         return self.room
@@ -126,7 +129,7 @@ class Frame:
                 raise ScheduleError(f"{level} makes the learning rate negative. {OTHER_VALUE}")
             return float(level.amount)
         if self.peak is None:
-            raise lacking(
+            raise MissingArgument(
                 "peak",
                 "The schedule has no peak. Give it one, as in cosine(peak=3e-4), "
                 "or pass peak= to over().",

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator, Mapping
 from inspect import Parameter
 from typing import Annotated, Any, ParamSpec, get_args, get_origin
 
+from lrkit.errors import ScheduleError, shown, suggestion
 from lrkit.schedule.base import KINDS, Plan, Schedule
-from lrkit.schedule.errors import ScheduleError, shown, suggestion
 from lrkit.schedule.units import Quantity
 
 MAX_DEPTH = 32

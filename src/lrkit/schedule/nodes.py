@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from lrkit.schedule.errors import ScheduleError, shown
+from lrkit.errors import ScheduleError, shown
 from lrkit.schedule.shapes import SHAPES, Shape
 
 Outline = list[tuple[float, str]]

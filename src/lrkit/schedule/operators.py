@@ -7,10 +7,10 @@ from fractions import Fraction
 from operator import add, mul
 from typing import Any
 
+from lrkit.errors import ScheduleError
 from lrkit.schedule import units
 from lrkit.schedule.arguments import Length, Level, Offset, Operand, Part, Period, Positive
 from lrkit.schedule.base import Plan, Schedule
-from lrkit.schedule.errors import ScheduleError
 from lrkit.schedule.frame import Frame
 from lrkit.schedule.kinds import operator
 from lrkit.schedule.nodes import Clip, Combine, Hold, Node, Stepwise, Warp, joined

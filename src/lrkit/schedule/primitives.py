@@ -4,6 +4,7 @@ import math
 from fractions import Fraction
 from typing import Any
 
+from lrkit.errors import ScheduleError
 from lrkit.schedule import units
 from lrkit.schedule.arguments import (
     Function,
@@ -17,7 +18,6 @@ from lrkit.schedule.arguments import (
     ShapeName,
 )
 from lrkit.schedule.base import Plan
-from lrkit.schedule.errors import ScheduleError
 from lrkit.schedule.frame import Frame
 from lrkit.schedule.kinds import primitive
 from lrkit.schedule.nodes import Custom, Hold, Node, Ramp, joined

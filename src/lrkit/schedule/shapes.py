@@ -10,7 +10,7 @@ from collections.abc import Callable
 from math import log1p, pi
 from typing import TYPE_CHECKING, Any
 
-from lrkit.schedule.errors import ScheduleError, shown, suggestion
+from lrkit.errors import ScheduleError, shown, suggestion
 
 if TYPE_CHECKING:
     from lrkit.schedule.nodes import Ramp

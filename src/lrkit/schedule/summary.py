@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lrkit.errors import ScheduleError, warn
 from lrkit.schedule.base import Schedule, resolve
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.errors import ScheduleError, warn
-from lrkit.schedule.frame import Run
+from lrkit.schedule.frame import Timeline
 
 MAX_EXACT = 20_000_000  # a longer curve is sampled
 _SAMPLES = 200_000
@@ -137,7 +137,7 @@ def relative(schedule: Schedule, *, name: str = "lr", **run: Any) -> Curve | Non
     >>> relative(lrkit.linear(end=1e-5), steps=2) is None
     True
     """
-    sizes = Run.of(**run)
+    sizes = Timeline.of(**run)
     try:
         unit, doubts = resolve(schedule, sizes, 1.0, name)
     except ScheduleError:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lrkit.schedule.errors import ScheduleError, shown
+from lrkit.errors import ScheduleError, shown
 
 # Positions are evaluated as float64, which counts exactly up to about 9e15.
 MAX_LENGTH = 10**15

@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
+from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.errors import ScheduleError, shown
-from lrkit.schedule.frame import Run
+from lrkit.schedule.frame import Timeline
 from lrkit.training.targets import Slot, Target
 
 
@@ -27,7 +27,13 @@ class Attribute(Target):
     """An attribute of any object, as a target with that object as its only group."""
 
     def __init__(
-        self, name: str, optimizer: Any, owner: Any, attribute: str, run: Run, schedule: Schedule
+        self,
+        name: str,
+        optimizer: Any,
+        owner: Any,
+        attribute: str,
+        run: Timeline,
+        schedule: Schedule,
     ) -> None:
         self.owner, self.attribute = owner, attribute
         super().__init__(name, optimizer, run, schedule, {})

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from lrkit.schedule.errors import warn
+from lrkit.errors import warn
 
 if TYPE_CHECKING:
     from lrkit.training.scheduler import Scheduler

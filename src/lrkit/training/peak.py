@@ -13,9 +13,9 @@ import torch
 from numpy.typing import NDArray
 from torch.optim.lr_scheduler import LRScheduler
 
+from lrkit.errors import ScheduleError, shown, warn
 from lrkit.schedule import units
-from lrkit.schedule.errors import ScheduleError, shown, warn
-from lrkit.schedule.frame import Run
+from lrkit.schedule.frame import Timeline
 from lrkit.schedule.primitives import ramp
 from lrkit.training import guards
 from lrkit.training.rates import Rates
@@ -90,7 +90,7 @@ def range_test(
         for scheduler in others:
             if isinstance(scheduler, LRScheduler):
                 vars(scheduler)["step"] = lambda *_, **__: None  # until it is restored
-        writer = Rates("lr", optimizer, Run.of(steps=steps), sweep, {})
+        writer = Rates("lr", optimizer, Timeline.of(steps=steps), sweep, {})
         show = _progress_bar(stack, steps, progress)
         for position, batch in enumerate(islice(_endless(batches), steps)):
             writer.write(position)

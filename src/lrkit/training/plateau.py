@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.errors import ScheduleError, shown
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
-from lrkit.schedule.errors import ScheduleError, shown
 from lrkit.training import guards
 from lrkit.training.targets import Slot, Target
 

@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
+from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import KINDS
-from lrkit.schedule.errors import ScheduleError, shown
 from lrkit.schedule.kinds import from_dict
 from lrkit.schedule.primitives import chain
 from lrkit.training.state import State

@@ -9,12 +9,12 @@ from typing import Any
 
 from torch.optim import Optimizer
 
+from lrkit.config import as_schedule
+from lrkit.errors import ScheduleError, shown, warn
 from lrkit.schedule import units
-from lrkit.schedule.arguments import as_schedule
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.errors import ScheduleError, shown, warn
-from lrkit.schedule.frame import Amount, Run
+from lrkit.schedule.frame import Amount, Timeline
 from lrkit.training import resume
 from lrkit.training.attribute import Attribute
 from lrkit.training.guards import Watch
@@ -65,7 +65,7 @@ class Scheduler(TorchProtocol):
         if not isinstance(plateau, Plateau | None):
             raise ScheduleError(f"plateau={shown(plateau)} is no rule. Pass lrkit.Plateau(...).")
         self.optimizer = optimizer
-        self._run = Run.of(
+        self._run = Timeline.of(
             steps=steps,
             epochs=epochs,
             tokens=tokens,
@@ -249,7 +249,7 @@ class Scheduler(TorchProtocol):
             self._rates = self._rates.rebased(reference, bases)
         self._after_load()
 
-    def _resize(self, run: Run) -> None:
+    def _resize(self, run: Timeline) -> None:
         """For an adapter that learns the run's true length only after construction."""
         rates = self._rates.rebased(self._rates.reference, self._rates.bases, run)
         self._others = [each.rebased(each.reference, each.bases, run) for each in self._others]

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.optim.lr_scheduler import LRScheduler
 
-from lrkit.schedule.errors import ScheduleError
+from lrkit.errors import ScheduleError
 
 Undo = Callable[[], object]
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
-from lrkit.schedule.errors import ScheduleError, shown
 from lrkit.training.plateau import History
 
 FORMAT_VERSION = 1

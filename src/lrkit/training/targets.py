@@ -12,12 +12,12 @@ from typing import Any
 from torch import Tensor
 from typing_extensions import Self
 
+from lrkit.config import as_schedule
+from lrkit.errors import ScheduleError, shown, suggestion
 from lrkit.schedule import units
-from lrkit.schedule.arguments import as_schedule
 from lrkit.schedule.base import Schedule, resolve
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.errors import ScheduleError, shown, suggestion
-from lrkit.schedule.frame import Run
+from lrkit.schedule.frame import Timeline
 from lrkit.training import guards
 from lrkit.training.cell import Cell
 
@@ -96,7 +96,7 @@ class Target:
         self,
         name: str,
         optimizer: Any,
-        run: Run,
+        run: Timeline,
         schedule: Schedule,
         own: Mapping[int | str, Schedule],
     ) -> None:
@@ -165,7 +165,7 @@ class Target:
         return max(shared or known.values())
 
     def rebased(
-        self, reference: float, bases: Sequence[float | None], run: Run | None = None
+        self, reference: float, bases: Sequence[float | None], run: Timeline | None = None
     ) -> Self:
         """A copy with other bases. Nothing is written, so a failed load loses nothing."""
         new = copy.copy(self)

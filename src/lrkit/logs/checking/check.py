@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from lrkit.config import load
+from lrkit.errors import MissingArgument, ScheduleError
 from lrkit.logs.checking.compare import Verdict, compare, compare_shape
 from lrkit.logs.checking.findings import Finding
 from lrkit.logs.checking.intent import Intent
@@ -21,9 +23,7 @@ from lrkit.logs.roundness import roundest
 from lrkit.logs.rows import Rows
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule, resolve
-from lrkit.schedule.config import load
-from lrkit.schedule.errors import ScheduleError
-from lrkit.schedule.frame import Amount, Run
+from lrkit.schedule.frame import Amount, Timeline
 
 
 @dataclass(frozen=True)
@@ -90,14 +90,14 @@ def check(
 
 
 def _against(
-    rows: Rows, schedule: Schedule, run: Run, peak: Amount | None, epoch: float | None
+    rows: Rows, schedule: Schedule, run: Timeline, peak: Amount | None, epoch: float | None
 ) -> Verdict:
     given = None if peak is None else float(units.positive("peak", peak))
     try:
         doubts = resolve(schedule, run, given, "lr")[1]
         verdict = compare(rows, Intent(schedule, run, given), epoch)
-    except ScheduleError as error:
-        if error._lacks != "peak":
+    except MissingArgument as error:
+        if error.argument != "peak":
             raise
         # Any peak will do to begin with, as long as it lies above an absolute end.
         doubts = resolve(schedule, run, 1e3, "lr")[1]
@@ -125,7 +125,7 @@ def _run(
     epoch: float | None,
     sizes: dict[str, Any],
     rates: dict[str, Any],
-) -> tuple[Run, list[str]]:
+) -> tuple[Timeline, list[str]]:
     """The run as it was given, with gaps filled from the log."""
     notes = []
     has_epoch = rates["steps_per_epoch"] is not None
@@ -139,7 +139,7 @@ def _run(
         elif epoch and ("epochs" in given or "epoch" in repr(meant)):
             rates = rates | {"steps_per_epoch": max(round(epoch), 1)}
             notes.append(f"An epoch is taken from the log: {rates['steps_per_epoch']} updates.")
-    run = Run.of(**sizes, **{name: rate for name, rate in rates.items() if rate is not None})
+    run = Timeline.of(**sizes, **{name: rate for name, rate in rates.items() if rate is not None})
     if run.axis not in run.updates_per:
         raise ScheduleError(
             f"A log counts updates, and the run {run.axis}. Pass {run.axis}_per_step=."
@@ -147,7 +147,7 @@ def _run(
     return run, notes
 
 
-def _in_updates(log: Log, run: Run) -> Rows:
+def _in_updates(log: Log, run: Timeline) -> Rows:
     rows = Rows.of(log)
     each = float(run.updates_per.get("epochs", Fraction(1))) if log.unit == "epoch" else 1
     if each == 1:

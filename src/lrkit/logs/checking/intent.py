@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from lrkit.errors import ScheduleError
 from lrkit.logs.rows import Rate
 from lrkit.schedule.base import KINDS, Schedule, resolve
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.errors import ScheduleError
-from lrkit.schedule.frame import Run
+from lrkit.schedule.frame import Timeline
 from lrkit.schedule.nodes import Chain, Hold, Node, Ramp, joined
 from lrkit.schedule.shapes import SHAPES
 
@@ -26,7 +26,7 @@ class Intent:
     """A schedule in its run. All positions here are updates, whatever the curve's axis."""
 
     schedule: Schedule
-    run: Run
+    run: Timeline
     peak: float | None = None  # for a schedule that has none
 
     @cached_property

@@ -14,7 +14,7 @@ from lrkit.logs.identifying.jumps import first_climb
 from lrkit.logs.identifying.snapping import Length
 from lrkit.logs.roundness import roundest
 from lrkit.logs.rows import Rows
-from lrkit.schedule.frame import Run
+from lrkit.schedule.frame import Timeline
 
 # A run may well go on a little after its decay, or stop a little before its end.
 _SPARE = 1.25
@@ -78,6 +78,6 @@ def _climb(rows: Rows, valley: int) -> Finding | None:
     answer = preset_of(head, Length.of(head, None))
     if answer is None:
         return None
-    judge = Judge(rows, Intent(answer.schedule, Run.of(steps=answer.steps)))
+    judge = Judge(rows, Intent(answer.schedule, Timeline.of(steps=answer.steps)))
     cause = next(filter(None, [*rebound(judge), *restarted(judge)]), None)
     return cause.finding if cause else None

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lrkit.errors import ScheduleError
 from lrkit.logs.rows import Grade, Match, Rows
 from lrkit.schedule.base import Schedule, resolve
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.errors import ScheduleError
-from lrkit.schedule.frame import Run
+from lrkit.schedule.frame import Timeline
 from lrkit.schedule.kinds import from_dict
 
 
@@ -26,7 +26,7 @@ class Answer:
         """`None` if the core refuses these arguments, or has doubts about them."""
         try:
             schedule = from_dict(written)
-            curve, doubts = resolve(schedule, Run.of(steps=int(steps)), None, "lr")
+            curve, doubts = resolve(schedule, Timeline.of(steps=int(steps)), None, "lr")
         except ScheduleError:
             return None
         return None if doubts else Answer(schedule, int(steps), curve)

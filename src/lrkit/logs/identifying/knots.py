@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from lrkit.errors import ScheduleError
 from lrkit.logs.identifying.answer import Answer
 from lrkit.logs.rows import SMALL, Rows
-from lrkit.schedule.errors import ScheduleError
 
 MAX_KNOTS = 60
 _MAX_ROWS = 20_000

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from lrkit.errors import ScheduleError
 from lrkit.logs.reading import names, order, rounding
 from lrkit.logs.reading.choose import Chooser
 from lrkit.logs.reading.log import Floats, Indices, Log
 from lrkit.logs.reading.table import Column, Table
-from lrkit.schedule.errors import ScheduleError
 
 
 def assemble(table: Table, step: str | None, lr: str | None, loss: str | None) -> Log:

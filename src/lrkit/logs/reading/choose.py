@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from lrkit.errors import ScheduleError
 from lrkit.logs.reading import names, numbers
 from lrkit.logs.reading.log import Indices
 from lrkit.logs.reading.table import Column, NotALogError, Table
-from lrkit.schedule.errors import ScheduleError
 
 
 class Chooser:

@@ -11,10 +11,10 @@ from typing import TextIO
 
 import numpy as np
 
+from lrkit.errors import ScheduleError
 from lrkit.logs.reading import names, numbers
 from lrkit.logs.reading.table import NotALogError, Table
 from lrkit.logs.reading.tail import is_cut
-from lrkit.schedule.errors import ScheduleError
 
 _SEPARATORS = {"\t": "TSV", ";": "CSV", ",": "CSV", "|": "table", " ": "table"}
 _HEADER_WITHIN = 200  # lines

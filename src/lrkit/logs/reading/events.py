@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from lrkit.errors import ScheduleError
 from lrkit.logs.reading.table import Table
-from lrkit.schedule.errors import ScheduleError
 
 # A record is its length, a checksum of that, an `Event`, and a checksum of the event. The
 # package's own loop computes the checksums in Python, which takes a minute per million records,

@@ -6,11 +6,11 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from lrkit.errors import ScheduleError
 from lrkit.logs.reading import delimited, events, folders, names, records
 from lrkit.logs.reading.assemble import assemble
 from lrkit.logs.reading.log import Log
 from lrkit.logs.reading.table import NotALogError, Table
-from lrkit.schedule.errors import ScheduleError
 
 MAX_BYTES = 2_000_000_000
 MAX_ROWS = 10_000_000

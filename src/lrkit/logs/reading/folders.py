@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from lrkit.schedule.errors import ScheduleError
+from lrkit.errors import ScheduleError
 
 MAX_DEPTH = 4
 MAX_ENTRIES = 100_000

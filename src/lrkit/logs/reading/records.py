@@ -11,9 +11,9 @@ from typing import Any, TextIO
 import numpy as np
 import orjson
 
+from lrkit.errors import ScheduleError
 from lrkit.logs.reading import names, numbers
 from lrkit.logs.reading.table import NotALogError, Table
-from lrkit.schedule.errors import ScheduleError
 
 _HEAD = 1 << 20
 _BLOCK = 1 << 18  # characters; parsed a block at a time, a long log takes little memory

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lrkit.errors import ScheduleError
 from lrkit.logs.reading import names, numbers
 from lrkit.logs.reading.log import Floats, Indices
-from lrkit.schedule.errors import ScheduleError
 
 MAX_COLUMNS = 100_000
 _MAX_JUNK = 1000

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from operator import add, mul, sub
 
+from lrkit.errors import ScheduleError
 from lrkit.schedule.arguments import (
     Count,
     Factor,
@@ -19,7 +20,6 @@ from lrkit.schedule.arguments import (
 )
 from lrkit.schedule.base import Plan, Schedule
 from lrkit.schedule.cycles import repeat
-from lrkit.schedule.errors import ScheduleError
 from lrkit.schedule.frame import Frame
 from lrkit.schedule.kinds import preset
 from lrkit.schedule.nodes import Combine, Hold, Node, joined

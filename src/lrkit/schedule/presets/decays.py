@@ -3,6 +3,7 @@
 In the formulas `p` is the progress of the decay, from 0 at its start to 1 at its end.
 """
 
+from lrkit.errors import ScheduleError
 from lrkit.schedule import primitives
 from lrkit.schedule.arguments import (
     Finite,
@@ -15,7 +16,6 @@ from lrkit.schedule.arguments import (
     Unpack,
 )
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.errors import ScheduleError
 from lrkit.schedule.frame import Frame
 from lrkit.schedule.kinds import preset
 from lrkit.schedule.nodes import Node

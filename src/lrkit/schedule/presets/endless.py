@@ -6,11 +6,11 @@ In the formulas `s` counts from the end of warmup, and `t` from its start.
 import math
 from fractions import Fraction
 
+from lrkit.errors import ScheduleError
 from lrkit.schedule import units
 from lrkit.schedule.arguments import Common, Factor, Length, Lengths, Peak, Period, Positive, Unpack
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.cycles import repeat
-from lrkit.schedule.errors import ScheduleError
 from lrkit.schedule.frame import Frame
 from lrkit.schedule.kinds import preset
 from lrkit.schedule.nodes import Hold, Node, PowerLaw, Repeat, Warp, joined

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from lrkit.errors import ScheduleError
 from lrkit.schedule import units
 from lrkit.schedule.arguments import Common, Length, Level
 from lrkit.schedule.base import Plan, Schedule
 from lrkit.schedule.cycles import repeat
-from lrkit.schedule.errors import ScheduleError
 from lrkit.schedule.frame import OTHER_VALUE, Frame
 from lrkit.schedule.nodes import Node, PowerLaw
 from lrkit.schedule.primitives import PEAK, chain, hold, ramp, sized

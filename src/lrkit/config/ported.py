@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Annotated, Any
 
+from lrkit.config.settings import LengthNeeded, Settings
+from lrkit.errors import MissingArgument, ScheduleError, shown, suggestion
 from lrkit.schedule import units
 from lrkit.schedule.base import KINDS, Plan, Schedule
-from lrkit.schedule.config.settings import LengthNeeded, Settings
-from lrkit.schedule.errors import ScheduleError, lacking, shown, suggestion
 from lrkit.schedule.frame import Frame
 from lrkit.schedule.kinds import Kind
 from lrkit.schedule.nodes import Node
@@ -41,7 +41,7 @@ def for_run(schedule: Schedule, steps: int) -> Schedule:
 
 
 def _run(tool: str, settings: Settings) -> Schedule:
-    from lrkit.schedule.config.tools import READERS
+    from lrkit.config.tools import READERS
 
     if tool not in READERS:
         raise ScheduleError(f"tool={shown(tool)} is not known. {suggestion(tool, READERS)}")
@@ -79,7 +79,7 @@ def ported(
         if "epochs" in frame.run.updates_per:
             return frame.length(units.length("epochs", f"{epochs} epochs"))
         if frame.whole is None:
-            raise lacking(
+            raise MissingArgument(
                 "steps_per_epoch",
                 f"The {tool} config lasts {epochs} epochs. Pass steps_per_epoch= or steps=.",
             )

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from lrkit.config.settings import Settings
+from lrkit.config.tools import axolotl, deepspeed, nanotron, timm, torchtitan, transformers
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.config.settings import Settings
-from lrkit.schedule.config.tools import axolotl, deepspeed, nanotron, timm, torchtitan, transformers
 
 # Stored schedules name these, so a name stays once it is here.
 READERS: dict[str, Callable[[Settings], Schedule]] = {

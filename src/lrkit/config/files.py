@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from lrkit.schedule.config import limits
-from lrkit.schedule.errors import ScheduleError, shown
+from lrkit.config import limits
+from lrkit.errors import ScheduleError, shown
 
 
 def unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:

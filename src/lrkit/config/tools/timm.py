@@ -10,10 +10,10 @@ from fractions import Fraction
 from itertools import accumulate, pairwise
 from typing import Any
 
+from lrkit.config.settings import Settings
+from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.config.settings import Settings
-from lrkit.schedule.errors import ScheduleError, shown
 from lrkit.schedule.presets.endless import inverse_sqrt, multistep, staircase
 from lrkit.schedule.primitives import chain, hold, ramp
 

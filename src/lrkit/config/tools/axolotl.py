@@ -1,10 +1,10 @@
 """axolotl 0.21: `core/builders/base.py` and `core/trainers/mixins/scheduler.py`."""
 
+from lrkit.config.settings import Settings, percent
+from lrkit.config.tools.transformers import KWARGS, Job, job_with, port, scheduler_type
+from lrkit.errors import ScheduleError
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.config.settings import Settings, percent
-from lrkit.schedule.config.tools.transformers import KWARGS, Job, job_with, port, scheduler_type
-from lrkit.schedule.errors import ScheduleError
 from lrkit.schedule.presets.cyclic import one_cycle
 from lrkit.schedule.presets.decays import cosine
 from lrkit.schedule.primitives import chain, hold, ramp

@@ -1,8 +1,8 @@
 """torchtitan 0.1 and 0.2: `torchtitan/components/lr_scheduler.py`. Its warmup counts from 1."""
 
+from lrkit.config.settings import Settings, percent
+from lrkit.errors import ScheduleError
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.config.settings import Settings, percent
-from lrkit.schedule.errors import ScheduleError
 from lrkit.schedule.primitives import chain, hold, ramp
 
 _SHAPES = {"linear": "linear", "sqrt": "1-sqrt", "cosine": "cosine"}

@@ -1,8 +1,8 @@
 """nanotron: `lr_scheduler_builder` in `nanotron/helpers.py`."""
 
+from lrkit.config.settings import Settings
+from lrkit.errors import ScheduleError
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.config.settings import Settings
-from lrkit.schedule.errors import ScheduleError
 from lrkit.schedule.primitives import chain, hold, ramp
 
 _IN = "optimizer.learning_rate_scheduler."

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lrkit.errors import ScheduleError, shown, suggestion
 from lrkit.schedule.base import KINDS, Schedule
-from lrkit.schedule.errors import ScheduleError, shown, suggestion
 from lrkit.schedule.kinds import from_dict
 from lrkit.schedule.presets.endless import adam_warmup
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from lrkit.schedule.errors import ScheduleError
+from lrkit.errors import ScheduleError
 
 MAX_VALUES = 250_000
 MAX_NESTING = 100

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
+from lrkit.errors import ScheduleError, shown, suggestion
 from lrkit.schedule import units
-from lrkit.schedule.errors import ScheduleError, shown, suggestion
 
 _REQUIRED: Any = object()
 # Names that speak of the schedule. One that a reader has not read would be lost in silence.

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+from lrkit.config import files
+from lrkit.config.settings import Settings, given, percent
+from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.config import files
-from lrkit.schedule.config.settings import Settings, given, percent
 from lrkit.schedule.cycles import repeat
-from lrkit.schedule.errors import ScheduleError, shown
 from lrkit.schedule.presets import decays, endless
 from lrkit.schedule.presets.parts import wave
 from lrkit.schedule.primitives import chain, hold, ramp

@@ -4,12 +4,13 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from lrkit.config import limits, native, ported
+from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
+from lrkit.schedule.arguments import as_schedule
 from lrkit.schedule.base import KINDS, Schedule
-from lrkit.schedule.config import limits, native, ported
-from lrkit.schedule.errors import ScheduleError, shown
 
-__all__ = ["load"]
+__all__ = ["as_schedule", "load"]
 
 
 def load(
@@ -38,7 +39,7 @@ def _from_source(source: Any) -> Schedule:
     try:
         if isinstance(source, Mapping):
             return _from_mapping(source)
-        from lrkit.schedule.config import files  # late, to keep `import lrkit` quick
+        from lrkit.config import files  # late, to keep `import lrkit` quick
 
         return _from_mapping(files.read(source))
     except ScheduleError as error:
@@ -67,7 +68,7 @@ def _from_mapping(data: Any) -> Schedule:
 def _recognised(data: Mapping[Any, Any]) -> Schedule:
     if "_target_" in data or str(data.get("type")).lower() in KINDS:
         return native.read(data)
-    from lrkit.schedule.config import tools
+    from lrkit.config import tools
 
     if tool := tools.recognise(data):
         try:

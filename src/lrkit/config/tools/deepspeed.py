@@ -6,10 +6,10 @@ Its counter starts at -1, so the three warmup schedulers run one update behind t
 from collections.abc import Sequence
 from typing import Any
 
+from lrkit.config.settings import Settings, given, percent
+from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.config.settings import Settings, given, percent
-from lrkit.schedule.errors import ScheduleError, shown
 from lrkit.schedule.presets.endless import constant, inverse_time
 from lrkit.schedule.primitives import chain, hold, ramp
 

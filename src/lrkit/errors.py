@@ -1,4 +1,4 @@
-"""The one error and the one warning of lrkit, and help with their wording."""
+"""The errors and the warning of lrkit, and help with their wording."""
 
 import json
 import reprlib
@@ -12,7 +12,6 @@ class ScheduleError(ValueError):
     """Bad input. The message names the argument, its value and the fix."""
 
     __module__ = "lrkit"
-    _lacks: str | None = None  # the argument of `over` that it asks for
 
 
 class ScheduleWarning(UserWarning):
@@ -21,11 +20,22 @@ class ScheduleWarning(UserWarning):
     __module__ = "lrkit"
 
 
-def lacking(argument: str, message: str) -> ScheduleError:
-    """An error that asks for `argument`, marked for the callers that can supply or explain it."""
-    error = ScheduleError(message)
-    error._lacks = argument
-    return error
+class MissingArgument(ScheduleError):
+    """A curve needs a fact about the run that was not given.
+
+    Callers that can supply the fact, or say where to find it, catch this class.
+
+    Args:
+        argument: The keyword of `Schedule.over` that gives the fact, such as "steps".
+        message: What needs it, and the fix.
+    """
+
+    def __init__(self, argument: str, message: str) -> None:
+        super().__init__(message)
+        self.argument = argument
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return type(self), (self.argument, str(self))
 
 
 def warn(message: str) -> None:

@@ -1,0 +1,3 @@
+"""Where the names in old pickles of logs, reports and identified schedules lead now."""
+
+MOVED: dict[str, dict[str, str]] = {}

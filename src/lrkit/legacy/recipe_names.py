@@ -1,0 +1,3 @@
+"""Where the names in old pickles of the recipes lead now."""
+
+MOVED: dict[str, dict[str, str]] = {}
