@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lrkit.logs.reading.log import Floats, Log
+from lrkit.logs.log import Floats, Log
 from lrkit.logs.reading.rounding import last_digit
 
 Rate = Callable[[Floats], Floats]  # the rate of each update, counted from 0

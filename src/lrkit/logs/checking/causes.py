@@ -10,7 +10,7 @@ from lrkit.errors import ScheduleError
 from lrkit.logs.checking import clocks, findings
 from lrkit.logs.checking.intent import Intent
 from lrkit.logs.checking.judge import Cause, Judge, factor_price, is_large, scale_of, times
-from lrkit.logs.reading.log import Floats
+from lrkit.logs.log import Floats
 from lrkit.logs.roundness import digits, roundest, roundings
 from lrkit.logs.rows import SMALL, Grade, Rate, Rows
 

@@ -17,8 +17,8 @@ from lrkit.logs.checking.findings import Finding
 from lrkit.logs.checking.intent import Intent
 from lrkit.logs.checking.unaided import unaided
 from lrkit.logs.identifying.snapping import Length
+from lrkit.logs.log import Floats
 from lrkit.logs.reading import Log, read
-from lrkit.logs.reading.log import Floats
 from lrkit.logs.roundness import roundest
 from lrkit.logs.rows import Rows
 from lrkit.schedule import units

@@ -9,7 +9,7 @@ from lrkit.logs.checking import findings
 from lrkit.logs.checking.findings import Finding
 from lrkit.logs.checking.intent import Intent
 from lrkit.logs.checking.judge import Cause, Judge, Model, factor_price, fixed, is_large
-from lrkit.logs.reading.log import Floats
+from lrkit.logs.log import Floats
 from lrkit.logs.roundness import digits, roundings
 from lrkit.logs.rows import Grade, Rate
 

@@ -15,7 +15,7 @@ from lrkit.logs.checking.judge import NEAR_PRICE, Cause, Judge, is_large
 from lrkit.logs.identifying.identify import preset_of
 from lrkit.logs.identifying.jumps import first_climb
 from lrkit.logs.identifying.snapping import Length
-from lrkit.logs.reading.log import Floats
+from lrkit.logs.log import Floats
 from lrkit.logs.reading.rounding import last_digit
 from lrkit.logs.roundness import roundings
 from lrkit.logs.rows import Grade, Rate, Rows

@@ -11,7 +11,7 @@ import numpy as np
 
 from lrkit.logs.checking.findings import Finding
 from lrkit.logs.checking.intent import Intent
-from lrkit.logs.reading.log import Floats
+from lrkit.logs.log import Floats
 from lrkit.logs.roundness import digits, roundings
 from lrkit.logs.rows import SMALL, Grade, Rate, Rows
 

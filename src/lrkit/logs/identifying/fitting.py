@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from lrkit.logs.identifying.families import LENGTHS, LEVELS, Family, Values
-from lrkit.logs.reading.log import Floats
+from lrkit.logs.log import Floats
 from lrkit.logs.rows import Rate, Rows
 
 # A rough fit whose typical error is this many tolerances is of the wrong family.

@@ -10,7 +10,7 @@ from lrkit.logs.identifying import families
 from lrkit.logs.identifying.answer import Answer
 from lrkit.logs.identifying.smooth import Search
 from lrkit.logs.identifying.snapping import Length
-from lrkit.logs.reading.log import Indices
+from lrkit.logs.log import Indices
 from lrkit.logs.roundness import digits, roundest, roundings
 from lrkit.logs.rows import SMALL, Rows
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from lrkit.errors import ScheduleError
+from lrkit.logs.log import Floats, Indices, Log
 from lrkit.logs.reading import names, order, rounding
 from lrkit.logs.reading.choose import Chooser
-from lrkit.logs.reading.log import Floats, Indices, Log
 from lrkit.logs.reading.table import Column, Table
 
 

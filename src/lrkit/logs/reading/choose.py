@@ -3,8 +3,8 @@
 import numpy as np
 
 from lrkit.errors import ScheduleError
+from lrkit.logs.log import Indices
 from lrkit.logs.reading import names, numbers
-from lrkit.logs.reading.log import Indices
 from lrkit.logs.reading.table import Column, NotALogError, Table
 
 

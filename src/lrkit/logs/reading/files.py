@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from lrkit.errors import ScheduleError
+from lrkit.logs.log import Log
 from lrkit.logs.reading import delimited, events, folders, names, records
 from lrkit.logs.reading.assemble import assemble
-from lrkit.logs.reading.log import Log
 from lrkit.logs.reading.table import NotALogError, Table
 
 MAX_BYTES = 2_000_000_000

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from lrkit.logs.reading.log import Floats, Indices
+from lrkit.logs.log import Floats, Indices
 
 _MISSING = {"", "-", "--", "–", "—", "n/a", "#n/a", "na", "<na>", "none", "null", "no log"}
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[.,'’_\s]\d{3})+|\d{1,3}")

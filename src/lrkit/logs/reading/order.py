@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lrkit.logs.reading.log import Floats, Indices
+from lrkit.logs.log import Floats, Indices
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from lrkit.logs.reading.log import Floats
+from lrkit.logs.log import Floats
 
 _SAMPLE = 2000
 

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lrkit.errors import ScheduleError
+from lrkit.logs.log import Floats, Indices
 from lrkit.logs.reading import names, numbers
-from lrkit.logs.reading.log import Floats, Indices
 
 MAX_COLUMNS = 100_000
 _MAX_JUNK = 1000

@@ -1,0 +1,137 @@
+"""What a log says, whatever file it came from."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One logged quantity, such as the rate of one parameter group.
+
+    Args:
+        name: Its name in the log.
+        steps: The positions at which it was logged, strictly increasing, in the log's unit.
+        values: Its value at each of them.
+        resolution: For a rate, the absolute rounding error that each value may carry.
+    """
+
+    name: str
+    steps: Floats = field(repr=False)
+    values: Floats = field(repr=False)
+    resolution: Floats | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Habits:
+    """How the program that wrote a log is known to log its rate.
+
+    Args:
+        trainer: The program's name, for messages. Empty if it was not recognised.
+        offsets: The plausible k, likeliest first, if row s holds the rate of update s + k.
+            Empty if the program's timing is not known.
+        schedule_column: The rate that holds the schedule itself, where others are scaled copies.
+        bias_columns: Rates of which one may warm up downwards, as that of the biases does in YOLO.
+        logs_mean_rate: Whether the logged rate is the mean over the parameter groups, and so
+            lies below the configured one when groups are scaled.
+        may_replace_peak: Whether the program may choose its own peak, whatever its config says.
+        steps_may_count_batches: Whether its step counter may count batches instead of updates.
+    """
+
+    trainer: str = ""
+    offsets: tuple[int, ...] = ()
+    schedule_column: str | None = None
+    bias_columns: tuple[str, ...] = ()
+    logs_mean_rate: bool = False
+    may_replace_peak: bool = False
+    steps_may_count_batches: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """The rates and losses of one run.
+
+    Args:
+        steps: The positions of the rows that hold a rate, strictly increasing.
+        rates: The learning rate of each of those rows.
+        loss_steps: The positions of the rows that hold a loss; empty if there is none.
+        losses: The loss of each of those rows. A logged NaN is kept.
+        columns: The column used for each of "step", "lr" and, if there is one, "loss".
+        source: A short name for the kind of log, for messages.
+        unit: What the positions count.
+        offsets: The plausible k, likeliest first, if row s holds the rate of update s + k.
+        resolution: The absolute rounding error that each rate may carry.
+        total_steps: The run's planned length in steps, where the log states it.
+        epochs: The epoch of each row in `steps`, where it is logged.
+        resumes: The positions to which the log went back; later rows replaced earlier ones there.
+        notes: Sentences for the user about how the file was read.
+        other_rates: The log's other rate columns, such as those of other parameter groups.
+        validation: The validation loss, where one is logged.
+        fractional_epochs: Whether `steps` holds epochs with a fraction, many rows to an epoch.
+            A row at 1.5 then follows the update that completes one and a half epochs.
+        position_error: How far a position may lie from the true one, in the log's unit. It is
+            above 0 where epochs were rounded, or where the length of an epoch was estimated.
+        total_epochs: The run's planned length in epochs, where the log states it.
+        steps_per_epoch: The steps in an epoch, where the log states it or its counter shows it.
+        skipped: For each row in `steps`, how many updates the trainer says it has skipped so far.
+        is_multiplier: Whether `rates` holds a factor on the peak instead of the rate itself.
+        habits: How the program that wrote the log is known to log its rate.
+        files: The files that the rows came from, oldest first. Empty for standard input.
+        launches: How often the run was started from the beginning. The rows are the last start's.
+        head: In console text, what that start printed before its first row, such as its settings.
+    """
+
+    steps: Floats
+    rates: Floats
+    loss_steps: Floats
+    losses: Floats
+    columns: dict[str, str]
+    source: str
+    unit: Literal["step", "epoch"]
+    offsets: tuple[int, ...]
+    resolution: Floats = field(repr=False)
+    total_steps: int | None = None
+    epochs: Floats | None = field(default=None, repr=False)
+    resumes: tuple[int, ...] = ()
+    notes: tuple[str, ...] = ()
+    # Older pickles lack the fields below, and find these plain defaults on the class.
+    other_rates: tuple[Series, ...] = ()
+    validation: Series | None = None
+    fractional_epochs: bool = False
+    position_error: float = 0.0
+    total_epochs: float | None = None
+    steps_per_epoch: float | None = None
+    skipped: Floats | None = field(default=None, repr=False)
+    is_multiplier: bool = False
+    habits: Habits = Habits()
+    files: tuple[Path, ...] = ()
+    launches: int = 1
+    head: str = field(default="", repr=False)
+
+    def with_rate(self, other: Series) -> "Log":
+        """The same log, with another of its rate columns as `rates`.
+
+        Args:
+            other: One of `other_rates`.
+        """
+        own = Series(self.columns["lr"], self.steps, self.rates, self.resolution)
+        resolution = other.resolution
+        if resolution is None:
+            resolution = np.zeros_like(other.values)
+        nearest_rows = np.searchsorted(self.steps, other.steps).clip(max=len(self.steps) - 1)
+        return replace(
+            self,
+            steps=other.steps,
+            rates=other.values,
+            resolution=resolution,
+            columns=self.columns | {"lr": other.name},
+            epochs=None if self.epochs is None else self.epochs[nearest_rows],
+            skipped=None if self.skipped is None else self.skipped[nearest_rows],
+            other_rates=(own, *(rest for rest in self.other_rates if rest is not other)),
+        )
