@@ -4,8 +4,15 @@ import json
 import reprlib
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
+
+LONGEST_SHOWN = 60  # characters of a user's text in a message
+
+# On the command line, the keywords that were given as flags. In Python it is None.
+_FLAGS: ContextVar[Collection[str] | None] = ContextVar("flags", default=None)
 
 
 class ScheduleError(ValueError):
@@ -49,9 +56,11 @@ def warn(message: str) -> None:
 
 def shown(value: object) -> str:
     """A user's value for a message: short, and with control characters escaped."""
-    if isinstance(value, str):
-        return json.dumps(value if len(value) <= 60 else value[:57] + "...")
-    return reprlib.repr(value)
+    if not isinstance(value, str):
+        return reprlib.repr(value)
+    if len(value) > LONGEST_SHOWN:
+        value = value[: LONGEST_SHOWN - len("...")] + "..."
+    return json.dumps(value)
 
 
 def suggestion(word: object, choices: Iterable[str]) -> str:
@@ -59,5 +68,41 @@ def suggestion(word: object, choices: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     choices = list(choices)
-    near = get_close_matches(str(word)[:60].lower(), choices, n=1)
+    near = get_close_matches(str(word)[:LONGEST_SHOWN].lower(), choices, n=1)
     return f'Did you mean "{near[0]}"?' if near else f"Choose from: {', '.join(choices)}."
+
+
+@contextmanager
+def command_line(given: Collection[str]) -> Iterator[None]:
+    """Within this block, messages spell keywords as the command line's flags.
+
+    Args:
+        given: The keywords that the user gave as flags.
+    """
+    token = _FLAGS.set(given)
+    try:
+        yield
+    finally:
+        _FLAGS.reset(token)
+
+
+def spelled(python: str, shell: str) -> str:
+    """Whichever of two ways to write something suits the place that the user called from."""
+    return python if _FLAGS.get() is None else shell
+
+
+def flag(keyword: str) -> str:
+    """The command line's flag for a keyword of the library."""
+    return "--" + keyword.replace("_", "-")
+
+
+def option(keyword: str) -> str:
+    """A keyword that a message asks for: `steps=` in Python, and `--steps` on the command line."""
+    return spelled(f"{keyword}=", flag(keyword))
+
+
+def typed(keyword: str, value: object) -> str:
+    """An argument as the user gave it: `steps="many"`, or `--steps "many"` if it was a flag."""
+    if keyword in (_FLAGS.get() or ()):
+        return f"{flag(keyword)} {shown(value)}"
+    return f"{keyword}={shown(value)}"

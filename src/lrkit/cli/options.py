@@ -7,20 +7,20 @@ def command(words: Words, run: RunOptions, as_json: AsJson = False) -> None:
 
 import functools
 import inspect
-import math
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from lrkit.errors import ScheduleError, shown
+from lrkit.errors import MissingArgument, ScheduleError, shown
+from lrkit.errors import flag as flag
 from lrkit.plot import FORMATS
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.frame import OTHER_VALUE, Timeline
+from lrkit.schedule.timeline import Timeline
+from lrkit.schedule.units import RUN_KEYWORDS
 
 
 def _picture_path(path: Path | None) -> Path | None:
@@ -71,13 +71,11 @@ class RunOptions:
     @property
     def updates(self) -> int | None:
         """The run's length in updates, if these options give it."""
-        sizes = {name: value for name, value in self.keywords().items() if name != "peak"}
-        if not sizes.keys() & {"steps", "steps_per_epoch", "tokens_per_step", "samples_per_step"}:
+        sizes = {name: value for name, value in self.keywords().items() if name in RUN_KEYWORDS}
+        try:
+            return Timeline.of(**sizes).updates
+        except MissingArgument:  # a length in epochs, with no length of an epoch
             return None
-        run = Timeline.of(**sizes)
-        if run.total is None or run.axis not in run.updates_per:
-            return None
-        return math.ceil(run.total * run.updates_per[run.axis])
 
     def curve(self, schedule: Schedule, **defaults: Any) -> Curve:
         """The schedule over this run. `defaults` serve for keywords that were not given."""
@@ -101,29 +99,4 @@ def takes_run(command: Callable[..., None]) -> Callable[..., None]:
     return spelled_out
 
 
-def flag(keyword: str) -> str:
-    return "--" + keyword.replace("_", "-")
-
-
-KEYWORDS = tuple(field.name for field in fields(RunOptions))
-_KEYWORD = re.compile(rf"(?<![\w.\"-])({'|'.join(KEYWORDS)})=( to over\(\)|(?=[\w\"-]))?")
-_PHRASES = {
-    OTHER_VALUE: "To see a value that is no learning rate, use `lrkit show --name weight_decay`.",
-    "as in cosine(peak=3e-4)": "as in `cosine peak=3e-4`",
-}
-
-
-def with_flags(message: str, args: Sequence[str]) -> str:
-    """A message of the library in the command line's terms: "Pass --steps", not "Pass steps="."""
-    given = {arg.partition("=")[0] for arg in args}
-
-    def replacement(match: re.Match[str]) -> str:
-        if match[2] != "":
-            return flag(match[1])
-        # Before a value, the keyword may as well be a schedule's word or a file's key.
-        return f"{flag(match[1])} " if flag(match[1]) in given else match[0]
-
-    message = _KEYWORD.sub(replacement, message)
-    for python, shell in _PHRASES.items():
-        message = message.replace(python, shell)
-    return message
+KEYWORDS = (*RUN_KEYWORDS, "peak")

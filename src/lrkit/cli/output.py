@@ -6,48 +6,24 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import typer
 
-from lrkit.cli.options import with_flags
-from lrkit.errors import ScheduleError, ScheduleWarning
+from lrkit.errors import ScheduleError, ScheduleWarning, command_line
 from lrkit.plot import printable
-
-if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.table import Table
+from lrkit.report.text import Text, display
+from lrkit.report.text import console as console
+from lrkit.report.text import table as table
 
 BAD_INPUT = 2
 # Typer exports this class under no name, and its home differs between versions.
 _UsageError: Any = typer.BadParameter.__base__
 
 
-def console() -> "Console":
-    """A console that reads no markup. Pass users' text through `printable` as well."""
-    from rich.console import Console
-
-    return Console(markup=False, highlight=False, emoji=False)
-
-
 def say(text: str = "", style: str | None = None) -> None:
     """Print one line as it is, unbroken, so that it can be copied."""
-    console().print(printable(text), style=style, soft_wrap=True)
-
-
-def table(headers: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> "Table":
-    """A table of plain text. Its first `left` columns hold words, and the others numbers."""
-    from rich import box
-    from rich.table import Table
-
-    result = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, show_header=any(headers))
-    for i, header in enumerate(headers):
-        result.add_column(
-            printable(header), justify="left" if i < left else "right", overflow="fold"
-        )
-    for row in rows:
-        result.add_row(*map(printable, row))
-    return result
+    display([Text(text, style)])
 
 
 def print_json(data: dict[str, Any]) -> None:
@@ -74,13 +50,15 @@ def execute(
     said: set[str] = set()
 
     def tell(kind: str, message: object) -> str:
-        text = printable(with_flags(str(message), words))
+        text = printable(str(message))
         if text not in said:
             said.add(text)
             print(f"{kind}: {text}", file=sys.stderr)
         return text
 
-    with warnings.catch_warnings():
+    flags = [word.partition("=")[0] for word in words if word.startswith("--")]
+    keywords = {each.removeprefix("--").replace("-", "_") for each in flags}
+    with warnings.catch_warnings(), command_line(keywords):
         warnings.showwarning = lambda message, *_, **__: tell("warning", message)  # type: ignore[assignment]
         warnings.simplefilter("always", ScheduleWarning)
         try:

@@ -7,7 +7,7 @@ the old fields. A module that still exists answers with `__getattr__ = legacy.mo
 from lrkit.legacy import log_names, recipe_names, training_names
 
 MOVED: dict[str, dict[str, str]] = {
-    "lrkit.schedule.frame": {"Run": "lrkit.schedule.frame:Timeline"},
+    "lrkit.schedule.frame": {"Run": "lrkit.schedule.timeline:Timeline"},
     **training_names.MOVED,
     **recipe_names.MOVED,
     **log_names.MOVED,

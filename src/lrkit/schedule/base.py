@@ -11,8 +11,9 @@ from typing import Any, NoReturn
 from lrkit.errors import ScheduleError, shown, warn
 from lrkit.schedule import units
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.frame import Amount, Frame, Timeline
+from lrkit.schedule.frame import Frame
 from lrkit.schedule.nodes import Node
+from lrkit.schedule.timeline import Amount, Timeline
 
 # Every preset, primitive and operator by name. `kinds.py` fills it.
 KINDS: dict[str, Any] = {}
@@ -20,12 +21,24 @@ KINDS: dict[str, Any] = {}
 
 @dataclass(frozen=True)
 class Plan:
-    """How a schedule becomes numbers, once its frame is known."""
+    """How a schedule becomes numbers, once its frame is known.
+
+    Attributes:
+        build: Makes its node.
+        size: Gives its length. Without one, it takes the room that it is given.
+        peak: Gives its peak. Without one, it takes the peak that it is given.
+        weight: How many parts `build` makes, which is limited.
+        units: The names of the units that its lengths are written in, defaults included.
+        is_cut: Whether it is the start of a longer schedule, and so has a level to hand on to the
+            next part of a chain even if its length is 0.
+    """
 
     build: Callable[[Frame], Node]
-    size: Callable[[Frame], Fraction] | None = None  # None: it takes the room that it is given
-    peak: Callable[[Frame], float] | None = None  # None: it takes the peak that it is given
-    weight: int = 1  # how many parts `build` makes
+    size: Callable[[Frame], Fraction] | None = None
+    peak: Callable[[Frame], float] | None = None
+    weight: int = 1
+    units: frozenset[str] = frozenset()
+    is_cut: bool = False
 
     def enter(self, frame: Frame) -> Frame:
         """The frame with this schedule's own peak, if it has one."""
@@ -161,6 +174,11 @@ def resolve(
         raise ScheduleError(f"{shown(schedule)} overflows. Lower its levels or factors.") from None
     steps = None if total is None else math.ceil(total)
     return Curve(node, steps, frame.peak, run.axis, repr(schedule)), frame.doubts[:1]
+
+
+def uses_unit(schedule: Schedule, unit: units.Unit) -> bool:
+    """Whether any length in the schedule is in `unit`, as it was written or by default."""
+    return unit.name in schedule._plan.units
 
 
 def _make(kind: str, *args: Any) -> Schedule:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
-from lrkit.errors import ScheduleError, shown
+from lrkit.errors import ScheduleError, shown, spelled
 from lrkit.schedule.nodes import Node
+from lrkit.schedule.segments import Segment, Trend, distinct
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,7 +22,13 @@ _BLOCK = 15_000
 
 
 class Phase(NamedTuple):
-    """The positions `start <= t < stop`. An open-ended curve's last phase has no `stop`."""
+    """A stretch of a curve that follows one formula.
+
+    Attributes:
+        name: Such as "linear rise", "hold" or "cosine decay".
+        start: Its first position.
+        stop: The position after its last. The last phase of a curve with no end has none.
+    """
 
     name: str
     start: int
@@ -32,8 +39,10 @@ class Phase(NamedTuple):
 class Curve:
     """A pure function from a position to a value, made by `Schedule.over`.
 
-    `steps` is the run's length on `axis` ("updates", "tokens" or "samples"), and `peak` is what
-    percentages were taken of. Either is `None` if it was neither given nor needed.
+    Attributes:
+        steps: The run's length on `axis`, or None if it was neither given nor needed.
+        peak: What percentages were taken of, or None if it was neither given nor needed.
+        axis: What positions count: "updates", "tokens" or "samples".
 
     >>> curve = lrkit.linear(warmup=2).over(4, peak=1.0)
     >>> curve(1), curve([2, 99]).tolist(), curve.values().tolist()
@@ -51,7 +60,11 @@ class Curve:
     @overload
     def __call__(self, t: Sequence[float] | NDArray[Any]) -> NDArray[np.float64]: ...
     def __call__(self, t: Any) -> Any:
-        """The value that update `t` uses, or an array of values for an array of positions."""
+        """The value that update `t` uses.
+
+        Args:
+            t: A position from 0 up, or an array of them, which gives an array of values.
+        """
         if type(t) is int and t >= 0:
             return self._node.at(t, math)
         positions = np.asarray(t)
@@ -64,9 +77,8 @@ class Curve:
     def values(self) -> NDArray[np.float64]:
         """One value for each update of the run."""
         if self.steps is None:
-            raise ScheduleError(
-                "The curve has no end, so values() has none. Pass steps= to over()."
-            )
+            fix = spelled("Pass steps= to over().", "Pass --steps.")
+            raise ScheduleError(f"The curve has no end, so values() has none. {fix}")
         if self.axis != "updates" or self.steps > MAX_VALUES:
             raise ScheduleError(
                 f"values() gives one value per update, up to {MAX_VALUES:.0e}, but the run is "
@@ -82,12 +94,7 @@ class Curve:
     @property
     def phases(self) -> list[Phase]:
         """The phases that the run reaches, in order and without gaps."""
-        names = {math.ceil(start): name for start, name in self._node.outline()}
-        starts = [start for start in names if self.steps is None or start < self.steps]
-        stops = [*starts[1:], self.steps]
-        return [
-            Phase(names[start], start, stop) for start, stop in zip(starts, stops, strict=False)
-        ]
+        return [Phase(segment.name, start, stop) for segment, start, stop in spans(self)]
 
     def __repr__(self) -> str:
         length = "with no end" if self.steps is None else f"over {self.steps} {self.axis}"
@@ -102,3 +109,28 @@ class Curve:
         summary = summarize(self)
         panel = Panel([Line(summary.positions, summary.values)])
         return Picture([panel], self.axis, self._label).image(size=(7, 3), dpi=90)
+
+
+def spans(curve: Curve) -> list[tuple[Segment, int, int | None]]:
+    """Each segment that the run reaches, with its first position and the one after its last."""
+    rounded = [Segment(math.ceil(start), motions) for start, motions in curve._node.segments()]
+    reached = [
+        each for each in distinct(rounded) if curve.steps is None or each.start < curve.steps
+    ]
+    starts = [int(segment.start) for segment in reached]
+    return list(zip(reached, starts, [*starts[1:], curve.steps], strict=False))
+
+
+def warmup_end(curve: Curve) -> int:
+    """The position at which the curve's first rise is over, or 0 if it falls before it rises."""
+    end = 0
+    for segment, start, stop in spans(curve):
+        if not segment.motions:
+            continue  # a pause before the rise, or within it
+        if stop is None or Trend.RISE not in segment.trends:
+            break
+        # Where one factor rises and another falls, only the values tell which of them wins.
+        if len(segment.trends) > 1 and curve(stop - 1) < curve(start):
+            break
+        end = stop
+    return end

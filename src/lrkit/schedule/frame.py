@@ -1,121 +1,68 @@
-"""What turns relative lengths and levels into numbers: the run, and a part's place in it."""
+"""What turns a part's relative lengths and levels into numbers: its place in a run."""
 
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
 from lrkit import legacy
-from lrkit.errors import MissingArgument, ScheduleError
-from lrkit.schedule import units
-from lrkit.schedule.units import Quantity
+from lrkit.errors import MissingArgument, ScheduleError, option, spelled
+from lrkit.schedule.timeline import Amount as Amount
+from lrkit.schedule.timeline import Timeline as Timeline
+from lrkit.schedule.units import SHARE, Quantity
 
 __getattr__ = legacy.moved_from(__name__)
-
-Amount = int | float | str
-
-_RATES = {"epochs": "steps_per_epoch", "tokens": "tokens_per_step", "samples": "samples_per_step"}
-
-
-@dataclass(frozen=True)
-class Timeline:
-    """A run's axis, its exact length on that axis, and how many updates each other unit makes."""
-
-    axis: str
-    total: Fraction | None
-    updates_per: dict[str, Fraction]
-
-    @staticmethod
-    def of(**given: Amount | None) -> Timeline:
-        """From the keywords that `Schedule.over` and `Scheduler` share."""
-        sizes = {
-            name: _size(name, value, name if name in _RATES else "updates")
-            for name, value in given.items()
-            if value is not None
-        }
-        updates_per = {"updates": Fraction(1)}
-        for unit, name in _RATES.items():
-            if name in sizes:
-                if sizes[name].unit not in ("updates", unit):
-                    raise ScheduleError(f"{sizes[name]} has the wrong unit. Give a plain number.")
-                rate = sizes.pop(name).amount
-                updates_per[unit] = rate if unit == "epochs" else 1 / rate
-        axes = [axis for axis in ("tokens", "samples") if axis in sizes]
-        if len(axes) > 1:
-            raise ScheduleError("tokens= and samples= are both given. A curve has one axis.")
-        if "epochs" not in updates_per and sizes.keys() == {"steps", "epochs"}:
-            steps = Timeline("updates", None, updates_per).convert(sizes["steps"])
-            updates_per["epochs"] = steps / sizes["epochs"].amount
-        run = Timeline(axes[0] if axes else "updates", None, updates_per)
-        totals = {str(size): run.convert(size) for size in sizes.values()}
-        if len({math.ceil(total) for total in totals.values()}) > 1:
-            raise ScheduleError(
-                f"{' and '.join(totals)} give the run different lengths. Pass only one of them."
-            )
-        # Shares are of the run as it will be: a whole number of updates.
-        return replace(run, total=Fraction(math.ceil(max(totals.values()))) if totals else None)
-
-    def convert(self, length: Quantity) -> Fraction:
-        if length.unit == self.axis or not length.amount:
-            return length.amount
-        for unit in (length.unit, self.axis):
-            if unit not in self.updates_per:
-                other = "" if self.axis == "updates" else f", or write it in {self.axis}"
-                raise MissingArgument(
-                    _RATES[unit],
-                    f"{length} is in {length.unit}, but the run counts {self.axis}. "
-                    f"Pass {_RATES[unit]}={other}.",
-                )
-        return length.amount * self.updates_per[length.unit] / self.updates_per[self.axis]
-
-
-def _size(name: str, value: Amount, unit: str) -> Quantity:
-    """A size of the run. Unlike a length it is never a share: `epochs=0.5` is half an epoch."""
-    if name == "epochs" or not isinstance(value, str):
-        written = units.positive(name, value)
-        size = units.period(name, f"{written!r} {unit}")
-        size = replace(size, written=written)
-    else:
-        size = units.period(name, value)
-    if size.unit == "%" or (name == "steps" and size.unit == "updates" and size.amount < 1):
-        raise ScheduleError(f"{size} is not a count. Give one such as 10000.")
-    is_bare = size.unit == "updates" and not re.search("step|update", str(value).lower())
-    return replace(size, unit=unit) if is_bare else size
 
 
 @dataclass(frozen=True)
 class Frame:
-    """A part's place in a run. Lengths stay exact fractions until `span` rounds a boundary."""
+    """A part's place in a run. Lengths stay exact fractions until `span` rounds a boundary.
+
+    Attributes:
+        run: The run's axis and units.
+        name: The value that is scheduled, such as "lr" or "weight_decay".
+        peak: What a level in percent is a share of.
+        whole: What a length in percent is a share of.
+        room: The length that the part fills.
+        origin: The position at which the part starts.
+        entry: The level at which the part before it ended.
+        is_factor: Whether the part multiplies another, as `b` does in `a * b`.
+        doubts: The warnings that are due. All frames of one curve share this list.
+    """
 
     run: Timeline
-    name: str  # of the value that is scheduled: "lr", "weight_decay", ...
+    name: str
     peak: float | None
-    whole: Fraction | None  # what a percentage is a share of
-    room: Fraction | None  # what `length=None` takes
-    origin: Fraction = Fraction(0)  # where the part starts
-    entry: float | None = None  # where the part before ended
+    whole: Fraction | None
+    room: Fraction | None
+    origin: Fraction = Fraction(0)
+    entry: float | None = None
     is_factor: bool = False
-    doubts: list[str] = field(default_factory=list)  # shared by all frames of one curve
+    doubts: list[str] = field(default_factory=list)
 
     def but(self, **changes: Any) -> Frame:
+        """This frame with some attributes changed."""
         return replace(self, **changes)
 
     def length(self, length: Quantity) -> Fraction:
-        if length.unit != "%" or not length.amount:
+        """A length as it was written, on the run's axis."""
+        if length.unit != SHARE or not length.amount:
             return self.run.convert(length)
         if self.whole is None:
             raise MissingArgument(
-                "steps", f"{length} is a share of the run, whose length is not known. {_FIX}"
+                "steps",
+                f"{length} is a share of the run, whose length is not known. {_length_fix()}",
             )
         return length.amount * self.whole
 
     def rest(self) -> Fraction:
+        """The part's room, for a part that cannot do without one."""
         if self.room is None:
             raise MissingArgument(
-                "steps", f"The schedule lasts as long as the run, which is not known. {_FIX}"
+                "steps",
+                f"The schedule lasts as long as the run, which is not known. {_length_fix()}",
             )
         return self.room
 
@@ -124,16 +71,19 @@ class Frame:
         return math.ceil(self.origin + length) - math.ceil(self.origin)
 
     def level(self, level: Quantity) -> float:
-        if level.unit != "%":
+        """A level as it was written, as a number."""
+        if level.unit != SHARE:
             if level.amount < 0 and self.name == "lr":
-                raise ScheduleError(f"{level} makes the learning rate negative. {OTHER_VALUE}")
+                raise ScheduleError(
+                    f"{level} makes the learning rate negative. {other_value_hint()}"
+                )
             return float(level.amount)
         if self.peak is None:
-            raise MissingArgument(
-                "peak",
-                "The schedule has no peak. Give it one, as in cosine(peak=3e-4), "
-                "or pass peak= to over().",
+            fix = spelled(
+                "as in cosine(peak=3e-4), or pass peak= to over()",
+                "as in `cosine peak=3e-4`, or pass --peak",
             )
+            raise MissingArgument("peak", f"The schedule has no peak. Give it one, {fix}.")
         # Through the decimal text, so that 10% of 3e-4 is the float written 3e-5.
         return float(level.amount * Fraction(repr(self.peak)))
 
@@ -146,6 +96,7 @@ class Frame:
             )
 
     def check_fits(self, length: Fraction) -> None:
+        """Note a warning if phases of this length do not fit in the room."""
         if self.room is not None and self.span(length) > self.span(self.room):
             self.doubts.append(
                 f"The schedule's phases take {self.span(length)} {self.run.axis}, but have only "
@@ -154,5 +105,11 @@ class Frame:
             )
 
 
-_FIX = "Pass steps=, or give the schedule an absolute length=."
-OTHER_VALUE = 'To see a value that is no learning rate, name it: over(..., name="weight_decay").'
+def _length_fix() -> str:
+    return f"Pass {option('steps')}, or give the schedule an absolute length=."
+
+
+def other_value_hint() -> str:
+    """For an error that holds only for a learning rate: how to say that this is none."""
+    how = spelled('over(..., name="weight_decay")', "lrkit show --name weight_decay")
+    return f"To see a value that is no learning rate, name it: {how}."

@@ -9,6 +9,7 @@ import functools
 import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from inspect import Parameter
 from typing import Annotated, Any, ParamSpec, get_args, get_origin
 
@@ -72,7 +73,9 @@ class Kind:
             for name in given
             if parsed[name] is not None or self.defaults[name] is not None
         }
-        depth = 1 + max((part._depth for part in _schedules(tuple(parsed.values()))), default=0)
+        leaves = list(_leaves(tuple(parsed.values())))
+        parts = [leaf for leaf in leaves if isinstance(leaf, Schedule)]
+        depth = 1 + max((part._depth for part in parts), default=0)
         if depth > MAX_DEPTH:
             raise ScheduleError(f"{self.name} nests more than {MAX_DEPTH} deep. Flatten it.")
         result = self.body(*(parsed.pop(self.starred[0]) if self.starred else ()), **parsed)
@@ -82,7 +85,9 @@ class Kind:
                 f"{self.name} has {plan.weight} parts, above the limit of {MAX_PARTS}. "
                 "Use fewer, or repeat a part that has a length of its own."
             )
-        return Schedule(plan, self.name, written, depth)
+        units = {leaf.unit for leaf in leaves if isinstance(leaf, Quantity) and leaf.amount}
+        used = plan.units.union(units, *(part._plan.units for part in parts))
+        return Schedule(replace(plan, units=used), self.name, written, depth)
 
     def _parse(self, name: str, value: Any) -> Any:
         if value is Parameter.empty:
@@ -130,12 +135,13 @@ def _written(value: Any) -> Any:
     return value.written if isinstance(value, Quantity) else value
 
 
-def _schedules(value: Any) -> Iterator[Schedule]:
-    if isinstance(value, Schedule):
+def _leaves(value: Any) -> Iterator[Any]:
+    """The values inside tuples of any depth."""
+    if not isinstance(value, tuple):
         yield value
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _schedules(item)
+        return
+    for item in value:
+        yield from _leaves(item)
 
 
 def _code(value: Any) -> str:

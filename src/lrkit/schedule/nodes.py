@@ -14,9 +14,12 @@ from typing import Any
 import numpy as np
 
 from lrkit.errors import ScheduleError, shown
+from lrkit.schedule import shapes
+from lrkit.schedule.segments import Motion, Segment, Trend, distinct
 from lrkit.schedule.shapes import SHAPES, Shape
 
-Outline = list[tuple[float, str]]
+# e to this power is near the largest float, with room left for a product or a sum.
+LARGEST_EXPONENT = 600
 
 
 class Node:
@@ -29,28 +32,49 @@ class Node:
         return hash(tuple(vars(self).values()))
 
     def at(self, t: Any, xp: Any) -> Any:
+        """The value at `t`: one position if `xp` is `math`, and an array if it is `numpy`."""
         raise NotImplementedError
 
     def part_at(self, t: float) -> tuple[float, float, "Node"]:
         """The start, the stop and the node of the part that `t` lies in."""
         return 0, math.inf, self
 
-    def outline(self) -> Outline:
-        """Where each phase starts, and its name."""
-        return [(0, type(self).__name__.lower())]
+    def segments(self) -> list[Segment]:
+        """What the node does, from each of its boundaries to the next. The first starts at 0."""
+        raise NotImplementedError
+
+    def outline(self) -> list[tuple[float, str]]:
+        return [(segment.start, segment.name) for segment in self.segments()]
+
+
+def _divided_up(dividend: Any, divisor: int) -> Any:
+    """A quotient, rounded up. Unlike `ceil(a / b)` it is exact for whole numbers of any size."""
+    return -(-dividend // divisor)
+
+
+def _one_segment(trend: Trend, shape: str = "") -> list[Segment]:
+    return [Segment(0, (Motion(trend, shape),))]
 
 
 @dataclass(eq=False, repr=False)
 class Hold(Node):
+    """The same value for ever."""
+
     level: float
 
     def at(self, t: Any, xp: Any) -> Any:
         return self.level if xp is math else np.full(len(t), self.level)
 
+    def segments(self) -> list[Segment]:
+        return [Segment(0)]
+
 
 @dataclass(eq=False, repr=False)
 class Ramp(Node):
-    """A shape from `start` to `end`. It is valid up to `length`: see `held`."""
+    """A shape from `start` to `end`. It is valid up to `length`: see `held`.
+
+    `k` bends the progress to `p ** k`. `power` is the polynomial's, and `bounds` are those of tanh.
+    """
 
     length: float
     start: float
@@ -70,14 +94,17 @@ class Ramp(Node):
             return Hold(self.start)
         return Chain((0, self.length), (self, Hold(self.end)))
 
-    def outline(self) -> Outline:
+    def segments(self) -> list[Segment]:
+        if self.shape is shapes.step:  # it stays at its start, and jumps at the end
+            return [Segment(0)]
         name = next(name for name, shape in SHAPES.items() if shape is self.shape)
-        way = "rise" if self.end > self.start else "decay"
-        return [(0, "hold" if name == "step" else f"{name} {way}")]
+        return _one_segment(Trend.RISE if self.end > self.start else Trend.DECAY, name)
 
 
 @dataclass(eq=False, repr=False)
 class PowerLaw(Node):
+    """A decay from `level` that never ends."""
+
     level: float
     timescale: float
     power: float
@@ -86,12 +113,14 @@ class PowerLaw(Node):
     def at(self, t: Any, xp: Any) -> Any:
         return self.level * (1.0 + (t / self.timescale) ** self.sharpness) ** -self.power
 
-    def outline(self) -> Outline:
-        return [(0, "power-law decay")]
+    def segments(self) -> list[Segment]:
+        return _one_segment(Trend.DECAY, "power-law")
 
 
 @dataclass(eq=False, repr=False)
 class Custom(Node):
+    """A user's function of one position, whose values must not be below `least`."""
+
     function: Callable[[Any], float]
     least: float
 
@@ -107,6 +136,9 @@ class Custom(Node):
                 "It must give a finite number, and a learning rate must not be negative."
             )
         return value
+
+    def segments(self) -> list[Segment]:
+        return _one_segment(Trend.CUSTOM)
 
 
 @dataclass(eq=False, repr=False)
@@ -136,12 +168,12 @@ class Chain(Node):
         stop = self.starts[i + 1] if i + 1 < len(self.starts) else math.inf
         return self.starts[i], stop, self.parts[i]
 
-    def outline(self) -> Outline:
+    def segments(self) -> list[Segment]:
         stops = (*self.starts[1:], math.inf)
         return [
-            (start + offset, name)
+            Segment(start + offset, motions)
             for start, stop, part in zip(self.starts, stops, self.parts, strict=True)
-            for offset, name in part.outline()
+            for offset, motions in part.segments()
             if start + offset < stop
         ]
 
@@ -180,14 +212,14 @@ class Repeat(Node):
         else:
             top, bottom = self.length
             k = xp.floor(t) * bottom // top
-            start, stop = -(-k * top // bottom), -(-(k + 1) * top // bottom)
+            start, stop = _divided_up(k * top, bottom), _divided_up((k + 1) * top, bottom)
         if self.factor > 1:  # growth stops short of overflowing, so that a clip can still cap it
-            most = 600 // math.log(self.factor)
+            most = LARGEST_EXPONENT // math.log(self.factor)
             k = min(k, most) if xp is math else np.minimum(k, most)
         return self.part.at((t - start) * self.span / (stop - start), xp) * self.factor**k
 
-    def outline(self) -> Outline:
-        return [(0, "staircase" if isinstance(self.part, Hold) else "cycles")]
+    def segments(self) -> list[Segment]:
+        return _one_segment(Trend.STAIRCASE if isinstance(self.part, Hold) else Trend.CYCLES)
 
 
 @dataclass(eq=False, repr=False)
@@ -202,11 +234,13 @@ class Warp(Node):
         t = t * self.stretch[1] / self.stretch[0] + self.shift
         return self.part.at(max(t, 0) if xp is math else np.maximum(t, 0), xp)
 
-    def outline(self) -> Outline:
+    def segments(self) -> list[Segment]:
         top, bottom = self.stretch
-        (_, first), *rest = self.part.outline()
-        moved = {max((start - self.shift) * top / bottom, 0): name for start, name in rest}
-        return list(({0: first} | moved).items())
+        first, *rest = self.part.segments()
+        moved = [
+            Segment(max((start - self.shift) * top / bottom, 0), motions) for start, motions in rest
+        ]
+        return distinct([first, *moved])
 
 
 @dataclass(eq=False, repr=False)
@@ -218,14 +252,25 @@ class Stepwise(Node):
 
     def at(self, t: Any, xp: Any) -> Any:
         top, bottom = self.period
-        return self.part.at(-(-(xp.floor(t) * bottom // top) * top // bottom), xp)
+        periods = xp.floor(t) * bottom // top
+        return self.part.at(_divided_up(periods * top, bottom), xp)
 
-    def outline(self) -> Outline:
-        return self.part.outline()
+    def segments(self) -> list[Segment]:
+        return distinct(
+            [Segment(self._next_reading(start), motions) for start, motions in self.part.segments()]
+        )
+
+    def _next_reading(self, position: float) -> int:
+        """The first position from `position` on at which `part` is read."""
+        top, bottom = self.period
+        periods = (math.ceil(position) - 1) * bottom // top + 1
+        return int(_divided_up(periods * top, bottom))
 
 
 @dataclass(eq=False, repr=False)
 class Clip(Node):
+    """`part`, kept between two levels."""
+
     part: Node
     low: float
     high: float
@@ -236,8 +281,8 @@ class Clip(Node):
             return min(max(value, self.low), self.high)
         return np.clip(value, self.low, self.high)
 
-    def outline(self) -> Outline:
-        return self.part.outline()
+    def segments(self) -> list[Segment]:
+        return self.part.segments()
 
 
 @dataclass(eq=False, repr=False)
@@ -251,11 +296,11 @@ class Combine(Node):
     def at(self, t: Any, xp: Any) -> Any:
         return self.operator(self.a.at(t, xp), self.b.at(t, xp))
 
-    def outline(self) -> Outline:
-        sides = dict(self.a.outline()), dict(self.b.outline())
-        names, phases = ["hold", "hold"], []
-        for start in sorted(sides[0].keys() | sides[1].keys()):
-            names = [side.get(start, name) for side, name in zip(sides, names, strict=True)]
-            moving = dict.fromkeys(name for name in names if name != "hold")
-            phases.append((start, " and ".join(moving) or "hold"))
-        return phases
+    def segments(self) -> list[Segment]:
+        changes_of_a, changes_of_b = dict(self.a.segments()), dict(self.b.segments())
+        of_a, of_b = changes_of_a[0], changes_of_b[0]
+        segments = []
+        for start in sorted(changes_of_a.keys() | changes_of_b.keys()):
+            of_a, of_b = changes_of_a.get(start, of_a), changes_of_b.get(start, of_b)
+            segments.append(Segment(start, tuple(dict.fromkeys(of_a + of_b))))
+        return segments

@@ -15,6 +15,10 @@ from lrkit.schedule.frame import Frame
 from lrkit.schedule.kinds import operator
 from lrkit.schedule.nodes import Clip, Combine, Hold, Node, Stepwise, Warp, joined
 from lrkit.schedule.primitives import sized
+from lrkit.schedule.segments import Trend
+
+# A factor whose own peak is below this looks like a learning rate, and not like a factor.
+_RATE_LIKE = 0.01
 
 
 def _alone(plan: Plan, frame: Frame, room: Fraction | None) -> Node:
@@ -31,22 +35,22 @@ def _combined(combine: Callable[[Any, Any], Any], a: Plan, b: Schedule | float) 
         if combine is mul:
             beside = beside.but(peak=1.0, is_factor=True)
             if isinstance(b, Schedule):
-                frame.doubts.extend(_slips(a, first, b, frame))
+                frame.doubts.extend(_product_warnings(a, first, b, frame))
         return Combine(combine, first, _alone(other, beside, frame.room))
 
     return replace(a, build=build, weight=a.weight + other.weight)
 
 
-def _slips(a: Plan, built: Node, b: Schedule, frame: Frame) -> Iterator[str]:
+def _product_warnings(a: Plan, built: Node, b: Schedule, frame: Frame) -> Iterator[str]:
     """Two ways to misread `a * b` that would leave the rate at next to nothing."""
-    only_rises = [name.split()[-1] for _, name in built.outline()] == ["rise", "hold"]
+    only_rises = [segment.trends for segment in built.segments()] == [{Trend.RISE}, set()]
     if only_rises and a.size and not b._plan.size and frame.rest() < (frame.whole or 0):
         yield (
-            f"In a * b, a gives the length, so b is squeezed into the {frame.span(frame.rest())} "
+            f"In a * b, a gives the length, so b has to fit into the {frame.span(frame.rest())} "
             f"{frame.run.axis} of a's rise. To apply a warmup as a factor, write b * a."
         )
     own = b._plan.peak(frame) if b._plan.peak else 1
-    if frame.name == "lr" and own < 0.01 and (a.enter(frame).peak or 1) < 1:
+    if frame.name == "lr" and own < _RATE_LIKE and (a.enter(frame).peak or 1) < 1:
         yield f"In a * b, b is a factor, but it has its own peak of {own:g}. Leave that out."
 
 
@@ -116,7 +120,7 @@ def until(schedule: Part, position: Length) -> Plan:
         node, end = _alone(plan, frame, frame.whole), frame.span(frame.rest())
         return joined([(0, node), (end, Hold(node.at(end, math)))])
 
-    return replace(plan, build=build, size=sized(position))
+    return replace(plan, build=build, size=sized(position), is_cut=True)
 
 
 @operator

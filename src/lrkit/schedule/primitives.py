@@ -126,9 +126,10 @@ def chain(*parts: Part, peak: Peak | None = None, length: Period | None = None) 
         spare = None if is_open else max(frame.rest() - taken, Fraction(0))
         return in_sequence(frame, [(p, p.size(frame) if p.size else spare) for p in plans])
 
-    has_peak = top.unit != "%" if top else plans[0].peak is not None
+    has_peak = top.unit != units.SHARE if top else plans[0].peak is not None
     size = own_size or (None if flexible else fixed)
-    return Plan(build, size, own_peak if has_peak else None, sum(plan.weight for plan in plans))
+    weight = sum(plan.weight for plan in plans)
+    return Plan(build, size, own_peak if has_peak else None, weight, is_cut=plans[-1].is_cut)
 
 
 def in_sequence(frame: Frame, parts: list[tuple[Plan, Fraction | None]]) -> Node:
@@ -140,8 +141,9 @@ def in_sequence(frame: Frame, parts: list[tuple[Plan, Fraction | None]]) -> Node
         node = plan.build(place)
         if room is None or place.span(room):
             placed.append((frame.span(offset), node))
-        if room:
-            entry = node.at(place.span(room), math) if place.span(room) else entry
+        if room is not None:
+            if place.span(room) or plan.is_cut:
+                entry = node.at(place.span(room), math)
             offset += room
     return joined(placed or [(0, node)])
 

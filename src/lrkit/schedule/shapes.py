@@ -4,18 +4,24 @@ A shape maps the progress `p`, from 0 to 1, to a value. `xp` is `math` for one p
 for an array of them, so each formula is written once.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from math import log1p, pi
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from lrkit.errors import ScheduleError, shown, suggestion
 
-if TYPE_CHECKING:
-    from lrkit.schedule.nodes import Ramp
 
-Shape = Callable[["Ramp", Any, Any], Any]
+class Ramp(Protocol):
+    """The numbers that a shape reads. `nodes.Ramp` holds them."""
+
+    length: float
+    start: float
+    end: float
+    power: float
+    bounds: tuple[float, float]
+
+
+Shape = Callable[[Ramp, Any, Any], Any]
 
 
 def _mix(ramp: Ramp, left: Any) -> Any:
@@ -90,6 +96,7 @@ SHAPES: dict[str, Shape] = {
 
 
 def shape_name(name: str, value: Any) -> str:
+    """The key in `SHAPES` that the argument `name` was given as `value`."""
     word = value.strip().lower() if isinstance(value, str) else None
     if word == "sqrt":
         raise ScheduleError(

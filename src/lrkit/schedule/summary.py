@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lrkit.errors import ScheduleError, warn
+from lrkit.errors import ScheduleError, option, warn
 from lrkit.schedule.base import Schedule, resolve
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.frame import Timeline
+from lrkit.schedule.timeline import Timeline
 
 MAX_EXACT = 20_000_000  # a longer curve is sampled
 _SAMPLES = 200_000
@@ -65,7 +65,7 @@ def summarize(curve: Curve, steps: int | None = None) -> Summary:
 
     steps = horizon(curve) if steps is None else steps
     if steps < 1:
-        raise ScheduleError(f"The schedule is 0 {curve.axis} long. Pass steps=.")
+        raise ScheduleError(f"The schedule is 0 {curve.axis} long. Pass {option('steps')}.")
     spans = [
         (p.name, p.start, min(p.stop or steps, steps)) for p in curve.phases if p.start < steps
     ]

@@ -1,42 +1,86 @@
-"""Numbers, lengths and levels as users write them."""
+"""Numbers, lengths and levels as users write them, and the table of units.
+
+Each parser takes the name of the argument, for its errors, and the value that was given.
+"""
 
 import math
 import operator
 import re
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lrkit.errors import ScheduleError, shown
+from lrkit.errors import ScheduleError, typed
 
 # Positions are evaluated as float64, which counts exactly up to about 9e15.
 MAX_LENGTH = 10**15
 
+SHARE = "%"  # the unit of a share: of the run for a length, and of the peak for a level
+ABSOLUTE = "absolute"  # the unit of any other level
+
+
+class Unit(NamedTuple):
+    """Something that lengths are counted in.
+
+    Attributes:
+        name: As `Quantity.unit` and `Curve.axis` spell it.
+        words: What users write after a number, with or without a final "s".
+        length_keyword: The keyword that gives a run's length in this unit.
+        size_keyword: The keyword that relates this unit to updates.
+        is_axis: Whether a run that is measured in this unit counts it, in place of updates.
+    """
+
+    name: str
+    words: tuple[str, ...]
+    length_keyword: str
+    size_keyword: str | None = None
+    is_axis: bool = False
+
+
+UPDATES = Unit("updates", ("step", "update"), "steps")
+EPOCHS = Unit("epochs", ("epoch",), "epochs", "steps_per_epoch")
+TOKENS = Unit("tokens", ("token",), "tokens", "tokens_per_step", is_axis=True)
+SAMPLES = Unit("samples", ("sample",), "samples", "samples_per_step", is_axis=True)
+
+# The one table of units. Whatever lists units or a run's keywords takes them from here.
+UNITS = {unit.name: unit for unit in (UPDATES, EPOCHS, TOKENS, SAMPLES)}
+AXES = tuple(unit.name for unit in UNITS.values() if unit.is_axis)
+LENGTH_KEYWORDS = tuple(unit.length_keyword for unit in UNITS.values())
+SIZE_KEYWORDS = tuple(unit.size_keyword for unit in UNITS.values() if unit.size_keyword)
+RUN_KEYWORDS = (*LENGTH_KEYWORDS, *SIZE_KEYWORDS)
+UNIT_OF_WORD = {word: unit.name for unit in UNITS.values() for word in unit.words}
+
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
-_UNITS = {
-    "%": "%",
-    "step": "updates",
-    "update": "updates",
-    "epoch": "epochs",
-    "token": "tokens",
-    "sample": "samples",
-}
-_LENGTH = re.compile(r"([-+\d._e]+?)\s*([kmbt]?)\s*(?:(%)|(step|update|epoch|token|sample)s?)?")
+_LENGTH = re.compile(
+    r"(?P<number>[-+\d._e]+?)\s*(?P<multiple>[kmbt]?)\s*"
+    rf"(?:(?P<share>%)|(?P<word>{'|'.join(UNIT_OF_WORD)})s?)?"
+)
+_LONGEST_TEXT = 100  # characters; no length that a person writes comes near it
+# `exact` tries the fractions that people write first, and then any that a float can pin down.
+_DENOMINATORS = (10**4, 10**9)
+_FLOAT_PRECISION = 1e-15
 
 
 @dataclass(frozen=True)
 class Quantity:
-    """A length or a level. It remembers how it was written, so that a later error can say."""
+    """A length or a level.
+
+    Attributes:
+        amount: Its exact size. For a share, 1 is the whole.
+        unit: The name of one of `UNITS`, or `SHARE`, or `ABSOLUTE`.
+        name: The argument that it was given as, for a later error.
+        written: What the user wrote.
+    """
 
     amount: Fraction
-    unit: str  # "%" makes `amount` a share; a level is otherwise "absolute"
+    unit: str
     name: str
     written: int | float | str
 
     def __str__(self) -> str:
-        return f"{self.name}={shown(self.written)}"
+        return typed(self.name, self.written)
 
 
 def number(name: str, value: Any) -> int | float:
@@ -48,10 +92,10 @@ def number(name: str, value: Any) -> int | float:
         finite = math.isfinite(result)
     except (TypeError, ValueError, OverflowError, RuntimeError):
         raise ScheduleError(
-            f"{name}={shown(value)} is not a number. Write one such as 2000, 0.5 or 3e-4."
+            f"{typed(name, value)} is not a number. Write one such as 2000, 0.5 or 3e-4."
         ) from None
     if not finite:
-        raise ScheduleError(f"{name}={shown(value)} is not finite. Give a finite number.")
+        raise ScheduleError(f"{typed(name, value)} is not finite. Give a finite number.")
     return result
 
 
@@ -69,21 +113,21 @@ def _int_or_float(value: Any) -> int | float:
 def positive(name: str, value: Any) -> int | float:
     result = number(name, value)
     if result <= 0:
-        raise ScheduleError(f"{name}={shown(value)} is not above 0. Give a positive number.")
+        raise ScheduleError(f"{typed(name, value)} is not above 0. Give a positive number.")
     return result
 
 
 def not_negative(name: str, value: Any) -> int | float:
     result = number(name, value)
     if result < 0:
-        raise ScheduleError(f"{name}={shown(value)} is negative. Give a number from 0 up.")
+        raise ScheduleError(f"{typed(name, value)} is negative. Give a number from 0 up.")
     return result
 
 
 def whole(name: str, value: Any, least: int = 1) -> int:
     result = number(name, value)
     if result < least or result != int(result):
-        raise ScheduleError(f"{name}={shown(value)} must be a whole number from {least} up.")
+        raise ScheduleError(f"{typed(name, value)} must be a whole number from {least} up.")
     return int(result)
 
 
@@ -92,68 +136,78 @@ def exact(value: float) -> Fraction:
     if value == int(value):
         return Fraction(int(value))
     precise = Fraction(value)
-    for largest in (10**4, 10**9):
+    for largest in _DENOMINATORS:
         simple = precise.limit_denominator(largest)
-        if math.isclose(simple, value, rel_tol=1e-15):
+        if math.isclose(simple, value, rel_tol=_FLOAT_PRECISION):
             return simple
     return precise
 
 
-def offset(name: str, value: Any) -> Quantity:
-    """A length that may be negative."""
+def offset(name: str, value: Any, default: Unit = UPDATES) -> Quantity:
+    """A length that may be negative. A number with no unit counts `default`."""
     if isinstance(value, Quantity):
         return value
-    written = value.strip() if isinstance(value, str) else number(name, value)
-    multiple, unit = "", None
-    if isinstance(written, str):
-        match = _LENGTH.fullmatch(written.lower()) if len(written) < 100 else None
-        if match is None or not any(map(str.isdigit, match[1])):
-            raise ScheduleError(
-                f"{name}={shown(value)} is not a length. "
-                'Write one such as 2000, "5%", "3 epochs", "2B tokens" or "1M samples".'
-            )
-        size, multiple, unit = number(name, match[1]), match[2], _UNITS.get(match[3] or match[4])
-        if not multiple and unit is None:
-            written = size
+    if isinstance(value, str):
+        result = _length_in_text(name, value.strip(), default)
     else:
-        size = written
-    amount = exact(size) * _MULTIPLES[multiple]
-    if unit == "%":
-        amount /= 100
-    elif unit is None and not multiple and 0 < abs(size) <= 1 and isinstance(size, float):
-        if abs(size) == 1:
-            raise ScheduleError(f'{name}={size} is ambiguous. Write 1 for one update, or "100%".')
-        unit = "%"
-    result = Quantity(amount, unit or "updates", name, written)
-    if unit == "%" and abs(amount) > 1:
+        result = _bare_length(name, number(name, value), default)
+    if result.unit == SHARE and abs(result.amount) > 1:
         raise ScheduleError(f'{result} is more than the whole. Give a share up to "100%".')
-    if abs(amount) > MAX_LENGTH:
+    if abs(result.amount) > MAX_LENGTH:
         raise ScheduleError(f"{result} is above the limit of {MAX_LENGTH:.0e}. Shorten it.")
     return result
 
 
+def _length_in_text(name: str, text: str, default: Unit) -> Quantity:
+    match = _LENGTH.fullmatch(text.lower()) if len(text) < _LONGEST_TEXT else None
+    if match is None or not any(map(str.isdigit, match["number"])):
+        raise ScheduleError(
+            f"{typed(name, text)} is not a length. "
+            'Write one such as 2000, "5%", "3 epochs", "2B tokens" or "1M samples".'
+        )
+    size = number(name, match["number"])
+    amount = exact(size) * _MULTIPLES[match["multiple"]]
+    if match["share"]:
+        return Quantity(amount / 100, SHARE, name, text)
+    if match["word"]:
+        return Quantity(amount, UNIT_OF_WORD[match["word"]], name, text)
+    if match["multiple"]:
+        return Quantity(amount, default.name, name, text)
+    return _bare_length(name, size, default)
+
+
+def _bare_length(name: str, size: int | float, default: Unit) -> Quantity:
+    """A float below 1 is a share, as in other tools' `warmup_ratio`."""
+    if isinstance(size, float) and abs(size) == 1:
+        raise ScheduleError(f'{typed(name, size)} is ambiguous. Write 1 for one update, or "100%".')
+    unit = SHARE if 0 < abs(size) < 1 else default.name
+    return Quantity(exact(size), unit, name, size)
+
+
 def length(name: str, value: Any) -> Quantity:
+    """A length from 0 up."""
     result = offset(name, value)
     if result.amount < 0:
         raise ScheduleError(f"{result} is negative. Give a length from 0 up.")
     return result
 
 
-def period(name: str, value: Any) -> Quantity:
+def period(name: str, value: Any, default: Unit = UPDATES) -> Quantity:
     """A length above 0."""
-    result = offset(name, value)
+    result = offset(name, value, default)
     if result.amount <= 0:
         raise ScheduleError(f"{result} is not above 0. Give a positive length.")
     return result
 
 
 def level(name: str, value: Any) -> Quantity:
+    """A number, or a share of the peak such as "10%"."""
     if isinstance(value, Quantity):
         return value
     if isinstance(value, str) and (text := value.strip()).endswith("%"):
-        return Quantity(exact(not_negative(name, text[:-1])) / 100, "%", name, text)
+        return Quantity(exact(not_negative(name, text[:-1])) / 100, SHARE, name, text)
     written = number(name, value)
-    return Quantity(Fraction(written), "absolute", name, written)
+    return Quantity(Fraction(written), ABSOLUTE, name, written)
 
 
 def peak(name: str, value: Any) -> Quantity:

@@ -6,7 +6,7 @@ In the formulas `s` counts from the end of warmup, and `t` from its start.
 import math
 from fractions import Fraction
 
-from lrkit.errors import ScheduleError
+from lrkit.errors import MissingArgument, ScheduleError, option
 from lrkit.schedule import units
 from lrkit.schedule.arguments import Common, Factor, Length, Lengths, Peak, Period, Positive, Unpack
 from lrkit.schedule.base import Schedule
@@ -115,7 +115,8 @@ def t5(*, hold: Period = 10_000, peak: Peak | None = None) -> Schedule:
 
 def _one_update(frame: Frame) -> Fraction:
     if frame.run.axis not in frame.run.updates_per:
-        raise ScheduleError(f"Noam's formula counts updates. Pass {frame.run.axis}_per_step=.")
+        keyword = units.UNITS[frame.run.axis].size_keyword or ""
+        raise MissingArgument(keyword, f"Noam's formula counts updates. Pass {option(keyword)}.")
     return 1 / frame.run.updates_per[frame.run.axis]
 
 

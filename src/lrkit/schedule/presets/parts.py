@@ -10,7 +10,7 @@ from lrkit.schedule import units
 from lrkit.schedule.arguments import Common, Length, Level
 from lrkit.schedule.base import Plan, Schedule
 from lrkit.schedule.cycles import repeat
-from lrkit.schedule.frame import OTHER_VALUE, Frame
+from lrkit.schedule.frame import Frame, other_value_hint
 from lrkit.schedule.nodes import Node, PowerLaw
 from lrkit.schedule.primitives import PEAK, chain, hold, ramp, sized
 
@@ -55,8 +55,8 @@ def floor(frame: Frame, level: Level) -> float:
     value, peak = frame.level(level), frame.level(PEAK)
     if value > peak and frame.name == "lr" and not frame.is_factor:
         share = f'For {value:g} times the peak, write {level.name}="{value * 100:g}%".'
-        fix = share if value <= 1 and level.unit != "%" else "Lower it."
-        raise ScheduleError(f"{level} is above the peak ({peak:g}). {fix} {OTHER_VALUE}")
+        fix = share if value <= 1 and level.unit != units.SHARE else "Lower it."
+        raise ScheduleError(f"{level} is above the peak ({peak:g}). {fix} {other_value_hint()}")
     return value
 
 

@@ -1,0 +1,1 @@
+"""From a result to the tables, notes and pictures that people read. One module for each result."""

@@ -1,0 +1,66 @@
+"""Lines and tables for a terminal. Users' text stays text: no markup and no escape codes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from lrkit.plot import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+
+
+class Text(NamedTuple):
+    """One line, which is never broken, so that it can be copied. `style` is one of Rich's."""
+
+    words: str = ""
+    style: str | None = None
+
+
+# A report is a sequence of these: lines of `Text`, tables and pictures.
+Block = Any
+
+
+def table(headers: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> "Table":
+    """A table of plain text. Its first `left` columns hold words, and the others numbers."""
+    from rich import box
+    from rich.table import Table
+
+    result = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, show_header=any(headers))
+    for i, header in enumerate(headers):
+        result.add_column(
+            printable(header), justify="left" if i < left else "right", overflow="fold"
+        )
+    for row in rows:
+        result.add_row(*map(printable, row))
+    return result
+
+
+def notes(sentences: Iterable[str]) -> Iterator[Text]:
+    """A line for each note."""
+    for sentence in sentences:
+        yield Text(f"Note: {sentence}")
+
+
+def spreadsheet_text(text: str) -> str:
+    """A user's text for a cell of a CSV file. A spreadsheet would run =A1 as a formula."""
+    if text.lstrip().startswith(("=", "+", "-", "@")):
+        text = f"'{text}"
+    return printable(text)
+
+
+def console(stderr: bool = False) -> "Console":
+    """A console that reads no markup."""
+    from rich.console import Console
+
+    return Console(markup=False, highlight=False, emoji=False, stderr=stderr)
+
+
+def display(blocks: Iterable[Block], stderr: bool = False) -> None:
+    """Print a report."""
+    terminal = console(stderr)
+    for block in blocks:
+        if isinstance(block, Text):
+            terminal.print(printable(block.words), style=block.style, soft_wrap=True)
+        else:
+            terminal.print(block)
