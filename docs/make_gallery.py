@@ -8,8 +8,8 @@ from pathlib import Path
 from PIL import Image
 
 import lrkit
-from lrkit.cli.presets import presets
 from lrkit.plot import Line, Panel, Picture
+from lrkit.report.presets import presets
 from lrkit.schedule.summary import summarize
 
 HERE = Path(__file__).parent

@@ -103,6 +103,7 @@ _ON_FIRST_USE = {
     "Plateau": "lrkit.training.plateau",
     "Scheduler": "lrkit.training.scheduler",
 }
+_NEED_TORCH = ("RangeTest", "range_test", "Scheduler")
 
 
 def __getattr__(name: str) -> Any:
@@ -120,5 +121,10 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    # help() reads every name that is listed here.
-    return [name for name in __all__ if name not in _ON_FIRST_USE or find_spec("torch")]
+    return list(__all__)
+
+
+# `help(lrkit)` and `from lrkit import *` read every name that is listed, so without torch they
+# must not meet those that need it.
+if find_spec("torch") is None:
+    __all__ = [name for name in __all__ if name not in _NEED_TORCH]

@@ -22,6 +22,8 @@ from lrkit.schedule.curve import Curve
 from lrkit.schedule.timeline import Timeline
 from lrkit.schedule.units import RUN_KEYWORDS
 
+Command = Callable[..., None]
+
 
 def _picture_path(path: Path | None) -> Path | None:
     if path is not None and path.suffix[1:].lower() not in FORMATS:
@@ -82,21 +84,32 @@ class RunOptions:
         return schedule.over(**defaults | self.keywords())
 
 
-def takes_run(command: Callable[..., None]) -> Callable[..., None]:
-    """Spell a command's parameter `run: RunOptions` out as one option for each field."""
-    own = dict(inspect.signature(command, eval_str=True).parameters)
-    del own["run"]
-    shared = inspect.signature(RunOptions).parameters
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (shared | own).values()]
+def spelled_out(parameter: str, bundle: type) -> Callable[[Command], Command]:
+    """A decorator that gives a command one option for each field of the dataclass `bundle`.
 
-    @functools.wraps(command)
-    def spelled_out(**given: Any) -> None:
-        run = RunOptions(**{name: given.pop(name) for name in shared})
-        command(run=run, **given)
+    The command itself gets them together, as its argument `parameter`.
+    """
 
-    spelled_out.__dict__["__signature__"] = inspect.Signature(parameters)
-    spelled_out.__annotations__ = {each.name: each.annotation for each in parameters}
-    return spelled_out
+    def decorate(command: Command) -> Command:
+        own = dict(inspect.signature(command, eval_str=True).parameters)
+        shared = inspect.signature(bundle).parameters
+        parameters: list[inspect.Parameter] = []
+        for name, each in own.items():
+            parameters += shared.values() if name == parameter else [each]
 
+        @functools.wraps(command)
+        def bundled(**given: Any) -> None:
+            together = bundle(**{name: given.pop(name) for name in shared})
+            command(**given, **{parameter: together})
+
+        keywords = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
+        bundled.__dict__["__signature__"] = inspect.Signature(keywords)
+        bundled.__annotations__ = {each.name: each.annotation for each in keywords}
+        return bundled
+
+    return decorate
+
+
+takes_run = spelled_out("run", RunOptions)
 
 KEYWORDS = (*RUN_KEYWORDS, "peak")

@@ -1,7 +1,8 @@
 """Pictures from plain arrays and labels. plotext and matplotlib load when one is drawn."""
 
+from lrkit.plot.content import Line, Panel
 from lrkit.plot.labels import printable
-from lrkit.plot.picture import FORMATS, Line, Panel, Picture
+from lrkit.plot.picture import FORMATS, Picture
 from lrkit.plot.thinning import thin
 
 __all__ = ["FORMATS", "Line", "Panel", "Picture", "printable", "thin"]

@@ -4,27 +4,26 @@ from __future__ import annotations
 
 from functools import partial
 from io import BytesIO
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
+from lrkit.plot.content import Content, Panel
 from lrkit.plot.labels import label, tick
-
-if TYPE_CHECKING:
-    from lrkit.plot.picture import Panel, Picture
 
 _STYLES: dict[str, dict[str, Any]] = {
     "solid": {"linewidth": 1.6},
     "dashed": {"linewidth": 1.6, "linestyle": "--"},
     "dots": {"linestyle": "none", "marker": "o", "markersize": 3},
 }
+_ROUNDING = 1e-12  # as a share of an axis
 _AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-def render(picture: Picture, kind: str, size: tuple[float, float], dpi: int) -> bytes:
+def render(picture: Content, kind: str, size: tuple[float, float], dpi: int) -> bytes:
     figure = Figure(figsize=size, dpi=dpi, layout="constrained")
     column = figure.subplots(len(picture.panels), sharex=True, squeeze=False)[:, 0]
     for axes, panel in zip(column, picture.panels, strict=True):
@@ -62,4 +61,5 @@ def _draw(axes: Axes, panel: Panel, columns: int, log_x: bool) -> None:
 def _tick(axis: Axis, value: float, index: int | None) -> str:
     low, high = axis.get_view_interval()
     # The tick at 0 can be off by a rounding error.
-    return tick(0 if low < 0 and abs(value) < 1e-12 * (high - low) else value)
+    is_zero = low < 0 and abs(value) < _ROUNDING * (high - low)
+    return tick(0 if is_zero else value)

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import plotext
 from numpy.typing import NDArray
 from rich.text import Text
 
+from lrkit.plot.content import Content, Coordinates, Panel
 from lrkit.plot.labels import label, tick
 
-if TYPE_CHECKING:
-    from lrkit.plot.picture import Panel, Picture, Points
-
-_COLORS = (12, 208, 10, 9, 13, 14, 11)
+_HEIGHT_ALONE, _HEIGHT_STACKED = 18, 12  # of a panel, in rows
+_COLUMNS_PER_TICK, _ROWS_PER_TICK = 10, 2
+_ROUNDING = 1e-9  # a relative difference that is no more than the error of floats
+_COLORS = (12, 208, 10, 9, 13, 14, 11)  # of the terminal's 256
 # A line has a mark of its own, so that overlays can be told apart in a pipe, without colour.
 _MARKS = {
     "solid": ("hd", "*", "+", "x", "o", "#"),
@@ -32,10 +32,10 @@ class _Axis:
     def __init__(self, values: Sequence[NDArray[np.float64]], log: bool, ticks: int) -> None:
         every = np.concatenate([np.empty(0), *values])
         self.log = log and bool((every > 0).any())
-        self.least = every[every > 0].min() / (2 if every.min() <= 0 else 1) if self.log else 0
+        self.least = _lowest_on_a_log_scale(every) if self.log else 0
         placed = self.place(every) if len(every) else np.zeros(1)
         low, high = float(placed.min()), float(placed.max())
-        if high - low <= 1e-9 * abs(high):
+        if high - low <= _ROUNDING * abs(high):
             margin = 1 if self.log else abs(high) or 1
             low, high = low - margin, high + margin
         self.limits = low, high
@@ -53,19 +53,27 @@ class _Axis:
         return np.log10(np.maximum(values, self.least)) if self.log else values
 
 
+def _lowest_on_a_log_scale(values: NDArray[np.float64]) -> float:
+    """Values of 0 or less are drawn a little below the lowest positive one."""
+    lowest = float(values[values > 0].min())
+    return lowest / 2 if values.min() <= 0 else lowest
+
+
 def _round_numbers(low: float, high: float, most: int) -> list[float]:
     rough = (high - low) / most
     unit = 10.0 ** math.floor(math.log10(rough))
-    step = next(m * unit for m in (1, 2, 5, 10) if m * unit >= rough * (1 - 1e-9))
-    return [i * step for i in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]
+    step = next(m * unit for m in (1, 2, 5, 10) if m * unit >= rough * (1 - _ROUNDING))
+    return [i * step for i in range(math.ceil(low / step), math.floor(high / step + _ROUNDING) + 1)]
 
 
-def render(picture: Picture, width: int) -> Iterator[Text]:
+def render(picture: Content, width: int) -> Iterator[Text]:
     points = [[line.points(2 * width, picture.log_x) for line in p.lines] for p in picture.panels]
-    across = _Axis([x for lines in points for x, _ in lines], picture.log_x, width // 10)
-    height = 18 if len(points) == 1 else 12
+    across = _Axis(
+        [x for lines in points for x, _ in lines], picture.log_x, width // _COLUMNS_PER_TICK
+    )
+    height = _HEIGHT_ALONE if len(points) == 1 else _HEIGHT_STACKED
     ups = [
-        _Axis([y for _, y in lines], panel.log_y, height // 2)
+        _Axis([y for _, y in lines], panel.log_y, height // _ROWS_PER_TICK)
         for panel, lines in zip(picture.panels, points, strict=True)
     ]
     margin = max((len(name) for up in ups for name in up.names), default=0)
@@ -92,7 +100,7 @@ def _marks(panel: Panel) -> Iterator[tuple[str, int]]:
 
 
 def _canvas(
-    panel: Panel, lines: Sequence[Points], across: _Axis, up: _Axis, size: tuple[int, int]
+    panel: Panel, lines: Sequence[Coordinates], across: _Axis, up: _Axis, size: tuple[int, int]
 ) -> Text:
     figure = plotext.figure
     figure.clear()

@@ -1,6 +1,7 @@
 """Lines and tables for a terminal. Users' text stays text: no markup and no escape codes."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lrkit.plot import printable
@@ -40,6 +41,12 @@ def notes(sentences: Iterable[str]) -> Iterator[Text]:
     """A line for each note."""
     for sentence in sentences:
         yield Text(f"Note: {sentence}")
+
+
+def written(*paths: Path | None) -> Iterator[Text]:
+    """A line for each file that was asked for."""
+    for path in filter(None, paths):
+        yield Text(f"Wrote {path}")
 
 
 def spreadsheet_text(text: str) -> str:

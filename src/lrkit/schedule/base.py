@@ -78,11 +78,19 @@ class Schedule:
         samples: Amount | None = None,
         name: str = "lr",
     ) -> Curve:
-        """Fix this schedule to a run of `steps` updates, or of `epochs`.
+        """Fix this schedule to one run. Counts may be written as 100000, 1e5 or "100k".
 
-        `peak` serves if the schedule has none of its own. `tokens` or `samples` gives the run's
-        length in that unit and makes it the axis. A `name` other than "lr" lifts the checks
-        that only suit a learning rate: other values may be negative, and may end above the peak.
+        Args:
+            steps: The run's length in updates.
+            peak: The peak, for a schedule that has none of its own.
+            steps_per_epoch: The updates in an epoch, for lengths such as "3 epochs".
+            epochs: The run's length in epochs.
+            tokens_per_step: The tokens in an update, for lengths such as "2B tokens".
+            samples_per_step: The samples in an update, for lengths such as "1M samples".
+            tokens: The run's length in tokens. Positions then count tokens.
+            samples: The run's length in samples. Positions then count samples.
+            name: What is scheduled. Only "lr" is held to what suits a learning rate: other values
+                may be negative, and may end above the peak.
         """
         run = Timeline.of(
             steps=steps,
@@ -104,23 +112,45 @@ class Schedule:
         return {"type": self._kind} | {name: _data(value) for name, value in self._args.items()}
 
     def clip(self, low: Amount | None = None, high: Amount | None = None) -> Schedule:
-        """Keep the value between two levels."""
+        """Keep the value between two levels.
+
+        Args:
+            low: The lowest value: a number, or a share of the peak such as "10%".
+            high: The highest value, written the same way.
+        """
         return _make("clip", self, low, high)
 
     def shift(self, by: Amount) -> Schedule:
-        """`a(t + by)`: `shift(1)` is the 1-based variant. A negative shift holds `a(0)` first."""
+        """Run ahead: the value at `t` is this schedule's at `t + by`.
+
+        Args:
+            by: A length. 1 gives the curve of a scheduler that counts updates from 1. A negative
+                length delays the schedule, which holds its first value until then.
+        """
         return _make("shift", self, by)
 
     def until(self, position: Amount) -> Schedule:
-        """The same values up to `position`, where it ends. A chain can go on from there."""
+        """The same values up to `position`, where it ends. A chain can go on from there.
+
+        Args:
+            position: Updates (2000), a share of the run ("80%"), or a length such as "3 epochs".
+        """
         return _make("until", self, position)
 
     def stretch(self, factor: float) -> Schedule:
-        """`a(t / factor)`: the same curve, `factor` times as long. Nothing is rounded."""
+        """The same curve over a longer or a shorter time. Nothing is rounded.
+
+        Args:
+            factor: How many times as long it is. The value at `t` is the one at `t / factor`.
+        """
         return _make("stretch", self, factor)
 
     def stepwise(self, every: Amount) -> Schedule:
-        """Change the value only once in `every`, as a scheduler that steps per epoch does."""
+        """Change the value only now and then, as a scheduler that steps once an epoch does.
+
+        Args:
+            every: How long each value is held, such as 100 or "1 epoch".
+        """
         return _make("stepwise", self, every)
 
     def __mul__(self, other: Schedule | float) -> Schedule:
@@ -160,14 +190,16 @@ class Schedule:
 def resolve(
     schedule: Schedule, run: Timeline, peak: float | None, name: str
 ) -> tuple[Curve, list[str]]:
-    """The curve of a schedule, and the warnings that are due about it."""
+    """What `Schedule.over` does, but it returns the warning that is due and does not issue it."""
     plan = schedule._plan
     frame = plan.enter(Frame(run, name, peak, whole=run.total, room=run.total))
     total = run.total
     if plan.size is not None:
         size = plan.size(frame)
         frame.check_fits(size)
-        frame, total = frame.but(room=size), size if total is None else total
+        frame = frame.but(room=size)
+        if total is None:
+            total = size
     try:
         node = plan.build(frame)
     except OverflowError:
@@ -182,6 +214,7 @@ def uses_unit(schedule: Schedule, unit: units.Unit) -> bool:
 
 
 def _make(kind: str, *args: Any) -> Schedule:
+    """Operators are written in terms of `Schedule`, so they are found by name, not imported."""
     schedule: Schedule = KINDS[kind](*args)
     return schedule
 

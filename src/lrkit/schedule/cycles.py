@@ -13,24 +13,36 @@ from lrkit.schedule.arguments import Count, Factor, Part, Positive
 from lrkit.schedule.base import Plan
 from lrkit.schedule.frame import Frame
 from lrkit.schedule.kinds import MAX_PARTS, primitive
-from lrkit.schedule.nodes import Combine, Hold, Node, Repeat, joined
+from lrkit.schedule.nodes import LARGEST_EXPONENT, Combine, Hold, Node, Repeat, joined
+
+# A sum of floats may lie just above the whole number that it should be. Before it is rounded up,
+# this share of it is taken off, but never more than a small part of one position.
+_SUM_ERROR = 1e-13
+_MOST_ALLOWANCE = 0.01
+_LOGARITHM_ERROR = 1e-9  # so that a logarithm that should be whole is not rounded down
 
 
 @primitive
 def repeat(
     part: Part, times: Count | None = None, stretch: Positive = 1, factor: Factor = 1
 ) -> Plan:
-    """Run `part` in cycles, each `stretch` times as long as the last and `factor` times as high.
+    """Run a schedule in cycles.
 
     A part with a length is stretched as a whole, and with no `times` it repeats for ever. A part
     with no length is fitted to each of `times` cycles, which share the run: a percentage in it is
     a share of the cycle, and an absolute warmup stays as it is.
 
+    Args:
+        part: The schedule of one cycle.
+        times: The number of cycles.
+        stretch: How many times as long as the one before it each cycle is.
+        factor: How many times as high as the one before it each cycle is.
+
     >>> repeat(lrkit.linear(), times=2, factor=0.5).over(4, peak=1.0).values().tolist()
     [1.0, 0.5, 0.5, 0.25]
     """
     plan = part._plan
-    if times is not None and times * math.log(max(stretch, factor, 1)) > 600:
+    if times is not None and times * math.log(max(stretch, factor, 1)) > LARGEST_EXPONENT:
         raise ScheduleError(f"times={times} makes the last cycle too large. Use fewer cycles.")
     if plan.size is not None:
         return _stretched(plan, times, stretch, factor)
@@ -42,8 +54,8 @@ def repeat(
 def _edges(first: float, stretch: float, cycles: int) -> list[int]:
     """Where each of the cycles starts, and where the last one ends."""
     ends = np.minimum(first * np.cumsum(float(stretch) ** np.arange(cycles)), 2 * units.MAX_LENGTH)
-    # The allowance keeps a rounding error in the sum from pushing a whole number up.
-    return [0, *np.ceil(ends - np.minimum(ends * 1e-13, 0.01)).astype(np.int64).tolist()]
+    allowance = np.minimum(ends * _SUM_ERROR, _MOST_ALLOWANCE)
+    return [0, *np.ceil(ends - allowance).astype(np.int64).tolist()]
 
 
 def _total(stretch: float, cycles: int) -> Fraction:
@@ -53,6 +65,8 @@ def _total(stretch: float, cycles: int) -> Fraction:
 
 
 def _fitted(plan: Plan, times: int, stretch: float, factor: float) -> Plan:
+    """Cycles that share the run, with the part built anew for each."""
+
     def build(frame: Frame) -> Node:
         edges = _edges(float(frame.span(frame.rest()) / _total(stretch, times)), stretch, times)
         placed: list[tuple[float, Node]] = []
@@ -71,6 +85,7 @@ def _scaled(node: Node, factor: float) -> Node:
 
 
 def _stretched(plan: Plan, times: int | None, stretch: float, factor: float) -> Plan:
+    """Cycles of a part that has its own length, which is built once and stretched."""
     assert plan.size is not None
     cycle_size = plan.size
     if stretch != 1 and (times or 0) > MAX_PARTS:
@@ -103,7 +118,7 @@ def _stretched(plan: Plan, times: int | None, stretch: float, factor: float) -> 
 def _cycles_needed(first: Fraction, stretch: float) -> int:
     """Endless cycles do end: when they outgrow any run, or shrink below one position."""
     last = 1 if stretch < 1 else max(units.MAX_LENGTH * (stretch - 1), float(first))
-    cycles = math.floor(math.log(last / first, stretch) + 1e-9) + 1
+    cycles = math.floor(math.log(last / first, stretch) + _LOGARITHM_ERROR) + 1
     if cycles > MAX_PARTS:
         raise ScheduleError(
             f"stretch={stretch} is too near 1 to go on for ever. Give the number of cycles."

@@ -15,6 +15,7 @@ from typing import Annotated, Any, ParamSpec, get_args, get_origin
 
 from lrkit.errors import ScheduleError, shown, suggestion
 from lrkit.schedule.base import KINDS, Plan, Schedule
+from lrkit.schedule.documentation import documented
 from lrkit.schedule.units import Quantity
 
 MAX_DEPTH = 32
@@ -22,10 +23,10 @@ MAX_PARTS = 20_000
 
 P = ParamSpec("P")
 
-_COMMON = {"peak": None, "warmup": 0, "warmup_shape": "linear", "start": 0, "length": None}
-_SIGNS = {"product": "*", "sum": "+"}
+_SHARED_DEFAULTS = {"peak": None, "warmup": 0, "warmup_shape": "linear", "start": 0, "length": None}
+_INFIX_SIGNS = {"product": "*", "sum": "+"}
 # What other libraries call our arguments, for the error that follows a port.
-_ELSEWHERE = {
+_OTHER_LIBRARIES_NAMES = {
     "peak": ("lr", "learning_rate", "max_lr", "base_lr", "peak_lr", "peak_value"),
     "warmup": ("warmup_steps", "num_warmup_steps", "warmup_ratio", "warmup_iters", "warmup_t"),
     "end": ("min_lr", "eta_min", "lr_min", "end_lr", "end_value", "final_lr"),
@@ -35,13 +36,18 @@ _ELSEWHERE = {
 
 
 class Kind:
-    """A function that makes schedules. `role` is "preset", "primitive" or "operator"."""
+    """A function that makes schedules.
+
+    Args:
+        body: The function. It gets every argument parsed, with the defaults filled in.
+        role: "preset", "primitive" or "operator".
+    """
 
     def __init__(self, body: Callable[..., Schedule | Plan], role: str) -> None:
         self.body, self.role = body, role
         self.name = body.__name__.rstrip("_")
-        self.doc = inspect.getdoc(body) or ""
         self.parameters = {each.name: each for each in _parameters(body)}
+        self.documentation = documented(body.__doc__, self.parameters)
         self.defaults = {name: each.default for name, each in self.parameters.items()}
         self.starred = [p.name for p in self.parameters.values() if p.kind is p.VAR_POSITIONAL]
         self.positional = [
@@ -60,11 +66,12 @@ class Kind:
         return self.make(given | keywords)
 
     def make(self, given: Mapping[str, Any]) -> Schedule:
+        """The schedule with these arguments, which are all given by name."""
         for name in given:
             if name not in self.parameters:
-                near = next((ours for ours, theirs in _ELSEWHERE.items() if name in theirs), name)
-                hint = suggestion(near if near in self.parameters else name, self.parameters)
-                raise ScheduleError(f"{self.name} has no argument {shown(name)}. {hint}")
+                raise ScheduleError(
+                    f"{self.name} has no argument {shown(name)}. {self._hint(name)}"
+                )
         parsed = {
             name: self._parse(name, value) for name, value in {**self.defaults, **given}.items()
         }
@@ -89,6 +96,12 @@ class Kind:
         used = plan.units.union(units, *(part._plan.units for part in parts))
         return Schedule(replace(plan, units=used), self.name, written, depth)
 
+    def _hint(self, unknown: str) -> str:
+        for ours, theirs in _OTHER_LIBRARIES_NAMES.items():
+            if unknown in theirs and ours in self.parameters:
+                return suggestion(ours, self.parameters)
+        return suggestion(unknown, self.parameters)
+
     def _parse(self, name: str, value: Any) -> Any:
         if value is Parameter.empty:
             raise ScheduleError(f"{self.name} needs the argument {name}=.")
@@ -108,8 +121,8 @@ class Kind:
 
     def code(self, args: Mapping[str, Any]) -> str:
         """The Python expression that makes the schedule with these arguments."""
-        if self.name in _SIGNS:
-            return f"{_operand(args['a'])} {_SIGNS[self.name]} {_operand(args['b'])}"
+        if self.name in _INFIX_SIGNS:
+            return f"{_operand(args['a'])} {_INFIX_SIGNS[self.name]} {_operand(args['b'])}"
         rest = dict(args)
         owner = _operand(rest.pop("schedule")) if self.role == "operator" else "lrkit"
         values = list(rest.pop(self.starred[0])) if self.starred else []
@@ -126,7 +139,9 @@ def _parameters(body: Callable[..., Any]) -> Iterator[Parameter]:
             yield each
             continue
         for name, annotation in get_args(each.annotation)[0].__annotations__.items():
-            yield Parameter(name, each.KEYWORD_ONLY, default=_COMMON[name], annotation=annotation)
+            yield Parameter(
+                name, each.KEYWORD_ONLY, default=_SHARED_DEFAULTS[name], annotation=annotation
+            )
 
 
 def _written(value: Any) -> Any:
@@ -153,7 +168,7 @@ def _code(value: Any) -> str:
 
 
 def _operand(value: Any) -> str:
-    infix = isinstance(value, Schedule) and value._kind in _SIGNS
+    infix = isinstance(value, Schedule) and value._kind in _INFIX_SIGNS
     return f"({value!r})" if infix else _code(value)
 
 
@@ -167,18 +182,22 @@ def _register(body: Callable[P, Schedule | Plan], role: str) -> Callable[P, Sche
 
     plain = [each.replace(annotation=each.empty) for each in kind.parameters.values()]
     function.__dict__["__signature__"] = inspect.Signature(plain)
+    function.__doc__ = str(kind.documentation)
     return function
 
 
 def preset(body: Callable[P, Schedule]) -> Callable[P, Schedule]:
+    """Register a named schedule, which `lrkit list`, `lrkit show` and `lrkit.load` then know."""
     return _register(body, "preset")
 
 
 def primitive(body: Callable[P, Plan]) -> Callable[P, Schedule]:
+    """Register a part that presets and users build schedules from."""
     return _register(body, "primitive")
 
 
 def operator(body: Callable[P, Plan]) -> Callable[P, Schedule]:
+    """Register a function that users reach as a method of `Schedule`."""
     return _register(body, "operator")
 
 

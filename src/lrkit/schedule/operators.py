@@ -68,6 +68,7 @@ def sum_(a: Part, b: Operand) -> Plan:
 
 @operator
 def clip(schedule: Part, low: Level | None = None, high: Level | None = None) -> Plan:
+    """See `Schedule.clip`."""
     plan = schedule._plan
 
     def build(frame: Frame) -> Node:
@@ -85,6 +86,7 @@ def clip(schedule: Part, low: Level | None = None, high: Level | None = None) ->
 
 @operator
 def shift(schedule: Part, by: Offset) -> Plan:
+    """See `Schedule.shift`."""
     plan, distance = schedule._plan, sized(by)
 
     def build(frame: Frame) -> Node:
@@ -99,6 +101,7 @@ def shift(schedule: Part, by: Offset) -> Plan:
 
 @operator
 def stretch(schedule: Part, factor: Positive) -> Plan:
+    """See `Schedule.stretch`."""
     plan, ratio = schedule._plan, units.exact(factor)
 
     def build(frame: Frame) -> Node:
@@ -114,6 +117,7 @@ def stretch(schedule: Part, factor: Positive) -> Plan:
 
 @operator
 def until(schedule: Part, position: Length) -> Plan:
+    """See `Schedule.until`."""
     plan = schedule._plan
 
     def build(frame: Frame) -> Node:
@@ -125,6 +129,7 @@ def until(schedule: Part, position: Length) -> Plan:
 
 @operator
 def stepwise(schedule: Part, every: Period) -> Plan:
+    """See `Schedule.stepwise`."""
     plan, period = schedule._plan, sized(every)
 
     def build(frame: Frame) -> Node:

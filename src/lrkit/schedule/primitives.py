@@ -57,10 +57,14 @@ def ramp(
     power: Positive | None = None,
     k: Positive = 1,
 ) -> Plan:
-    """Go from `start` to `end`. With no `start`, go on from the part before, or else the peak.
+    """Go from one level to another.
 
-    `power` belongs to the polynomial shape, and is 2 by default. `k` bends the progress `p` of
-    any shape to `p ** k`.
+    Args:
+        length: How long it lasts. By default it takes the rest of the run.
+        start: The first value. By default it is where the part before ended, or else the peak.
+        shape: The way from `start` to `end`, such as "linear", "cosine" or "1-sqrt".
+        power: The exponent of the shape "polynomial", which is 2 by default.
+        k: Bends the progress `p` of any shape to `p ** k`.
 
     >>> ramp(4, start=0, end=1).over().values().tolist()
     [0.0, 0.25, 0.5, 0.75]
@@ -79,7 +83,11 @@ def ramp(
 
 @primitive
 def hold(length: Length | None = None, *, level: Level | None = None) -> Plan:
-    """Stay at `level`. With no `level`, stay where the part before ended, or else at the peak.
+    """Stay at one level.
+
+    Args:
+        length: How long it lasts. By default it takes the rest of the run.
+        level: The value. By default it is where the part before ended, or else the peak.
 
     >>> hold(2, level="50%").over(peak=1.0).values().tolist()
     [0.5, 0.5]
@@ -89,9 +97,13 @@ def hold(length: Length | None = None, *, level: Level | None = None) -> Plan:
 
 @primitive
 def chain(*parts: Part, peak: Peak | None = None, length: Period | None = None) -> Plan:
-    """Run the parts one after another. One may have no length, and takes what the others leave.
+    """Run schedules one after another.
 
-    With a `length`, the chain stands in for the run: percentages inside are shares of it.
+    Args:
+        parts: The schedules. One of them may have no length, and takes what the others leave.
+        peak: The peak of all parts. By default it is that of the first, or else the run's.
+        length: How long the chain lasts. Percentages in its parts are then shares of this length,
+            and not of the run.
 
     >>> chain(hold(2), ramp(end=0)).over(4, peak=1.0).values().tolist()
     [1.0, 1.0, 1.0, 0.5]
@@ -150,7 +162,11 @@ def in_sequence(frame: Frame, parts: list[tuple[Plan, Fraction | None]]) -> Node
 
 @primitive
 def knots(points: Points, *, shape: ShapeName = "linear") -> Plan:
-    """Pass through `{position: level}` points, in order. Two pairs at one position make a jump.
+    """Pass through points, in order.
+
+    Args:
+        points: `{position: level}`, or a list of such pairs. Two pairs at one position make a jump.
+        shape: The way from each point to the next, such as "linear", "cosine" or "step".
 
     >>> knots({0: 0, 2: 1.0, "100%": 0}).over(4).values().tolist()
     [0.0, 0.5, 1.0, 0.5]
@@ -185,9 +201,12 @@ def knots(points: Points, *, shape: ShapeName = "linear") -> Plan:
 
 @primitive
 def custom(function: Function) -> Plan:
-    """The way out: `function(t)` is the value itself. It cannot be serialised.
+    """Take the value from any Python function. Such a schedule cannot be saved in a file.
 
     For a factor on the peak, as `LambdaLR` takes, write `constant() * custom(function)`.
+
+    Args:
+        function: Takes a position, and returns the value itself.
 
     >>> custom(lambda t: 1 / (t + 1)).over(2).values().tolist()
     [1.0, 0.5]

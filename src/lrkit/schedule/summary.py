@@ -16,9 +16,22 @@ from lrkit.schedule.curve import Curve
 from lrkit.schedule.timeline import Timeline
 
 MAX_EXACT = 20_000_000  # a longer curve is sampled
-_SAMPLES = 200_000
-_BLOCK = 2**17
-_COLUMNS = 2000
+_SAMPLES = 200_000  # spread over a curve that is too long to evaluate everywhere
+_EARLY_SAMPLES = 20_000  # more of them near its start, where the warmup is
+_BLOCK = 2**17  # positions evaluated at once
+_COLUMNS = 2000  # of the widest picture that is drawn from a summary
+_LARGEST_VALUE = 1e280  # leaves room below the largest float for the sum
+
+# A curve with no end is shown to ten times the position at which it has clearly moved.
+_CLEAR_MOVE = 0.4  # as a share of its level
+_SHOWN_TURNS = 10
+_FLAT_TURN = 100  # the position that stands in for it, if the curve never moves
+_PROBES = [math.ceil(1.2**i) for i in range(115)]  # distances of up to a billion
+_BEYOND_ANY_RUN = 10**12
+
+# A shape that is the same at these two peaks, at this many positions, is the same at any peak.
+_TINY_PEAK, _HUGE_PEAK = 1e-12, 1e12
+_COMPARED_POSITIONS = 1000
 
 Floats = NDArray[np.float64]
 
@@ -37,8 +50,19 @@ class PhaseSummary(NamedTuple):
 class Summary:
     """The positions `0 <= t < steps` of a curve.
 
-    Unless it is `exact`, `peak` and `sum` come from a sample that holds both ends of each phase.
-    `positions` and `values` are few enough to draw, and keep every spike and drop that was seen.
+    Attributes:
+        steps: How many positions it covers.
+        axis: What they count.
+        exact: Whether every position was evaluated. If not, `peak` and `sum` come from a sample
+            that holds both ends of each phase.
+        first: The value at the first position.
+        peak: The highest value.
+        peak_at: The first position that has it.
+        last: The value at the last position.
+        sum: The sum of the values at all positions.
+        phases: The phases that it covers.
+        positions: Few enough positions to draw, which keep every spike and drop that was seen.
+        values: The value at each of them.
     """
 
     steps: int
@@ -55,7 +79,12 @@ class Summary:
 
 
 def summarize(curve: Curve, steps: int | None = None) -> Summary:
-    """A summary of the curve's first `steps` positions: by default, up to its `horizon`.
+    """A curve's phases and key figures.
+
+    Args:
+        curve: The result of `Schedule.over`.
+        steps: How many positions to cover. By default it is the curve's length or, if it has no
+            end, a round number that shows its shape.
 
     >>> summary = summarize(lrkit.linear(warmup=2).over(4, peak=1.0))
     >>> summary.peak_at, summary.last, summary.sum, [phase.name for phase in summary.phases]
@@ -101,7 +130,7 @@ def _blocks(steps: int, edges: Floats) -> Iterator[tuple[Floats, Floats | float]
         return
     # Even spacing could fall into step with a cycle, and meet it at the same height each time.
     spread = (np.arange(_SAMPLES) + np.random.default_rng(0).random(_SAMPLES)) * (steps / _SAMPLES)
-    early = np.geomspace(1, steps, _SAMPLES // 10)
+    early = np.geomspace(1, steps, _EARLY_SAMPLES)
     t = np.unique(np.concatenate([spread, early, edges.ravel()]).clip(0, steps - 1).round())
     yield t, np.diff((t[1:] + t[:-1]) / 2, prepend=-0.5, append=steps - 0.5)
 
@@ -109,9 +138,10 @@ def _blocks(steps: int, edges: Floats) -> Iterator[tuple[Floats, Floats | float]
 def _finite(curve: Curve, t: Floats) -> Floats:
     with np.errstate(all="ignore"):
         values = curve(t)
-    if not (sound := np.abs(values) < 1e280).all():  # with room for the sum
+    finite = np.abs(values) < _LARGEST_VALUE
+    if not finite.all():
         raise ScheduleError(
-            f"The value overflows at position {t[sound.argmin()]:.0f}. Is a factor above 1?"
+            f"The value overflows at position {t[finite.argmin()]:.0f}. Is a factor above 1?"
         )
     return values
 
@@ -121,12 +151,12 @@ def horizon(curve: Curve) -> int:
     if curve.steps is not None:
         return curve.steps
     # Cycles that grow do end in a hold, but only where no run reaches.
-    start = max(phase.start for phase in curve.phases if phase.start < 10**12)
+    start = max(phase.start for phase in curve.phases if phase.start < _BEYOND_ANY_RUN)
     level = curve(start)
-    marked = 0.4 * (abs(level) or curve.peak or 1)
-    later = (start + math.ceil(1.2**i) for i in range(115))  # up to a billion positions on
-    turn = next((t for t in later if abs(curve(t) - level) > marked), start or 100)
-    return int(float(f"{10 * turn:.0e}"))
+    clear_move = _CLEAR_MOVE * (abs(level) or curve.peak or 1)
+    later = (start + distance for distance in _PROBES)
+    turn = next((t for t in later if abs(curve(t) - level) > clear_move), start or _FLAT_TURN)
+    return int(float(f"{_SHOWN_TURNS * turn:.0e}"))  # rounded to one digit
 
 
 def relative(schedule: Schedule, *, name: str = "lr", **run: Any) -> Curve | None:
@@ -141,11 +171,14 @@ def relative(schedule: Schedule, *, name: str = "lr", **run: Any) -> Curve | Non
     try:
         unit, doubts = resolve(schedule, sizes, 1.0, name)
     except ScheduleError:
-        resolve(schedule, sizes, 1e12, name)  # raises, unless the made-up peak was too low
+        resolve(schedule, sizes, _HUGE_PEAK, name)  # raises, unless the made-up peak was too low
         return None
-    t = [*np.linspace(0, horizon(unit), 1000), *(phase.start for phase in unit.phases)]
+    t = [
+        *np.linspace(0, horizon(unit), _COMPARED_POSITIONS),
+        *(phase.start for phase in unit.phases),
+    ]
     expected = _finite(unit, np.array(t))
-    for peak in 1e-12, 1e12:
+    for peak in _TINY_PEAK, _HUGE_PEAK:
         try:
             scaled = resolve(schedule, sizes, peak, name)[0](t) / peak
         except ScheduleError:

@@ -1,5 +1,6 @@
 """The named schedules.
 
-A docstring has three paragraphs, which `lrkit list` and the gallery show: what the preset is with
-its source in closing brackets, its formula, and an example.
+`lrkit list` and the gallery show a preset's docstring. It has four paragraphs: what the preset is,
+with its source in closing brackets; its formula; `Args:` for the arguments that are its own; and
+an example.
 """

@@ -44,7 +44,7 @@ def _above(low: Level, height: Schedule, wave: Schedule) -> Schedule:
 def _one_cycle(
     warmup: Length, shapes: tuple[str, str], levels: Callable[[Frame], tuple[float, float, float]]
 ) -> Schedule:
-    """torch's timing: both turns come one update early, and the first need not be a whole one."""
+    """As in torch, the peak and the end come one update early, and the peak may lie between two."""
 
     def build(frame: Frame) -> Node:
         first, middle, last = levels(frame)
@@ -71,6 +71,12 @@ def one_cycle(
 
     a ramp from `start` to the peak at `warmup - 1`, and one to `end` at the last update
 
+    Args:
+        warmup: The length of the rise. torch calls it `pct_start`.
+        shape: The shape of the rise and of the fall: "cosine" or "linear", as in torch, or any
+            other.
+        warmup_shape: The shape of the rise, if it differs from that of the fall.
+
     >>> one_cycle().over(100, peak=1.0)([0, 29, 99]).round(9).tolist()
     [0.04, 1.0, 4e-06]
     """
@@ -96,6 +102,12 @@ def one_cycle_momentum(
 
     a ramp from `high` to `low` at `warmup - 1`, and one back at the last update
 
+    Args:
+        low: The momentum where the rate peaks.
+        high: The momentum at the start and at the end.
+        warmup: The length of the fall. Give the same as to `one_cycle`.
+        shape: The shape of the fall and of the rise.
+
     >>> one_cycle_momentum().over(100)([0, 29, 99]).tolist()
     [0.95, 0.85, 0.95]
     """
@@ -116,6 +128,9 @@ def slanted_triangle(
     """A short linear rise and a long linear fall (Howard and Ruder 2018, arXiv:1801.06146).
 
     from `peak / ratio` to the peak over `warmup`, and back
+
+    Args:
+        ratio: The peak divided by the first rate, which is also the last.
 
     >>> slanted_triangle().over(100, peak=32.0)([0, 10, 55, 100]).tolist()
     [1.0, 32.0, 16.5, 1.0]
@@ -142,6 +157,13 @@ def triangular(
     `low + (peak - low) * triangle(t) * factor^cycle * gamma^t`: `factor=0.5` is "triangular2", and
     a `gamma` below 1 is "exp_range"
 
+    Args:
+        up: The length of each rise.
+        down: The length of each fall. By default it is that of the rise.
+        low: The value between cycles: a number, or a share of the peak such as "10%".
+        factor: Multiplies the height above `low` after each cycle.
+        gamma: Multiplies the height above `low` after each update.
+
     >>> triangular(up=10, factor=0.5).over(peak=1.0)([5, 10, 20, 30]).tolist()
     [0.5, 1.0, 0.0, 0.5]
     """
@@ -167,6 +189,14 @@ def cosine_restarts(
     `end + (peak * factor^k - end) * (1 + cos(π p)) / 2` in cycle `k`, after its `cycle_warmup`.
     Each is `stretch` times the last. The first is `cycle` long, and then its warmup stretches too;
     or `cycles` of them share the run
+
+    Args:
+        cycle: The length of the first cycle.
+        cycles: The number of cycles. Without `cycle`, they share the run.
+        stretch: How many times as long as the one before it each cycle is.
+        factor: Multiplies the peak after each cycle.
+        cycle_warmup: The length of a warmup at the start of every cycle.
+        end: The value at the end of each cycle: a number, or a share of the peak such as "10%".
 
     >>> cosine_restarts(cycle=10, stretch=2).over(peak=1.0)([5, 10, 20, 30]).tolist()
     [0.5, 1.0, 0.5, 1.0]
@@ -198,6 +228,11 @@ def repeated_wsd(
 
     in each cycle the peak, then a ramp to `end` over `decay`, whose share is of the cycle.
     The paper's `decay_shape` is "reciprocal"
+
+    Args:
+        cycles: The number of cycles, which share the run.
+        decay: The length of each decay: updates, or a share of the cycle such as "10%".
+        end: The value at the end of each cycle: a number, or a share of the peak such as "10%".
 
     >>> repeated_wsd(cycles=2, decay=10).over(100, peak=1.0)([40, 45, 50, 95]).tolist()
     [1.0, 0.5, 1.0, 0.5]

@@ -54,6 +54,9 @@ def polynomial(*, power: Positive = 2, end: Level = 0, **common: Unpack[Finite])
 
     `end + (peak - end) * (1 - p)^power`
 
+    Args:
+        power: The exponent. 1 is a straight line, and a higher one falls faster at first.
+
     >>> polynomial(warmup=10).over(100, peak=1.0)(55)
     0.25
     """
@@ -84,6 +87,9 @@ def wsd(
 
     `peak`, then a ramp of `decay_shape` to `end`
 
+    Args:
+        decay: The length of the decay, at the end of the run: updates, or a share such as "20%".
+
     >>> wsd(warmup=10, decay=20).over(100, peak=1.0)([5, 50, 90]).tolist()
     [0.5, 1.0, 0.5]
     """
@@ -101,6 +107,9 @@ def tri_stage(
     """Warm up, hold the peak for `hold`, then decay (Park et al. 2019, arXiv:1904.08779).
 
     `peak` for `hold`, then `peak * (end / peak)^p`
+
+    Args:
+        hold: How long the peak is held after the warmup: updates, or a share such as "40%".
 
     >>> tri_stage(warmup=10).over(100, peak=1.0)([50, 75]).round(9).tolist()
     [1.0, 0.1]
@@ -128,6 +137,10 @@ def tanh(
 
     `end + (peak - end) * (1 - tanh(lower + (upper - lower) * p)) / 2`
 
+    Args:
+        lower: The tangent's argument where the decay starts.
+        upper: The tangent's argument where the decay ends.
+
     >>> tanh(warmup=10).over(110, peak=1.0)(80)
     0.5
     """
@@ -154,6 +167,11 @@ def k_decay(
 
     a ramp of `shape` to `end`, with `p^k` in place of `p`
 
+    Args:
+        k: The exponent of the progress. 1 gives the plain shape.
+        shape: The shape that is bent, such as "cosine" or "linear".
+        power: The exponent of the shape "polynomial", which is 2 by default.
+
     >>> k_decay(k=2, shape="linear", warmup=10).over(100, peak=1.0)(55)
     0.75
     """
@@ -167,6 +185,12 @@ def cubic(
     """Raise a sparsity fast, then slowly, after a `delay` (Zhu and Gupta 2017, arXiv:1710.01878).
 
     `end + (start - end) * (1 - p)^3`
+
+    Args:
+        end: The final sparsity.
+        start: The sparsity until the delay is over.
+        delay: How long it waits before it rises.
+        length: How long it lasts, with the delay. By default it lasts as long as the run.
 
     >>> cubic(end=0.8, delay=20).over(100)([20, 60, 100]).round(6).tolist()
     [0.0, 0.7, 0.8]

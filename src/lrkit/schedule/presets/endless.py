@@ -36,6 +36,10 @@ def staircase(*, every: Period, factor: Factor = 0.1, **common: Unpack[Common]) 
 
     `peak * factor^floor(s / every)`
 
+    Args:
+        every: The length of a stair: updates, or a length such as "30 epochs".
+        factor: Multiplies the value after each stair.
+
     >>> staircase(every=30, factor=0.5, warmup=10).over(peak=1.0)([39, 40, 70]).tolist()
     [1.0, 0.5, 0.25]
     """
@@ -47,6 +51,10 @@ def multistep(*, milestones: Lengths, factor: Factor = 0.1, **common: Unpack[Com
     """Warm up, and multiply by `factor` at each milestone (torch's MultiStepLR).
 
     `peak * factor^(the number of milestones up to t)`
+
+    Args:
+        milestones: The positions of the drops, from the start of the run: [3000, "80%"].
+        factor: Multiplies the value at each milestone.
 
     >>> multistep(milestones=[50, "80%"], factor=0.5).over(100, peak=1.0)([49, 50, 80]).tolist()
     [1.0, 0.5, 0.25]
@@ -68,6 +76,11 @@ def power_law(
 
     `peak * (1 + s / timescale)^-power`, where `timescale` defaults to the warmup
 
+    Args:
+        power: The exponent of the decay.
+        timescale: The time in which the value falls to `2^-power` of the peak. By default it is the
+            length of the warmup.
+
     >>> power_law(power=2, warmup=10).over(peak=1.0)(20)
     0.25
     """
@@ -83,6 +96,10 @@ def inverse_sqrt(*, timescale: Period | None = None, **common: Unpack[Common]) -
 
     `peak * sqrt(timescale / (timescale + s))`, where `timescale` defaults to the warmup
 
+    Args:
+        timescale: The time in which the value falls to 71% of the peak. By default it is the length
+            of the warmup.
+
     >>> inverse_sqrt(warmup=10).over(peak=1.0)(40)
     0.5
     """
@@ -95,6 +112,10 @@ def inverse_time(*, timescale: Period | None = None, **common: Unpack[Common]) -
 
     `peak / (1 + s / timescale)`, where `timescale` defaults to the warmup
 
+    Args:
+        timescale: The time in which the value falls to half of the peak. By default it is the
+            length of the warmup.
+
     >>> inverse_time(warmup=10).over(peak=1.0)(40)
     0.25
     """
@@ -106,6 +127,9 @@ def t5(*, hold: Period = 10_000, peak: Peak | None = None) -> Schedule:
     """Hold the peak, then decay as 1/√t (Raffel et al. 2019, arXiv:1910.10683, with peak 0.01).
 
     `peak * sqrt(hold / max(t, hold))`
+
+    Args:
+        hold: How long the peak is held before the decay starts.
 
     >>> t5(hold=10).over(peak=1.0)([0, 10, 40]).tolist()
     [1.0, 1.0, 0.5]
@@ -133,6 +157,11 @@ def noam(
 
     `scale * d_model^-0.5 * min(i^-0.5, i * warmup^-1.5)` with `i = t + 1`.
     `hold` is a pause at the peak, as in NeMo
+
+    Args:
+        d_model: The width of the model. A wider model gets a lower peak.
+        scale: Multiplies the whole curve.
+        hold: How long the peak is held after the warmup.
 
     >>> noam(d_model=4, warmup=16).over()([7, 15, 63]).tolist()
     [0.0625, 0.125, 0.0625]
@@ -166,6 +195,13 @@ def dptnet(
 
     `noam` up to `i = warmup`, then `level * factor^floor((floor(i / epoch) - 1) / 2)`; `i = t + 1`
 
+    Args:
+        d_model: The width of the model. A wider model gets a lower warmup.
+        scale: Multiplies the rates of the warmup.
+        level: The rate in the second and the third epoch, if the warmup is over by then.
+        factor: Multiplies the rate every two epochs.
+        epoch: The length of an epoch.
+
     >>> dptnet(d_model=4, warmup=16, level=0.1, factor=0.5, epoch=10).over()([15, 16, 29]).tolist()
     [0.125, 0.1, 0.05]
     """
@@ -197,6 +233,11 @@ def eden(
     `peak * ((1 + (t / timescale)^2) * (1 + (e / epoch_timescale)^2))^-0.25`, where `e` is `t`
     rounded down to an `epoch`; times a warmup from 0.5 to 1
 
+    Args:
+        timescale: The updates after which the rate falls markedly. icefall calls it `lr_batches`.
+        epoch_timescale: The same for the decay by epochs. icefall calls it `lr_epochs`.
+        epoch: The length of an epoch.
+
     >>> curve = eden(timescale=30, epoch_timescale=30, epoch=10, warmup=10).over(peak=1.0)
     >>> curve([0, 40]).round(6).tolist()
     [0.5, 0.6]
@@ -208,6 +249,9 @@ def eden(
 
 def adam_warmup(beta2: float = 0.999) -> int:
     """A warmup length for Adam: `2 / (1 - beta2)` updates (Ma and Yarats 2019, arXiv:1910.04209).
+
+    Args:
+        beta2: Adam's second beta, which sets how slowly its estimate of the variance forms.
 
     >>> adam_warmup(0.999), adam_warmup(0.95)
     (2000, 40)

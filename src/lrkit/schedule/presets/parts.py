@@ -23,6 +23,8 @@ def part(
 
 
 def _checked(schedule: Schedule, check: Callable[[Frame], object]) -> Schedule:
+    """The same schedule, which first calls `check` with the frame that it is built in."""
+
     def build(frame: Frame) -> Node:
         check(frame)
         return schedule._plan.build(frame)
@@ -46,6 +48,7 @@ def warmed_up(common: Common, *parts: Schedule) -> Schedule:
 
 
 def at_peak(length: Length | None = None) -> Schedule:
+    """A hold at the peak."""
     return hold(length, level=PEAK)
 
 
