@@ -31,3 +31,8 @@ def test_every_public_name_exists():
 def test_help_works_without_torch():
     result = python("import sys; sys.modules['torch'] = None\nimport lrkit\nhelp(lrkit)")
     assert "cosine(" in result.stdout
+
+
+def test_a_star_import_needs_no_torch():
+    result = python("import sys; sys.modules['torch'] = None\nfrom lrkit import *\nprint(cosine())")
+    assert result.stdout == "lrkit.cosine()\n"

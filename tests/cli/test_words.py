@@ -80,3 +80,8 @@ def test_a_slip_is_named(words, message):
 )
 def test_the_length_in_updates(options, updates):
     assert RunOptions(**options).updates == updates
+
+
+def test_an_error_shows_a_path_as_it_was_typed(cli):
+    path = "multirun/steps=1000/log.csv"
+    assert path in cli("check", path, "cosine", "--steps", 1000, "--json").json["error"]

@@ -4,11 +4,12 @@ from typing import Annotated
 
 import typer
 
-from lrkit.cli.identify import LogPath, LossColumn, LrColumn, StepColumn, picture_of, print_notes
 from lrkit.cli.options import AsJson, Plot, RunOptions, takes_run
-from lrkit.cli.output import console, print_json, say
+from lrkit.cli.output import print_json, writable
+from lrkit.cli.reading import LogPath, ReadOptions, takes_reading
 from lrkit.cli.words import one_schedule
-from lrkit.plot import Line
+from lrkit.report.logs import intended_line, rates_picture, verdict
+from lrkit.report.text import display, written
 
 FAULT = 1
 
@@ -23,13 +24,12 @@ Meant = Annotated[
 
 
 @takes_run
+@takes_reading
 def check(
-    run: RunOptions,
     path: LogPath,
+    run: RunOptions,
+    reading: ReadOptions,
     words: Meant = None,
-    step_column: StepColumn = None,
-    lr_column: LrColumn = None,
-    loss_column: LossColumn = None,
     as_json: AsJson = False,
     plot: Plot = None,
 ) -> None:
@@ -37,22 +37,14 @@ def check(
     from lrkit import logs
 
     schedule = one_schedule(words) if words else None
-    log = logs.read(path, step=step_column, lr=lr_column, loss=loss_column)
+    log = reading.read(path)
     report = logs.check(log, schedule, **run.keywords())
-    meant = None if report.intended is None else Line(log.steps, report.intended, "intended")
-    picture = picture_of(log, meant, plot)
+    line = intended_line(log, report)
+    if plot:
+        rates_picture(log, line, with_loss=True).save(writable(plot))
     if as_json:
         print_json(report.to_dict())
     else:
-        console().print(picture)
-        for finding in report.findings:
-            say()
-            say(f"{finding.code}: {finding.evidence}", "bold" if report.ok else "bold red")
-            say(f"  Why: {finding.reason}")
-            say(f"  Fix: {finding.fix}")
-        if not report.findings:
-            say()
-            say("The log follows the schedule." if schedule else "Nothing looks wrong.", "bold")
-        print_notes(report.notes, plot)
+        display([rates_picture(log, line), *verdict(report), *written(plot)])
     if not report.ok:
         raise typer.Exit(FAULT)

@@ -5,14 +5,13 @@ def command(path: LogPath, reading: ReadOptions) -> None:
     log = reading.read(path)
 """
 
-import functools
-import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from lrkit.cli.options import spelled_out
 
 if TYPE_CHECKING:
     from lrkit.logs.log import Log
@@ -41,18 +40,4 @@ class ReadOptions:
         return read(path, step=self.step_column, lr=self.lr_column, loss=self.loss_column)
 
 
-def takes_reading(command: Callable[..., None]) -> Callable[..., None]:
-    """Spell a command's parameter `reading: ReadOptions` out as one option for each field."""
-    own = dict(inspect.signature(command, eval_str=True).parameters)
-    del own["reading"]
-    shared = inspect.signature(ReadOptions).parameters
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (own | shared).values()]
-
-    @functools.wraps(command)
-    def spelled_out(**given: Any) -> None:
-        reading = ReadOptions(**{name: given.pop(name) for name in shared})
-        command(reading=reading, **given)
-
-    spelled_out.__dict__["__signature__"] = inspect.Signature(parameters)
-    spelled_out.__annotations__ = {each.name: each.annotation for each in parameters}
-    return spelled_out
+takes_reading = spelled_out("reading", ReadOptions)
