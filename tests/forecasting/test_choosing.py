@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from forecasting.truth import PEAK, WARMUP, loss_of
@@ -72,6 +74,17 @@ def test_cools_down_from_the_last_logged_loss(model, runs):
     assert linear.rates == pytest.approx(expected)
     assert linear.loss == pytest.approx(truth(expected), abs=0.002)
     assert rows[lrkit.hold(500, level=PEAK)].rank == 4
+
+
+def test_holding_comes_last_in_a_tie_and_first_only_if_it_clearly_wins(model, runs):
+    held = lrkit.hold(500, level=PEAK)
+    # Under a law in which a decay is worth nothing, holding gives the lowest loss.
+    no_gain = replace(model, law=model.law._replace(gain=0), variants=())
+    unsure = cool_down(replace(no_gain, scatter=0.05), runs[0], 500)
+    assert [row.rank for row in unsure] == [1, 1, 1, 1]
+    assert unsure[-1].schedule == held == min(unsure, key=lambda row: row.loss).schedule
+    sure = cool_down(replace(no_gain, scatter=1e-4), runs[0], 500)
+    assert [row.schedule for row in sure if row.rank == 1] == [held]
 
 
 @pytest.mark.parametrize(

@@ -83,10 +83,15 @@ def test_flags_a_single_run(runs):
         fit(runs[1:2])
 
 
-def test_flags_runs_at_different_peaks(runs):
-    with pytest.warns(ScheduleWarning) as caught:
-        fit([*runs, run(flat, peak=5e-4)])
-    assert "runs[3] peaks at 0.0005 and another run at 0.001" in str(caught[0].message)
+def test_a_run_at_another_peak_is_left_out(runs, model):
+    with pytest.warns(ScheduleWarning, match=r"runs\[3\] peaks at 0.0005.*left out.*choose_peak"):
+        assert fit([*runs, run(flat, peak=5e-4)]).law == model.law
+
+
+@pytest.mark.parametrize("shapes", [[cool], [flat, cool]])
+def test_a_sweep_of_peaks_is_sent_to_compare(shapes):
+    with pytest.raises(ScheduleError, match=r"from 0.001 to 0.004.*lrkit compare"):
+        fit(run(shape, 400, peak=peak) for peak in (1e-3, 2e-3, 4e-3) for shape in shapes)
 
 
 def test_an_irregular_start_is_left_out_and_widens_the_error(runs, model):
@@ -132,7 +137,7 @@ def test_flags_losses_that_go_the_wrong_way(runs, change, cause):
         (lambda: fit([]), "list of 1 to 100"),
         (lambda: fit(["log.csv"]), r"Run\(lr="),
         (lambda: fit([run(cool, every=1000)]), "4 usable losses"),
-        (lambda: fit([LONG, Run([1, 1], [1], [None], "x.csv")]), "x.csv has no finite loss"),
+        (lambda: fit([LONG, Run([1e-3, 1e-3], [1], [None], "x.csv")]), "x.csv has no finite loss"),
     ],
 )
 def test_bad_input(make, message):

@@ -4,42 +4,63 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lrkit.config import as_schedule
-from lrkit.errors import ScheduleError
-from lrkit.forecast.law import Course, Floats, warmup_of
+from lrkit.errors import ScheduleError, typed
+from lrkit.forecast.history import RateHistory
+from lrkit.forecast.law import Floats, warmup_of
 from lrkit.forecast.model import NINETY_PERCENT, Model
-from lrkit.forecast.runs import Run, as_rates, check_length
-from lrkit.schedule import units
+from lrkit.forecast.runs import Run, as_length, as_rates, check_length
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
 from lrkit.schedule.presets.decays import cosine, exponential, linear, polynomial, wsd
 from lrkit.schedule.primitives import hold, ramp
 
-TIE = 0.005  # twice the noise between runs of a language model
+TIE = 0.005  # twice the noise between runs of a language model; it shrinks with a loss below 1
 FAR = 4  # a forecast more than this many times as long as the longest run is flagged
+# A warmup is flagged if it differs from the runs' by half its length and by 1% of the longest run.
+OTHER_WARMUP, OTHER_WARMUP_OF_RUN = 0.5, 0.01
+COOLED = 0.001  # a run whose rate is below this share of its peak has nothing left to cool
 MOST_CANDIDATES = 100
 
+# What the search tries.
 SHAPES = ("linear", "cosine", "1-sqrt")
-DECAYS = (5, 10, 15, 20, 30, 40, 50, 60, 80)  # in percent of the run
+DECAY_PERCENTS = (5, 10, 15, 20, 30, 40, 50, 60, 80)  # of the run
 ENDS: tuple[int | str, ...] = (0, "1%", "3%", "10%", "30%")
-SAMPLES = 2000  # the search looks at this many updates of each schedule
+POWERS = (0.5, 1.5, 2)
+SAMPLES = 2000  # it looks at this many updates of each schedule
 
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    """A row of a comparison. Schedules that tie share a `rank`; one outside the law has none."""
+    """A row of a comparison.
+
+    Args:
+        name: The candidate's name.
+        rank: Its place, from 1. Schedules that tie share one; a schedule outside the law has none.
+        loss: The forecast loss after the last update.
+        error: Half the width of the 90% interval around it. It is infinite if none can be given.
+        notes: How the schedule differs from what the fitted runs show.
+        schedule: The candidate.
+        rates: The rate of every update.
+    """
 
     name: str
     rank: int | None
-    loss: float  # after the last update
+    loss: float
     error: float
-    notes: tuple[str, ...]  # how the schedule differs from what the fitted runs show
+    notes: tuple[str, ...]
     schedule: Schedule = field(repr=False)
     rates: Floats = field(repr=False)
+
+
+class _Candidate(NamedTuple):
+    name: str
+    schedule: Schedule
+    rates: Floats
 
 
 def rank(
@@ -48,33 +69,44 @@ def rank(
     steps: int | str | None = None,
     **run: Any,
 ) -> list[Forecast]:
-    """The candidates' final losses after `steps` updates, best first.
+    """The candidates' final losses, best first.
 
-    A candidate without a peak gets that of the fitted runs. `run` goes to `Schedule.over`.
+    Args:
+        model: What `fit` returned.
+        candidates: Schedules, in a list or by name. One without a peak gets the fitted runs'.
+        steps: The length of the run to forecast, in updates.
+        **run: Other keywords of `Schedule.over`, such as `steps_per_epoch`.
     """
-    given = [candidates] if isinstance(candidates, Schedule) else candidates
-    named = dict(given) if isinstance(given, Mapping) else {repr(each): each for each in given}
-    if not 0 < len(named) <= MOST_CANDIDATES:
-        raise ScheduleError(f"There are {len(named)} candidates. Give 1 to {MOST_CANDIDATES}.")
-    rows = []
-    for name, written in named.items():
+    if isinstance(candidates, Schedule):
+        candidates = [candidates]
+    if not isinstance(candidates, Mapping):
+        candidates = {repr(each): each for each in candidates}
+    if not 0 < len(candidates) <= MOST_CANDIDATES:
+        raise ScheduleError(f"There are {len(candidates)} candidates. Give 1 to {MOST_CANDIDATES}.")
+    resolved = []
+    for name, written in candidates.items():
         schedule = as_schedule(name, written)
         curve = schedule.over(steps, **{"peak": model.peak, **run})
-        rows.append((name, schedule, as_rates(curve, name)))
-    return _ranked(model, rows)
+        resolved.append(_Candidate(name, schedule, as_rates(curve, name)))
+    return _ranked(model, resolved)
 
 
 def search(model: Model, steps: int | str) -> list[Forecast]:
     """Each decay preset with the decay length and floor that the law likes best, best first.
 
     The peak and the warmup stay those of the fitted runs: the law cannot choose them.
+
+    Args:
+        model: What `fit` returned.
+        steps: The length of the run to forecast, in updates.
     """
-    steps = units.whole("steps", steps)
+    steps = as_length(steps)
     check_length(steps)
-    if steps <= max(model.first_step, model.warmup + 1):
+    too_short = max(model.first_step, model.warmup + 1)
+    if steps <= too_short:
         raise ScheduleError(
-            f"steps={steps} ends in the warmup or the first steps, which are outside the law. "
-            f"Ask for more than {max(model.first_step, model.warmup + 1)}."
+            f"{typed('steps', steps)} ends in the warmup or the first steps, which are outside "
+            f"the law. Ask for more than {too_short}."
         )
     peak = float(f"{model.peak:.3g}")
     best = [
@@ -86,24 +118,39 @@ def search(model: Model, steps: int | str) -> list[Forecast]:
 
 
 def cool_down(model: Model, run: Run, steps: int | str) -> list[Forecast]:
-    """What `steps` more updates after the last loss of `run` would give, best first.
+    """What a run would reach by cooling down now, in each of three shapes, or by holding its rate.
 
-    The rate falls to 0 in each of three shapes, or is held. Each row's `schedule` is that part.
+    The best comes first. Holding comes last among those that it ties with. Each row's `schedule`
+    is only the part that follows the run.
+
+    Args:
+        model: What `fit` returned.
+        run: The run so far. It continues from its last logged loss.
+        steps: How many more updates it gets.
     """
-    steps = units.whole("steps", steps)
+    steps = as_length(steps)
     check_length(steps)
     past = run.lr[: run.steps.max(initial=0) + 1]
     now = float(f"{past[-1]:.4g}")
-    if now <= past.max() / 1000:
+    if now <= COOLED * past.max():
         raise ScheduleError(
             f"{run.name or 'The run'} has cooled down already: its last rate is {now:.2g}."
         )
-    tails = [*(ramp(steps, start=now, end=0, shape=s) for s in SHAPES), hold(steps, level=now)]
-    return _ranked(model, [(repr(t), t, np.append(past, t.over().values())) for t in tails])
+    holding = hold(steps, level=now)
+    tails = [*(ramp(steps, start=now, end=0, shape=shape) for shape in SHAPES), holding]
+    candidates = [
+        _Candidate(repr(tail), tail, np.append(past, tail.over().values())) for tail in tails
+    ]
+    # The law tends to underrate a decay, so a tie is no reason to hold.
+    return sorted(
+        _ranked(model, candidates), key=lambda row: (row.rank or math.inf, row.schedule is holding)
+    )
 
 
 def _families(steps: int, **common: Any) -> Iterator[list[Schedule]]:
-    decays = [f"{share}%" for share in DECAYS if share * steps < 100 * (steps - common["warmup"])]
+    """For each preset, or each shape of `wsd`, the variations that the search tries."""
+    after_warmup = steps - common["warmup"]
+    decays = [f"{percent}%" for percent in DECAY_PERCENTS if percent * steps < 100 * after_warmup]
     for shape in SHAPES:
         yield [
             wsd(**common, decay=decay, decay_shape=shape, end=end)
@@ -111,23 +158,25 @@ def _families(steps: int, **common: Any) -> Iterator[list[Schedule]]:
         ]
     yield [linear(**common, end=end) for end in ENDS]
     yield [cosine(**common, end=end) for end in ENDS]
-    yield [polynomial(**common, power=p, end=end) for p, end in product((0.5, 1.5, 2), ENDS)]
-    yield [exponential(**common, end=end) for end in ENDS[1:]]
+    yield [polynomial(**common, power=power, end=end) for power, end in product(POWERS, ENDS)]
+    yield [exponential(**common, end=end) for end in ENDS if end]
 
 
 def _rough_loss(model: Model, curve: Curve, steps: int) -> float:
+    """The final loss, from an even sample of the curve's updates."""
     count = min(steps, SAMPLES)
     shares = curve((np.arange(count) + 0.5) * steps // count) / model.peak
-    return float(Course(shares, np.array([count]), steps / count).loss(model.law)[0])
+    return float(RateHistory(shares, np.array([count]), steps / count).loss(model.law)[0])
 
 
-def _ranked(model: Model, candidates: list[tuple[str, Schedule, Floats]]) -> list[Forecast]:
+def _ranked(model: Model, candidates: list[_Candidate]) -> list[Forecast]:
+    """The forecasts, best first. Each ties with the last that took a new rank, if it is near it."""
     known, unknown = [], []
     for name, schedule, rates in candidates:
-        course = Course(rates / model.peak, np.array([len(rates)]))
-        loss, deviations = float(course.loss(model.law)[0]), model._deviations(course)
-        error = float(model._errors(rates, course, deviations)[0])
-        row = Forecast(name, None, loss, error, tuple(_limits(model, rates)), schedule, rates)
+        history = RateHistory(rates / model.peak, np.array([len(rates)]))
+        loss, deviations = float(history.loss(model.law)[0]), model._deviations(history)
+        error = float(model._errors(rates, history, deviations)[0])
+        row = Forecast(name, None, loss, error, tuple(_notes(model, rates)), schedule, rates)
         if math.isfinite(error):
             known.append((row, deviations))
         else:
@@ -135,23 +184,24 @@ def _ranked(model: Model, candidates: list[tuple[str, Schedule, Floats]]) -> lis
     known.sort(key=lambda pair: pair[0].loss)
     rows, leader = [], 0
     for place, (row, deviations) in enumerate(known):
-        best, its_deviations = known[leader]
+        leading, leading_deviations = known[leader]
         # Errors that two forecasts share cancel in their difference.
-        variance = ((deviations - its_deviations) ** 2).sum() + 2 * model.scatter**2
-        least = TIE * min(1, abs(best.loss))  # losses far below 1 differ by less
-        if row.loss - best.loss > max(least, NINETY_PERCENT * math.sqrt(variance)):
+        variance = ((deviations - leading_deviations) ** 2).sum() + 2 * model.scatter**2
+        margin = max(TIE * min(1, abs(leading.loss)), NINETY_PERCENT * math.sqrt(variance))
+        if row.loss - leading.loss > margin:
             leader = place
         rows.append(replace(row, rank=leader + 1))
     return rows + unknown
 
 
-def _limits(model: Model, rates: Floats) -> Iterator[str]:
+def _notes(model: Model, rates: Floats) -> Iterator[str]:
     warmup = warmup_of(rates)
-    if note := model._other_peak(rates):
-        yield note
+    similar_warmup = max(OTHER_WARMUP * model.warmup, OTHER_WARMUP_OF_RUN * model.longest)
+    if not model._has_own_peak(rates):
+        yield model._other_peak_note(rates)
     if len(rates) <= max(model.first_step, warmup):
         yield "The run ends in the warmup or the first steps, which are outside the law."
-    elif abs(warmup - model.warmup) > max(model.warmup, model.longest / 50) / 2:
+    elif abs(warmup - model.warmup) > similar_warmup:
         yield (
             f"The warmup is {warmup} steps, and that of the fitted runs {model.warmup}. "
             "The law does not know what a warmup is worth."

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 
 from lrkit.config import as_schedule
-from lrkit.errors import ScheduleError, ScheduleWarning, warn
+from lrkit.errors import ScheduleError, ScheduleWarning, spelled, warn
 from lrkit.forecast.law import Floats, warmup_of
 from lrkit.forecast.runs import Run, check_length
 from lrkit.logs import Log, identify, read
@@ -14,20 +14,29 @@ from lrkit.logs.rows import Rows, most_skips
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
 
+STRAY_ROWS = 0.01  # the share of a log's rows that may lie far from the schedule that was given
+# A log "starts late" if it misses more rows than this. If it then starts at its peak, early in the
+# run, what it left out was the warmup.
+MISSING_ROWS, AT_PEAK, LONGEST_WARMUP = 3, 0.99, 0.25
+
 
 def read_run(
     log: Log | str | os.PathLike[str], schedule: Schedule | None = None, *, name: str = ""
 ) -> Run:
-    """The run in a log, or in the file or folder of one.
+    """The run in a log, with the rate of every update, ready for `fit`.
 
-    The rates come from `schedule`, which must agree with those in the log. Without one, they come
-    from the schedule that `lrkit.logs.identify` finds.
+    Args:
+        log: A log, or the file or folder of one.
+        schedule: What the run followed, which must agree with the logged rates. By default it is
+            the schedule that `lrkit.logs.identify` finds.
+        name: The run's name in messages and pictures. By default it is the path.
     """
     if not isinstance(log, Log):
         log, name = read(log), name or str(log)
     label = name or "The log"
     if not np.isfinite(log.losses).any():
-        raise ScheduleError(f"{label} has no loss. Log one, or name its column with --loss-column.")
+        column = spelled("lrkit.logs.read(..., loss=)", "--loss-column")
+        raise ScheduleError(f"{label} has no loss. Log one, or name its column with {column}.")
     check_length(log.loss_steps.max())
     if log.unit == "epoch":
         warn(f"{label} has a row for each epoch, so every length in the forecast counts epochs.")
@@ -35,14 +44,14 @@ def read_run(
     steps = np.maximum(np.round(log.loss_steps) + min(log.offsets[0], 0), 0)
     updates = np.arange(steps.max() + 1)
     if schedule is not None:
-        rates = _given(as_schedule("schedule", schedule), log, label)(updates)
+        rates = _checked_curve(as_schedule("schedule", schedule), log, label)(updates)
     else:
         found = identify(log)
         rates = _with_warmup(found.schedule.over(found.steps)(updates), log, label)
     return Run(rates, steps, log.losses, name)
 
 
-def _given(schedule: Schedule, log: Log, label: str) -> Curve:
+def _checked_curve(schedule: Schedule, log: Log, label: str) -> Curve:
     """The schedule's curve, with the length and the peak that it lacks taken from the log."""
     rows = Rows.of(log)
     with warnings.catch_warnings():
@@ -55,7 +64,7 @@ def _given(schedule: Schedule, log: Log, label: str) -> Curve:
             )
             curve = min(curve, other, key=rows.spread)
     far = rows.far(curve, reach=most_skips(rows.last))
-    if far.mean() <= 0.01:
+    if far.mean() <= STRAY_ROWS:
         return curve
     row = int(far.argmax())
     raise ScheduleError(
@@ -66,16 +75,14 @@ def _given(schedule: Schedule, log: Log, label: str) -> Curve:
 
 
 def _with_warmup(rates: Floats, log: Log, label: str) -> Floats:
-    """A log that starts late, at its peak, has usually left out the warmup."""
+    """The rates, with a warmup put in if the log seems to have left it out."""
     first = int(log.steps[0])
-    if warmup_of(rates) or first <= 3 * Rows.of(log).interval:
+    if warmup_of(rates) or first <= MISSING_ROWS * Rows.of(log).interval:
         return rates
     assumed = "had the identified schedule, with no warmup"
-    if first < len(rates) / 4 and rates[first] >= 0.99 * rates.max():
-        rates, assumed = (
-            rates * np.minimum(np.arange(len(rates)) / first, 1),
-            "were a linear warmup",
-        )
+    if first < LONGEST_WARMUP * len(rates) and rates[first] >= AT_PEAK * rates.max():
+        rates = rates * np.minimum(np.arange(len(rates)) / first, 1)
+        assumed = "were a linear warmup"
     warn(
         f"{label} starts at step {first}. Assuming that the steps before {assumed}; "
         "give the run's schedule to be exact."

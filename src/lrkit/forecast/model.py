@@ -1,4 +1,4 @@
-"""A fitted law: its forecasts, their errors, its limits and its file."""
+"""A fitted law: its forecasts, their errors and its file."""
 
 import json
 import os
@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from lrkit.errors import ScheduleError, warn
-from lrkit.forecast.law import Course, Floats, Law, warmup_of
+from lrkit.errors import ScheduleError, spelled, warn
+from lrkit.forecast.history import DECAY, TRAINING, RateHistory
+from lrkit.forecast.law import VARIANT_DISTANCE, Floats, Law, warmup_of
 from lrkit.forecast.runs import as_rates, as_steps
 
 FORMAT = 1
-MOST_BYTES = 1_000_000
+MOST_BYTES = 1_000_000  # a model's file has about 2,000
 SAME_PEAK = 1.05  # peaks within this ratio count as one
 NINETY_PERCENT = 1.645  # standard deviations
 
@@ -23,66 +24,101 @@ DECAY_DOUBT = 0.03
 LENGTH_DOUBT = 0.1
 
 
+def advice_on_peaks() -> str:
+    """The sentence that points a user with several peaks to the tool for them."""
+    tool = spelled("lrkit.forecast.choose_peak or `lrkit compare`", "`lrkit compare`")
+    return f"To choose between peaks, use {tool}."
+
+
 @dataclass(frozen=True)
 class Model:
-    """The loss law of one model, data set and peak rate. `fit` makes it."""
+    """The loss law of one model, data set and peak rate. `fit` makes it.
+
+    Args:
+        law: The fitted parameters.
+        peak: The peak of the fitted runs.
+        warmup: Their typical warmup, in updates.
+        first_step: The first step that was fitted. Earlier losses are outside the law.
+        longest: The last step that was fitted.
+        progress: The most progress, in the law's sense, that a fitted run made.
+        scatter: How far a stretch of a run lies from the law, as a standard deviation.
+        variants: Laws a tenth of a standard deviation away, along each axis of the uncertainty.
+        notes: Reasons to doubt the fit.
+    """
 
     law: Law
     peak: float
-    warmup: int  # the fitted runs' typical warmup
-    first_step: int  # earlier losses were left out of the fit
-    longest: int  # the last step that the fit saw
-    progress: float  # the most progress that the fit saw
-    scatter: float  # how far a stretch of a run lies from the law, as a standard deviation
-    variants: tuple[Law, ...] = ()  # a tenth of a standard deviation away, along each axis
-    notes: tuple[str, ...] = ()  # reasons to doubt the fit
+    warmup: int
+    first_step: int
+    longest: int
+    progress: float
+    scatter: float
+    variants: tuple[Law, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def predict(self, rates_or_curve: Any, steps: Any = None) -> Floats:
-        """The loss at `steps`, by default at every step, of a run with these rates.
+        """The loss of a run with these rates. Another peak than the fitted one gives a warning.
 
-        Step `s` follows the rates `[0..s]`. Another peak than the fitted one gives a warning.
+        Args:
+            rates_or_curve: The rate of every update, as an array or a `Curve`.
+            steps: Where the loss is wanted; by default at every step. The loss at step `s`
+                follows the rates `[0..s]`. The result has the shape of `steps`.
         """
         rates = as_rates(rates_or_curve, "rates_or_curve")
-        if note := self._other_peak(rates):
-            warn(note)
-        course, shape = self._course(rates, steps)
-        return course.loss(self.law).reshape(shape)
+        if not self._has_own_peak(rates):
+            warn(self._other_peak_note(rates))
+        history, shape = self._history(rates, steps)
+        return history.loss(self.law).reshape(shape)
 
     def error(self, rates_or_curve: Any, steps: Any = None) -> Floats:
         """Half the width of an interval around `predict` that is meant to hold 90% of outcomes.
 
         It is infinite where the law says nothing: at another peak, in the warmup and first steps.
+
+        Args:
+            rates_or_curve: As for `predict`.
+            steps: As for `predict`.
         """
         rates = as_rates(rates_or_curve, "rates_or_curve")
-        course, shape = self._course(rates, steps)
-        return self._errors(rates, course, self._deviations(course)).reshape(shape)
+        history, shape = self._history(rates, steps)
+        return self._errors(rates, history, self._deviations(history)).reshape(shape)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as about 2 kB of JSON."""
+        """Write the model as about 2 kB of JSON.
+
+        Args:
+            path: The file to write.
+        """
         fields = {"format": FORMAT, **asdict(self), "law": self.law._asdict()}
         Path(path).write_text(json.dumps(fields) + "\n", encoding="utf-8")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Model":
-        """Read what `save` wrote."""
+        """Read a model.
+
+        Args:
+            path: A file that `save` wrote.
+        """
         try:
             with Path(path).open("rb") as file:
-                return cls._from(json.loads(file.read(MOST_BYTES)))
+                return cls._from_fields(json.loads(file.read(MOST_BYTES)))
         except OSError as error:
             raise ScheduleError(f"Cannot read {path}: {error.strerror}.") from None
-        except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise ScheduleError(
-                f"{path} is no forecast model that this lrkit reads: {cause}. Fit it again."
-            ) from None
+        except KeyError as error:
+            cause = f"it lacks {error}"
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
+            cause = str(error)
+        raise ScheduleError(
+            f"{path} is no forecast model that this lrkit reads: {cause}. Fit it again."
+        )
 
     @classmethod
-    def _from(cls, fields: Any) -> "Model":
+    def _from_fields(cls, fields: Any) -> "Model":
         if fields["format"] != FORMAT:
             raise ValueError(f"its format is {fields['format']!r}, not {FORMAT}")
         laws = np.array([Law(**fields["law"]), *fields["variants"]], dtype=float)
         peak, progress, scatter = (float(fields[key]) for key in ("peak", "progress", "scatter"))
-        positive = np.append(laws[:, :4], [peak, progress, scatter])
+        positive = np.append(laws[:, : Law._fields.index("floor")], [peak, progress, scatter])
         if not (np.isfinite(np.append(laws, positive)).all() and (positive > 0).all()):
             raise ValueError("a parameter is out of range")
         law, *variants = (Law(*row) for row in laws.tolist())
@@ -90,28 +126,31 @@ class Model:
         notes = tuple(map(str, fields["notes"]))
         return cls(law, peak, warmup, first, longest, progress, scatter, tuple(variants), notes)
 
-    def _course(self, rates: Floats, steps: Any) -> tuple[Course, tuple[int, ...]]:
-        at = np.arange(len(rates)) if steps is None else as_steps(steps, len(rates))
-        return Course(rates / self.peak, at.ravel()), at.shape
+    def _history(self, rates: Floats, steps: Any) -> tuple[RateHistory, tuple[int, ...]]:
+        """The rates as the law takes them, and the shape of `steps`."""
+        wanted = np.arange(len(rates)) if steps is None else as_steps(steps, len(rates))
+        return RateHistory(rates / self.peak, wanted.ravel()), wanted.shape
 
-    def _errors(self, rates: Floats, course: Course, deviations: Floats) -> Floats:
+    def _errors(self, rates: Floats, history: RateHistory, deviations: Floats) -> Floats:
         variance = (deviations**2).sum(axis=0) + self.scatter**2
-        early = course.steps < max(warmup_of(rates), self.first_step)
-        unknown = early | bool(self._other_peak(rates))
-        return np.where(unknown, np.inf, NINETY_PERCENT * np.sqrt(variance))
+        known = history.steps >= max(warmup_of(rates), self.first_step)
+        known &= self._has_own_peak(rates)
+        return np.where(known, NINETY_PERCENT * np.sqrt(variance), np.inf)
 
-    def _deviations(self, course: Course) -> Floats:
+    def _deviations(self, history: RateHistory) -> Floats:
         """A row for each independent source of error: its standard deviation, with a sign."""
         law = self.law
-        terms, loss = course.terms(law), course.loss(law)
-        beyond = np.maximum(self.progress**-law.alpha - terms[:, 1], 0)
-        rows = [DECAY_DOUBT * law.gain * terms[:, 2], LENGTH_DOUBT * law.scale * beyond]
-        return np.array(rows + [10 * (course.loss(other) - loss) for other in self.variants])
+        terms, loss = history.terms(law), history.loss(law)
+        beyond = np.maximum(self.progress**-law.alpha - terms[:, TRAINING], 0)
+        rows = [DECAY_DOUBT * law.gain * terms[:, DECAY], LENGTH_DOUBT * law.scale * beyond]
+        rows += [(history.loss(other) - loss) / VARIANT_DISTANCE for other in self.variants]
+        return np.array(rows)
 
-    def _other_peak(self, rates: Floats) -> str:
-        if 1 / SAME_PEAK <= rates.max() / self.peak <= SAME_PEAK:
-            return ""
+    def _has_own_peak(self, rates: Floats) -> bool:
+        return bool(1 / SAME_PEAK <= rates.max() / self.peak <= SAME_PEAK)
+
+    def _other_peak_note(self, rates: Floats) -> str:
         return (
             f"The peak is {rates.max():.3g}, but the law was fitted at {self.peak:.3g} and cannot "
-            "compare peaks. Fit it on runs at this peak; to choose one, use lrkit.range_test."
+            f"compare peaks. {advice_on_peaks()}"
         )

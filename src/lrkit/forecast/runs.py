@@ -7,18 +7,24 @@ import numpy as np
 
 from lrkit.errors import ScheduleError
 from lrkit.forecast.law import Floats, Steps
+from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
+from lrkit.schedule.timeline import Timeline
 
-MOST_UPDATES = 10_000_000
+MOST_UPDATES = 10_000_000  # each takes a few floats of memory
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class Run:
     """One training run: the rate of every update, and the loss at some of them.
 
-    The loss at step `s` is the one that followed the rates `lr[0..s]`. `lr` may be a `Curve`.
-    `name` is for messages and pictures.
+    Args:
+        lr: The rate of every update, as an array or a `Curve`.
+        steps: The steps at which the loss was logged, in any order. The loss at step `s` is the
+            one that followed the rates `lr[0..s]`.
+        loss: The loss at each of those steps. NaNs and spikes may stay in.
+        name: A name for messages and pictures.
     """
 
     lr: Floats
@@ -38,6 +44,11 @@ class Run:
         vars(self).update(lr=rates, steps=steps[order], loss=loss[order], name=name)
 
 
+def last_finite_step(run: Run) -> int:
+    """The last step that has a finite loss, or 0."""
+    return int(run.steps[np.isfinite(run.loss)].max(initial=0))
+
+
 def as_rates(source: Any, name: str) -> Floats:
     """The rate of every update, from an array or a curve."""
     if isinstance(source, Schedule):
@@ -46,7 +57,8 @@ def as_rates(source: Any, name: str) -> Floats:
         )
     if isinstance(source, Curve):
         check_length(source.steps or 0)
-    rates = _numbers(source.values() if isinstance(source, Curve) else source, name)
+        source = source.values()
+    rates = _numbers(source, name)
     if rates.ndim != 1 or not rates.size:
         raise ScheduleError(f"{name} has the shape {rates.shape}. Give one rate for each update.")
     check_length(len(rates))
@@ -58,7 +70,13 @@ def as_rates(source: Any, name: str) -> Floats:
     return rates
 
 
+def as_length(steps: int | str) -> int:
+    """A number of updates, which may be written as "100k"."""
+    return units.whole("steps", Timeline.of(steps=steps).updates)
+
+
 def check_length(updates: float) -> None:
+    """Refuse a run that is too long to hold in memory."""
     if updates > MOST_UPDATES:
         raise ScheduleError(
             f"The run is {updates:,.0f} steps long, and a forecast takes up to {MOST_UPDATES:,}. "
@@ -79,7 +97,9 @@ def as_steps(source: Any, updates: int) -> Steps:
 
 
 def _numbers(source: Any, name: str) -> Floats:
+    if hasattr(source, "detach"):  # a tensor, perhaps on a GPU
+        source = source.tolist()
     try:
-        return np.array(source.tolist() if hasattr(source, "detach") else source, dtype=np.float64)
+        return np.array(source, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise ScheduleError(f"{name} must be an array of numbers: {error}.") from None

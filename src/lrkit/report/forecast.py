@@ -1,0 +1,128 @@
+"""The table, picture and JSON of a forecast."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lrkit.forecast import Forecast, Model, Run
+from lrkit.forecast.law import warmup_of
+from lrkit.forecast.smoothing import smoothed
+from lrkit.plot import Line, Panel, Picture
+from lrkit.report.text import Block, Text, table
+
+MOST_DRAWN = 4  # forecasts; more lines cannot be told apart in a terminal
+POINTS_DRAWN = 1000
+HIDDEN_START = 0.25  # of a run; its loss is far above the rest, and would flatten the picture
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """What `lrkit forecast` found.
+
+    Args:
+        model: The fitted law.
+        runs: The runs that were read.
+        rows: The forecasts, best first.
+        cooled: The run that the rows' schedules follow, if they are cooldowns.
+    """
+
+    model: Model
+    runs: Sequence[Run]
+    rows: Sequence[Forecast]
+    cooled: Run | None = None
+
+    @property
+    def steps(self) -> int:
+        """The length of the runs that were forecast."""
+        return len(self.rows[0].rates)
+
+    @property
+    def best_line(self) -> str | None:
+        """The best schedule as code to paste, if any is ranked."""
+        best = self.rows[0]
+        if best.rank is None:
+            return None
+        if self.cooled is None:
+            return repr(best.schedule)
+        return f"lrkit.chain(schedule.until({len(self.cooled.lr)}), {best.schedule!r})"
+
+    def ties(self, row: Forecast) -> bool:
+        """Whether another row shares the rank of `row`."""
+        others = (other for other in self.rows if other is not row)
+        return row.rank is not None and any(other.rank == row.rank for other in others)
+
+
+def data(ranking: Ranking, notes: Sequence[str]) -> dict[str, Any]:
+    """What `--json` prints."""
+    forecasts = [
+        {
+            "name": row.name,
+            "schedule": row.schedule.to_dict(),
+            "rank": row.rank,
+            "tie": ranking.ties(row),
+            "loss": row.loss if row.rank else None,
+            "error": row.error if math.isfinite(row.error) else None,
+            "notes": row.notes,
+        }
+        for row in ranking.rows
+    ]
+    return {
+        "steps": ranking.steps,
+        "peak": ranking.model.peak,
+        "best": ranking.best_line,
+        "forecasts": forecasts,
+        "notes": notes,
+    }
+
+
+def blocks(ranking: Ranking) -> Iterator[Block]:
+    """The table with its footnotes, and the best schedule."""
+    footnotes = list(dict.fromkeys(note for row in ranking.rows for note in row.notes))
+    headers = ["rank", "schedule", f"loss at {ranking.steps:,}", "90% error"]
+    yield Text()
+    yield table(headers, [_cells(ranking, row, footnotes) for row in ranking.rows], left=2)
+    for number, footnote in enumerate(footnotes, 1):
+        yield Text(f"[{number}] {footnote}")
+    if ranking.best_line:
+        yield Text()
+        yield Text(
+            "Best, though it ties with others:" if ranking.ties(ranking.rows[0]) else "Best:"
+        )
+        yield Text(ranking.best_line, "bold")
+
+
+def picture(ranking: Ranking) -> Picture:
+    """The best forecasts and the observed losses, above the forecasts' rates."""
+    model, losses, rates = ranking.model, [], []
+    for row in [row for row in ranking.rows if row.rank][:MOST_DRAWN]:
+        last = len(row.rates) - 1
+        first = max(model.first_step, warmup_of(row.rates), HIDDEN_START * min(model.longest, last))
+        steps = np.linspace(first, last, POINTS_DRAWN).astype(int)
+        losses.append(Line(steps, model.predict(row.rates, steps), _short_name(row)))
+        rates.append(Line(np.arange(last + 1), row.rates))
+    for run in ranking.runs:
+        observed = smoothed(run, max(int(HIDDEN_START * len(run.lr)), warmup_of(run.lr)))
+        losses.append(Line(observed.steps, observed.loss, f"{run.name} (observed)", "dots"))
+    return Picture([Panel(losses, "loss"), Panel(rates, "lr")])
+
+
+def decimals_for(error: float) -> int:
+    """The decimals that show two digits of an error."""
+    return max(1 - math.floor(math.log10(error)), 0)
+
+
+def _short_name(row: Forecast) -> str:
+    return row.name.removeprefix("lrkit.")
+
+
+def _cells(ranking: Ranking, row: Forecast, footnotes: list[str]) -> list[str]:
+    marks = (f" [{number}]" for number, note in enumerate(footnotes, 1) if note in row.notes)
+    name = _short_name(row) + "".join(marks)
+    if row.rank is None:
+        return ["-", name, "unknown", ""]
+    decimals = decimals_for(ranking.rows[0].error)
+    place = f"{row.rank} tie" if ranking.ties(row) else str(row.rank)
+    return [place, name, f"{row.loss:.{decimals}f}", f"±{row.error:.{decimals}f}"]
