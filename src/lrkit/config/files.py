@@ -4,16 +4,66 @@ import json
 import os
 import re
 import sys
-import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lrkit.config import limits
 from lrkit.errors import ScheduleError, shown
 
+_LONGEST_CAUSE_SHOWN = 200
 
-def unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+
+class Format(NamedTuple):
+    """A format's name, its parser, and the largest file that is read, in bytes."""
+
+    name: str
+    parse: Callable[[bytes], Any]
+    limit: int
+
+
+def read(source: str | os.PathLike[str]) -> Any:
+    """The data in a file, whose name's ending gives the format."""
+    path = Path(source)
+    if path.suffix.lower() not in FORMATS:
+        raise ScheduleError(f"The name of a config file must end in one of {', '.join(FORMATS)}.")
+    file_format = FORMATS[path.suffix.lower()]
+    try:
+        with path.expanduser().open("rb") as file:
+            content = file.read(file_format.limit + 1)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ScheduleError(f"It cannot be read: {getattr(error, 'strerror', error)}.") from None
+    return _parse(content, file_format)
+
+
+def parse_yaml(text: str) -> Any:
+    """The data in YAML text, within the limits of a file."""
+    return _parse(text.encode(errors="replace"), FORMATS[".yaml"])
+
+
+def parse_json(text: str) -> Any:
+    """The data in JSON text, within the limits of a file."""
+    return _parse(text.encode(errors="replace"), FORMATS[".json"])
+
+
+def _parse(content: bytes, file_format: Format) -> Any:
+    name, parse, limit = file_format
+    if len(content) > limit:
+        raise ScheduleError(f"It is above the limit of {limit} bytes for {name}. Shorten it.")
+    try:
+        return parse(content)
+    except ScheduleError:
+        raise
+    except RecursionError:
+        raise ScheduleError(limits.TOO_DEEP) from None
+    except UnicodeError:
+        raise ScheduleError("It is not UTF-8 text. Save it as UTF-8.") from None
+    except ValueError as error:
+        cause = str(error)[:_LONGEST_CAUSE_SHOWN]
+        raise ScheduleError(f"It is not valid {name}: {cause}.") from None
+
+
+def _without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     mapping = {}
     for key, value in pairs:
         if key in mapping:
@@ -24,7 +74,7 @@ def unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
 
 def _json(content: bytes) -> Any:
     try:
-        return json.loads(content, object_pairs_hook=unique)
+        return json.loads(content, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         if error.doc[error.pos : error.pos + 1] in ("/", "#", "}", "]"):
             raise ValueError(f"{error}. JSON has no comments and no trailing commas") from None
@@ -39,70 +89,22 @@ def _toml(content: bytes) -> Any:
 
     text = content.decode("utf-8-sig")
     # The parser's time and memory grow with the square of the length of a dotted key.
-    part = r"""\.[ \t]*([\w-]+|"(\\.|[^"\\\n])*"|'[^'\n]*')[ \t]*"""
-    if re.search(f"({part}){{{limits.MAX_NESTING}}}", text):
+    part_of_key = r"""\.[ \t]*([\w-]+|"(\\.|[^"\\\n])*"|'[^'\n]*')[ \t]*"""
+    if re.search(f"({part_of_key}){{{limits.MAX_NESTING}}}", text):
         raise ScheduleError(limits.TOO_DEEP)
     return tomllib.loads(text)
 
 
 def _yaml(content: bytes) -> Any:
-    from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
-    from ruamel.yaml.composer import MaxDepthExceededError
-    from ruamel.yaml.error import MarkedYAMLError, YAMLError
+    from lrkit.config import yaml_files
 
-    def children(node: Any) -> Any:
-        if isinstance(node, MappingNode):
-            # The parser overlooks a repeated key in a mapping that has a merge key.
-            unique((key.value, None) for key, _ in node.value if isinstance(key, ScalarNode))
-            return (half for pair in node.value for half in pair)
-        return node.value if isinstance(node, SequenceNode) else ()
-
-    yaml = YAML(typ="safe", pure=True)
-    yaml.max_depth = limits.MAX_NESTING + 1  # it counts the root too
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about an anchor that is defined again, which is legal
-            tree = yaml.compose(content)
-            # Before anything is built: merge keys copy what their aliases name.
-            limits.check(tree, children)
-            return None if tree is None else yaml.constructor.construct_document(tree)
-    except MaxDepthExceededError:
-        raise ScheduleError(limits.TOO_DEEP) from None
-    except MarkedYAMLError as error:
-        cause = ", ".join(filter(None, (error.context, error.problem)))
-        raise ValueError(f"{cause} (at line {error.problem_mark.line + 1})") from None
-    except (YAMLError, TypeError, LookupError, AssertionError) as error:
-        raise ValueError(str(error).partition("\n")[0]) from None
+    return yaml_files.parse(content)
 
 
-# A format's name, its parser, and its limit in bytes. Only JSON's parser is fast.
-_FORMATS: dict[str, tuple[str, Callable[[bytes], Any], int]] = {
-    ".json": ("JSON", _json, 4_000_000),
-    ".yaml": ("YAML", _yaml, 250_000),
-    ".yml": ("YAML", _yaml, 250_000),
-    ".toml": ("TOML", _toml, 250_000),
+# Only JSON's parser is fast enough for files of megabytes.
+FORMATS = {
+    ".json": Format("JSON", _json, 4_000_000),
+    ".yaml": Format("YAML", _yaml, 250_000),
+    ".yml": Format("YAML", _yaml, 250_000),
+    ".toml": Format("TOML", _toml, 250_000),
 }
-
-
-def read(source: str | os.PathLike[str]) -> Any:
-    path = Path(source)
-    if path.suffix.lower() not in _FORMATS:
-        raise ScheduleError(f"The name of a config file must end in one of {', '.join(_FORMATS)}.")
-    name, parse, limit = _FORMATS[path.suffix.lower()]
-    try:
-        with path.expanduser().open("rb") as file:
-            content = file.read(limit + 1)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise ScheduleError(f"It cannot be read: {getattr(error, 'strerror', error)}.") from None
-    if len(content) > limit:
-        raise ScheduleError(f"It is above the limit of {limit} bytes for {name}. Shorten it.")
-    try:
-        return parse(content)
-    except ScheduleError:
-        raise
-    except RecursionError:
-        raise ScheduleError(limits.TOO_DEEP) from None
-    except UnicodeError:
-        raise ScheduleError("It is not UTF-8 text. Save it as UTF-8.") from None
-    except ValueError as error:
-        raise ScheduleError(f"It is not valid {name}: {str(error)[:200]}.") from None

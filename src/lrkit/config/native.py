@@ -14,6 +14,11 @@ VERSION = 1  # of the format, and what a file with no `version` is
 _HYDRA_OPTIONS = ("_convert_", "_recursive_", "_partial_")
 
 
+def is_schedule(data: Mapping[Any, Any]) -> bool:
+    """Whether a mapping as a whole is written as one of lrkit's schedules."""
+    return "_target_" in data or str(data.get("type")).lower() in KINDS
+
+
 def read(data: Mapping[Any, Any]) -> Schedule:
     data = dict(data)
     version = data.pop("version", VERSION)

@@ -1,17 +1,19 @@
 """Other tools' configs as schedules.
 
 A reader gives a plain schedule where one is exact for every run. Where the tool's rounding depends
-on a length that the config lacks, the kind `ported` keeps the settings, and runs the reader in
-`over`.
+on a length that the config lacks, the kind `ported` keeps the settings, and runs the reader again
+in `over`.
 """
 
 import math
 from collections.abc import Mapping
 from fractions import Fraction
+from pathlib import Path
 from typing import Annotated, Any
 
-from lrkit.config.settings import LengthNeeded, Settings
-from lrkit.errors import MissingArgument, ScheduleError, shown, suggestion
+from lrkit.config.result import Config
+from lrkit.config.settings import LengthNeeded, Settings, with_sections
+from lrkit.errors import MissingArgument, ScheduleError, option, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import KINDS, Plan, Schedule
 from lrkit.schedule.frame import Frame
@@ -23,37 +25,53 @@ _TRIAL_STEPS = 10**9
 _ONE_UPDATE = units.length("an update of the config", 1)
 
 
-def read(tool: str, data: Mapping[Any, Any]) -> Schedule:
+def read(tool: str, data: Mapping[Any, Any], folder: Path | None) -> Config:
+    """What a tool makes of a config.
+
+    Args:
+        tool: The tool's name.
+        data: The config.
+        folder: Where its file is, if it has one.
+    """
+    settings = Settings(data, folder=folder)
     try:
-        return _run(tool, Settings(data))
+        schedule = _run_reader(tool, settings)
     except LengthNeeded:
-        settings = Settings(data, _TRIAL_STEPS)
-        _run(tool, settings)
-        schedule: Schedule = KINDS["ported"](tool, settings.used)
-        return schedule
+        settings = Settings(data, _TRIAL_STEPS, folder)
+        _run_reader(tool, settings)
+        schedule = KINDS["ported"](tool, settings.used)
+    return Config(
+        schedule,
+        tool,
+        steps=settings.stated_steps,
+        epochs=settings.stated_epochs,
+        defaults=settings.defaults,
+        ignored=tuple(settings.ignored.values()),
+        caveats=tuple(settings.caveats.values()),
+    )
 
 
 def for_run(schedule: Schedule, steps: int) -> Schedule:
     """The plain schedule that a `ported` one stands for in a run. Any other stays as it is."""
     if schedule._kind != "ported":
         return schedule
-    return _run(schedule._args["tool"], Settings(dict(schedule._args["settings"]), steps))
+    data = with_sections(dict(schedule._args["settings"]))
+    return _run_reader(schedule._args["tool"], Settings(data, steps))
 
 
-def _run(tool: str, settings: Settings) -> Schedule:
-    from lrkit.config.tools import READERS
+def _run_reader(tool: str, settings: Settings) -> Schedule:
+    from lrkit.config import tools  # late, to keep `import lrkit` quick
 
-    if tool not in READERS:
-        raise ScheduleError(f"tool={shown(tool)} is not known. {suggestion(tool, READERS)}")
     try:
-        schedule = READERS[tool](settings)
+        schedule = tools.named(tool).read(settings)
     except OverflowError:
         raise ScheduleError(f"The numbers of this {tool} config are too large.") from None
-    settings.refuse_strays()
+    settings.refuse_overlooked()
     return schedule
 
 
-def _pairs(name: str, value: Any) -> tuple[tuple[str, Any], ...]:
+def _sorted_pairs(name: str, value: Any) -> tuple[tuple[str, Any], ...]:
+    """Settings in a form that can be compared and hashed, as a schedule's arguments must be."""
     try:
         items = dict(value).items()
         pairs = sorted((key, tuple(item) if type(item) is list else item) for key, item in items)
@@ -65,13 +83,19 @@ def _pairs(name: str, value: Any) -> tuple[tuple[str, Any], ...]:
 
 def ported(
     tool: Annotated[str, lambda name, value: str(value)],
-    settings: Annotated[Any, _pairs],
+    settings: Annotated[Any, _sorted_pairs],
 ) -> Plan:
-    """The curve that `tool` makes of `settings`, worked out once the run's length is known."""
-    data, epochs = dict(settings), None
-    trial = _run(tool, Settings(data, _TRIAL_STEPS))._plan
+    """The curve that a tool makes of its settings, worked out once the run's length is known.
+
+    Args:
+        tool: The tool's name.
+        settings: The values that its reader uses, by their dotted keys.
+    """
+    data = with_sections(dict(settings))
+    trial = _run_reader(tool, Settings(data, _TRIAL_STEPS))._plan
+    epochs = None
     try:
-        _run(tool, Settings(data))
+        _run_reader(tool, Settings(data))
     except LengthNeeded as needed:
         epochs = needed.epochs
 
@@ -81,16 +105,19 @@ def ported(
         if frame.whole is None:
             raise MissingArgument(
                 "steps_per_epoch",
-                f"The {tool} config lasts {epochs} epochs. Pass steps_per_epoch= or steps=.",
+                f"The {tool} config lasts {epochs} epochs. "
+                f"Pass {option('steps_per_epoch')} or {option('steps')}.",
             )
         return frame.whole
 
     def build(frame: Frame) -> Node:
         steps = max(math.ceil(frame.rest() / frame.length(_ONE_UPDATE)), 1)
-        plan = _run(tool, Settings(data, steps))._plan
+        plan = _run_reader(tool, Settings(data, steps))._plan
         return plan.build(frame.but(whole=frame.room, entry=None))
 
-    return Plan(build, size if epochs else None, trial.peak, trial.weight)
+    if not epochs:
+        return Plan(build, None, trial.peak, trial.weight, trial.units)
+    return Plan(build, size, trial.peak, trial.weight, trial.units | {units.EPOCHS.name})
 
 
 class _Ported(Kind):

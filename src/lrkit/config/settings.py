@@ -1,131 +1,230 @@
 """Another tool's config, read key by key."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
+from lrkit.config import limits, references
+from lrkit.config.result import Remark
 from lrkit.errors import ScheduleError, shown, suggestion
 from lrkit.schedule import units
 
-_REQUIRED: Any = object()
+REQUIRED: Any = object()  # in place of a default: the config must give the setting
+
 # Names that speak of the schedule. One that a reader has not read would be lost in silence.
 _ABOUT_THE_SCHEDULE = (
     r"lr$|(lr_?)?sched|(lr_|num_)?warm_?up|lr_(min|end|div|quadratic|noise)|min_l(r|earning)"
     r"|(lr_)?decay_(steps|ratio|type|style)|cosine_\w*_lr|jagged_restart_steps|relora_steps"
 )
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+# The tools read YAML 1.1, in which `yes` and `on` are true.
+_TRUE = ("true", "yes", "on", "1", "1.0")
+_FALSE = ("false", "no", "off", "0", "0.0")
+# How alike two names must be for one to count as a misspelling: a letter or two in a long name.
+_MISSPELLING_SIMILARITY = 0.92
 
 
 class LengthNeeded(Exception):
-    """The exact curve depends on the run's length, which the config lacks or has in `epochs`."""
+    """The exact curve depends on the run's length in updates, which is not known yet.
+
+    Args:
+        epochs: The run's length in epochs, if the tool's schedule counts epochs.
+    """
 
     def __init__(self, epochs: int | None) -> None:
         self.epochs = epochs
 
 
 class Settings:
-    """Values by dotted key. `used` keeps those that were read, with their defaults filled in."""
+    """The values of a config by key, and a record of what a reader did with them.
 
-    def __init__(self, data: Mapping[Any, Any], steps: int | None = None) -> None:
-        self.data, self._steps = dict(data), steps
-        self.used: dict[str, Any] = {}
-        self._known: set[str] = set()
+    A key has dots between sections and list indices, as in "param_scheduler.0.type". A value that
+    is null counts as absent.
 
-    def steps(self, epochs: int | None = None) -> int:
-        """The length of the run. Ask only where no share would give the tool's own curve."""
-        if self._steps is None:
-            raise LengthNeeded(epochs)
-        return self._steps
+    A reader may run again later on `used` alone, once the run's length is known. So whatever
+    shapes the curve must be read with `get`, or with a method that calls it, and not with `raw`.
+
+    Args:
+        data: The config.
+        steps: The run's length in updates, if the caller knows it.
+        folder: Where the config's file is, for the files that it names.
+    """
+
+    def __init__(
+        self, data: Mapping[Any, Any], steps: int | None = None, folder: Path | None = None
+    ) -> None:
+        self.data = dict(data)
+        self.folder = folder
+        self.used: dict[str, Any] = {}  # every value that was read, with the defaults filled in
+        self.defaults: dict[str, Any] = {}
+        self.ignored: dict[str, Remark] = {}
+        self.caveats: dict[str, Remark] = {}
+        self.stated_steps: int | None = None
+        self.stated_epochs: float | None = None
+        self._run_steps = steps
+        self._allowed: set[str] = set()
+
+    # Reading values
 
     def raw(self, key: str) -> Any:
-        if key in self.data or "." not in key:
-            return self.data.get(key)
-        section, _, name = key.rpartition(".")
-        return self.section(section).get(name)
+        """The value as it is written, or None. This does not count as reading it."""
+        section, dot, name = key.rpartition(".")
+        if not dot:
+            return references.follow(self.data, key, self.data.get(key))
+        inside = self.raw(section)
+        if is_list(inside) and name.isdigit():
+            value = inside[int(name)] if int(name) < len(inside) else None
+        else:
+            value = _as_section(section, inside).get(name)
+        return references.follow(self.data, key, value)
 
     def section(self, key: str) -> Mapping[Any, Any]:
-        value = self.raw(key)
-        if value is not None and not isinstance(value, Mapping):
-            raise ScheduleError(f"{key}={shown(value)} is not a section. Give its keys and values.")
-        return value or {}
+        """The keys and values of a section, which is empty if it is absent."""
+        return _as_section(key, self.raw(key))
 
-    def get(self, key: str, parse: Callable[[str, Any], Any], default: Any = _REQUIRED) -> Any:
-        self.ignore(key)
+    def entries(self, key: str) -> list[str]:
+        """The keys of a list's entries, such as "groups.0". A lone section is its only entry."""
+        value = self.raw(key)
+        if is_list(value):
+            return [f"{key}.{index}" for index in range(len(value))]
+        names = [str(name) for name in self.section(key)]
+        if all(name.isdigit() for name in names):  # a list, as a stored schedule holds it
+            return [f"{key}.{name}" for name in sorted(names, key=int)]
+        return [key]
+
+    def get(self, key: str, parse: Callable[[str, Any], Any], default: Any = REQUIRED) -> Any:
+        """The value after `parse(key, value)`, or the tool's default if it is absent."""
+        self.allow(key)
         self.refuse_auto(key)
         value = self.raw(key)
-        if value is None and default is _REQUIRED:
+        if value is not None:
+            value = parse(key, value)
+        elif default is REQUIRED:
             raise ScheduleError(f"{key} is missing, and has no default. Add it.")
-        value = default if value is None else parse(key, value)
+        else:
+            value = default
+            if default is not None and default is not False:
+                self.defaults[key] = default
         if value is not None:
             self.used[key] = value
         return value
 
-    def number(self, key: str, default: Any = _REQUIRED) -> Any:
+    def number(self, key: str, default: Any = REQUIRED) -> Any:
+        """A number from 0 up."""
         return self.get(key, units.not_negative, default)
 
-    def count(self, key: str, default: Any = _REQUIRED, least: int = 0) -> Any:
+    def count(self, key: str, default: Any = REQUIRED, least: int = 0) -> Any:
+        """A whole number from `least` up."""
         return self.get(key, lambda name, value: units.whole(name, value, least), default)
 
-    def share(self, key: str, default: Any = _REQUIRED) -> Any:
+    def counts(self, key: str, default: Any = REQUIRED) -> Any:
+        """A list of whole numbers from 0 up, as a tuple."""
+        return self.get(key, _whole_numbers, default)
+
+    def share(self, key: str, default: Any = REQUIRED) -> Any:
+        """A number from 0 to 1."""
         value = self.number(key, default)
         if value is not None and value > 1:
             raise ScheduleError(f"{key}={value} is above 1. Give a share, such as 0.1.")
         return value
 
-    def choice(self, key: str, choices: Iterable[str], default: Any = _REQUIRED) -> Any:
+    def choice(self, key: str, choices: Iterable[str], default: Any = REQUIRED) -> Any:
+        """One of the choices, in any case."""
         spellings = {choice.lower(): choice for choice in choices}
 
         def parse(name: str, value: Any) -> str:
-            word = value.strip().lower() if isinstance(value, str) else None
-            if word is None or word not in spellings:
-                hint = f"It reads: {', '.join(spellings.values())}."
-                raise ScheduleError(f"{name}={shown(value)} is not modelled by lrkit. {hint}")
-            return spellings[word]
+            if isinstance(value, str) and value.strip().lower() in spellings:
+                return spellings[value.strip().lower()]
+            raise ScheduleError(
+                f"{name}={shown(value)} is not modelled by lrkit. "
+                f"It reads: {', '.join(spellings.values())}."
+            )
 
         return self.get(key, parse, default)
 
-    def flag(self, key: str) -> bool:
-        """Off by default. The tools read YAML 1.1, in which `yes` and `on` are true."""
+    def flag(self, key: str, default: bool = False) -> bool:
+        """True or false."""
+        return bool(self.get(key, _true_or_false, default))
 
-        def parse(name: str, value: Any) -> bool:
-            if (word := str(value).lower()) not in _FLAGS and value not in (0, 1):
-                raise ScheduleError(f"{name}={shown(value)} is neither true nor false.")
-            return _FLAGS.get(word, value == 1)
+    # The run's length
 
-        return bool(self.get(key, parse, False))
+    def run_steps(self, epochs: int | None = None) -> int:
+        """The run's length in updates. Ask only if no share such as "10%" gives the exact curve.
 
-    def ignore(self, *keys: str) -> None:
+        If it is not known yet, the reader stops here, and runs again when it is.
+
+        Args:
+            epochs: The run's length in epochs, if the tool's schedule counts epochs.
+        """
+        if self._run_steps is None:
+            raise LengthNeeded(epochs)
+        return self._run_steps
+
+    def note_length(self, *, steps: int | None = None, epochs: Any = None) -> None:
+        """Record the run's length as the config states it. Epochs that are no number are left."""
+        self.stated_steps, self.stated_epochs = steps, None
+        if steps is None:
+            try:
+                self.stated_epochs = units.positive("epochs", epochs)
+            except ScheduleError:
+                return
+
+    # What the user is told
+
+    def note_ignored(self, key: str, reason: str) -> None:
+        """Record that the tool ignores or overrides a setting, if the config sets it."""
+        self.allow(key)
+        self.drop_defaults(key)
+        if _is_set(self.raw(key)):
+            self.ignored[key] = Remark(key, self.raw(key), reason)
+
+    def note_caveat(self, key: str, reason: str) -> None:
+        """Record that the config does not settle a setting's effect, if it sets it."""
+        self.allow(key)
+        if _is_set(self.raw(key)):
+            self.caveats[key] = Remark(key, self.raw(key), reason)
+
+    def drop_defaults(self, *keys: str) -> None:
+        """Do not report these defaults, since they play no part in this curve."""
+        for key in keys:
+            self.defaults.pop(key, None)
+
+    # What is refused
+
+    def allow(self, *keys: str) -> None:
         """Accept keys that make no difference to the tool's learning rate."""
-        self._known.update(keys)
+        self._allowed.update(keys)
 
     def refuse_auto(self, *keys: str) -> None:
-        found = [key for key in keys if isinstance(v := self.raw(key), str) and v.lower() == "auto"]
+        """Refuse "auto", which leaves a value to a trainer that is not part of this config."""
+        found = [key for key in keys if is_auto(self.raw(key))]
         if found:
             raise ScheduleError(
                 f'"auto" leaves {", ".join(found)} to the trainer, so the config alone does not '
                 "determine the schedule. Write the numbers in its place."
             )
 
-    def refuse_rest(self, section: str) -> None:
+    def refuse_unread_in(self, section: str) -> None:
         """Refuse what has not been read of a section that holds nothing but the schedule."""
         for name, value in self.section(section).items():
-            if value is not None and f"{section}.{name}" not in self._known:
-                places = (key.rpartition(".") for key in sorted(self._known))
+            if value is not None and f"{section}.{name}" not in self._allowed:
+                places = (key.rpartition(".") for key in sorted(self._allowed))
                 names = [known for place, _, known in places if place == section]
                 hint = suggestion(name, names) if names else "Remove it."
                 raise ScheduleError(f"{shown(name)} in {section} is not modelled by lrkit. {hint}")
 
-    def refuse_strays(self) -> None:
+    def refuse_overlooked(self) -> None:
         """Refuse a key that has not been read, but looks as if it was meant to be."""
-        for key in sorted(self._known):
+        for key in sorted(self._allowed):
             if self.raw(key) is None:
                 self._refuse_misspelling(key)
-        known = {key.partition(".")[0] for key in self._known}
+        allowed = {key.partition(".")[0] for key in self._allowed}
         for key, value in self.data.items():
-            unset = value is None or (isinstance(value, str | int | float) and not value)
-            name = str(key).partition(".")[0]
-            if not unset and name not in known and re.match(_ABOUT_THE_SCHEDULE, name.lower()):
+            name = str(key)
+            if name in allowed or not _is_set(value):
+                continue
+            if re.match(_ABOUT_THE_SCHEDULE, name.lower()):
                 raise ScheduleError(
                     f"{shown(key)} is set to {shown(value)}, which lrkit does not model. "
                     "Correct or remove it, or write the schedule with lrkit."
@@ -137,10 +236,72 @@ class Settings:
 
         section, dot, name = missing.rpartition(".")
         keys = map(str, self.section(section) if dot else self.data)
-        unread = {key.lower(): key for key in keys if section + dot + key not in self._known}
-        for meant in (name, "learning_rate") if name == "lr" else (name,):
-            for near in get_close_matches(meant, unread, n=1, cutoff=0.92):
+        unread = {key.lower(): key for key in keys if section + dot + key not in self._allowed}
+        spellings = [name.lower(), "learning_rate"] if name == "lr" else [name.lower()]
+        for spelling in spellings:
+            for near in get_close_matches(spelling, unread, n=1, cutoff=_MISSPELLING_SIMILARITY):
                 raise ScheduleError(f'{shown(unread[near])} is not read. Did you mean "{name}"?')
+
+
+def is_list(value: Any) -> bool:
+    """Whether a value is a list of any library, and not text."""
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+def is_auto(value: Any) -> bool:
+    """Whether a value is the word "auto"."""
+    return isinstance(value, str) and value.lower() == "auto"
+
+
+def _is_set(value: Any) -> bool:
+    """Null, 0, false and empty text or lists all mean that a setting is off."""
+    if isinstance(value, str | int | float | list | tuple | dict):
+        return bool(value)
+    return value is not None
+
+
+def _as_section(key: str, value: Any) -> Mapping[Any, Any]:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
+        raise ScheduleError(f"{key}={shown(value)} is not a section. Give its keys and values.")
+    return value
+
+
+def _true_or_false(name: str, value: Any) -> bool:
+    word = str(value).lower()
+    if word not in _TRUE + _FALSE:
+        raise ScheduleError(f"{name}={shown(value)} is neither true nor false.")
+    return word in _TRUE
+
+
+def _whole_numbers(name: str, value: Any) -> tuple[int, ...]:
+    if not is_list(value):
+        raise ScheduleError(f"{name}={shown(value)} is not a list. Write one such as [30, 60].")
+    return tuple(units.whole(name, each, least=0) for each in value)
+
+
+def with_sections(data: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """The data with each key such as "optimizer.lr" moved into its section.
+
+    Command lines and stored schedules write settings that way.
+    """
+    dotted = [key for key in data if isinstance(key, str) and "." in key]
+    if not dotted:
+        return data
+    result = {key: data[key] for key in data if not (isinstance(key, str) and "." in key)}
+    own = {id(result)}  # the sections that are ours to change
+    for key in dotted:
+        *path, last = key.split(".", limits.MAX_NESTING)
+        section = result
+        for name in path:
+            inner = section.get(name)
+            if id(inner) not in own:
+                section[name] = dict(inner) if isinstance(inner, Mapping) else {}
+                own.add(id(section[name]))
+            section = section[name]
+        section[last] = data[key]
+    return result
 
 
 def percent(share: float) -> str:
@@ -148,6 +309,6 @@ def percent(share: float) -> str:
     return f"{(Decimal(repr(share)) * 100).normalize():f}%"
 
 
-def given(**keywords: Any) -> dict[str, Any]:
-    """The keywords that are not 0, for a preset whose defaults these are: a shorter `repr`."""
+def without_zeros(**keywords: Any) -> dict[str, Any]:
+    """The keywords that are not 0 or None. Presets default to those, so the `repr` is shorter."""
     return {name: value for name, value in keywords.items() if value not in (0, "0%", None)}

@@ -1,50 +1,39 @@
-"""One reader for each tool, and the keys by which its configs are known."""
+"""The trainers whose configs lrkit reads.
 
-from collections.abc import Callable, Mapping
-from typing import Any
+To add one, write a file in this folder that defines `TOOL = Tool(...)`. It is found from here.
+"""
 
-from lrkit.config.settings import Settings
-from lrkit.config.tools import axolotl, deepspeed, nanotron, timm, torchtitan, transformers
-from lrkit.schedule.base import Schedule
+import pkgutil
+from importlib import import_module
+from typing import NamedTuple
 
-# Stored schedules name these, so a name stays once it is here.
-READERS: dict[str, Callable[[Settings], Schedule]] = {
-    "DeepSpeed": deepspeed.read,
-    "torchtitan": torchtitan.read,
-    "nanotron": nanotron.read,
-    "transformers": transformers.read,
-    "LLaMA-Factory": transformers.read_llama_factory,
-    "axolotl": axolotl.read,
-    "timm": timm.read,
-}
+from lrkit.config.tool import Data, Evidence, Tool
+from lrkit.errors import ScheduleError, shown, suggestion
+
+_MODULES = [import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]
+TOOLS: tuple[Tool, ...] = tuple(module.TOOL for module in _MODULES if hasattr(module, "TOOL"))
 
 
-def recognise(data: Mapping[Any, Any]) -> str | None:
-    """The tool whose config this is."""
+class Match(NamedTuple):
+    """The tool of a config, and whether it was only assumed from keys that many tools use."""
 
-    def has(*keys: str, section: str | None = None) -> bool:
-        inside = data if section is None else data.get(section)
-        return isinstance(inside, Mapping) and any(key in inside for key in keys)
+    tool: Tool
+    weak: bool
 
-    if has("learning_rate_scheduler", section="optimizer"):
-        return "nanotron"
-    if has("sched"):
-        return "timm"
-    if has("params", section="scheduler") or has("zero_optimization"):
-        return "DeepSpeed"
-    if has("type", section="scheduler") and has("train_batch_size", "optimizer"):
-        return "DeepSpeed"
-    scheduled = isinstance(data.get("lr_scheduler"), Mapping)
-    if scheduled and (has("job") or set(data) <= {"lr_scheduler", "optimizer"}):
-        return "torchtitan"
-    if has("steps", section="training") and (
-        scheduled or has("job") or has("warmup_steps", section="training")
-    ):
-        return "torchtitan"
-    own_names = has("base_model", "micro_batch_size") or isinstance(data.get("lr_scheduler"), str)
-    if own_names and has("learning_rate") and not has("lr_scheduler_type"):
-        return "axolotl"
-    lengths = "max_steps", "num_train_epochs", "warmup_steps", "output_dir"
-    if has("lr_scheduler_type", "warmup_ratio") or (has("learning_rate") and has(*lengths)):
-        return "LLaMA-Factory" if has("finetuning_type", "stage") else "transformers"
-    return None
+
+def named(name: str) -> Tool:
+    """The tool with this name."""
+    by_name = {tool.name: tool for tool in TOOLS}
+    if name not in by_name:
+        raise ScheduleError(f"tool={shown(name)} is not known. {suggestion(name, by_name)}")
+    return by_name[name]
+
+
+def recognise(data: Data) -> Match | None:
+    """The tool whose config this is, or None. If two fit equally well, the match is weak."""
+    evidence = {tool: tool.recognises(data) for tool in TOOLS}
+    best = max(evidence.values())
+    if best is Evidence.NONE:
+        return None
+    first, *others = (tool for tool in TOOLS if evidence[tool] is best)
+    return Match(first, weak=best is Evidence.WEAK or bool(others))

@@ -1,6 +1,7 @@
 """axolotl 0.21: `core/builders/base.py` and `core/trainers/mixins/scheduler.py`."""
 
 from lrkit.config.settings import Settings, percent
+from lrkit.config.tool import Data, Evidence, Tool
 from lrkit.config.tools.transformers import KWARGS, Job, job_with, port, scheduler_type
 from lrkit.errors import ScheduleError
 from lrkit.schedule import units
@@ -54,10 +55,23 @@ def _one_cycle(job: Job) -> Schedule:
     shape = "cosine" if strategy == "cos" else "linear"
     share = settings.share(f"{KWARGS}.pct_start", None)
     momentum = "cycle_momentum", "base_momentum", "max_momentum"
-    settings.ignore(*(f"{KWARGS}.{name}" for name in momentum))
-    settings.refuse_rest(KWARGS)
+    settings.allow(*(f"{KWARGS}.{name}" for name in momentum))
+    settings.refuse_unread_in(KWARGS)
     if not (job.warmup if share is None else share):  # the fall then starts at update -1
         return job.lasting(chain(ramp(end=end, shape=shape), peak=job.peak).shift(1))
     warmup = job.rise() if share is None else percent(share)
     levels = {"start": percent(start), "end": end}
     return one_cycle(peak=job.peak, warmup=warmup, shape=shape, **levels, length=job.max_steps)
+
+
+def recognises(data: Data) -> Evidence:
+    if "learning_rate" not in data or "lr_scheduler_type" in data:
+        return Evidence.NONE
+    if "base_model" in data:
+        return Evidence.OWN
+    if "micro_batch_size" in data or isinstance(data.get("lr_scheduler"), str):
+        return Evidence.WEAK
+    return Evidence.NONE
+
+
+TOOL = Tool("axolotl", (), recognises, read)

@@ -6,7 +6,8 @@ Its counter starts at -1, so the three warmup schedulers run one update behind t
 from collections.abc import Sequence
 from typing import Any
 
-from lrkit.config.settings import Settings, given, percent
+from lrkit.config.settings import Settings, percent, without_zeros
+from lrkit.config.tool import Data, Evidence, Tool, has_any
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
@@ -32,9 +33,9 @@ def read(settings: Settings) -> Schedule:
             f"last_batch_iteration={counter} resumes a run. Remove it, and use Scheduler.seek."
         )
     schedule = _TYPES[kind](settings)
-    settings.refuse_rest(_IN[:-1])
-    settings.ignore(_IN[:-1])
-    settings.refuse_rest("scheduler")
+    settings.refuse_unread_in(_IN[:-1])
+    settings.allow(_IN[:-1])
+    settings.refuse_unread_in("scheduler")
     return schedule
 
 
@@ -58,7 +59,7 @@ def _warmup_lr(settings: Settings) -> Schedule:
     if peak is None:
         peak = settings.number(_OPTIMIZER_RATE, None)
     steps, log = _warmup(settings)
-    rise = given(warmup=steps - log, warmup_shape="logarithmic" if log else None, start=low)
+    rise = without_zeros(warmup=steps - log, warmup_shape="logarithmic" if log else None, start=low)
     return constant(peak=peak, **rise).shift(-1)
 
 
@@ -104,7 +105,7 @@ def _one_cycle(settings: Settings) -> Schedule:
     rate = settings.number(_IN + "decay_lr_rate", 0)
     size = settings.count(_IN + "decay_step_size", 0)
     momentum = "cycle_momentum", "cycle_min_mom", "cycle_max_mom", "decay_mom_rate"
-    settings.ignore(*(_IN + name for name in momentum))
+    settings.allow(*(_IN + name for name in momentum))
 
     rise = ramp(stairs_up or up, start=low, end="100%")
     fall = ramp(stairs_down or down if down else 0, start="100%", end=low)
@@ -126,3 +127,14 @@ _TYPES = {
     "OneCycle": _one_cycle,
     "LRRangeTest": _range_test,
 }
+
+
+def recognises(data: Data) -> Evidence:
+    if has_any(data, "scheduler.params", "zero_optimization"):
+        return Evidence.FAMILY
+    if has_any(data, "scheduler.type") and has_any(data, "train_batch_size", "optimizer"):
+        return Evidence.FAMILY
+    return Evidence.NONE
+
+
+TOOL = Tool("DeepSpeed", ("ds_config*.json",), recognises, read)

@@ -1,6 +1,7 @@
 """nanotron: `lr_scheduler_builder` in `nanotron/helpers.py`."""
 
 from lrkit.config.settings import Settings
+from lrkit.config.tool import Data, Evidence, Tool, has_any
 from lrkit.errors import ScheduleError
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.primitives import chain, hold, ramp
@@ -16,8 +17,8 @@ def read(settings: Settings) -> Schedule:
     shape = settings.choice(_IN + "lr_decay_style", ("linear", "cosine", "1-sqrt"), "linear")
     begin = settings.count(_IN + "lr_decay_starting_step", None)
     decay = settings.count(_IN + "lr_decay_steps", None)
-    settings.refuse_rest(_IN[:-1])
-    total = settings.count("tokens.train_steps", None, least=1) or settings.steps()
+    settings.refuse_unread_in(_IN[:-1])
+    total = settings.count("tokens.train_steps", None, least=1) or settings.run_steps()
     if decay is None:
         decay = total - warmup - (begin or 0)  # the warmup is taken off even after a later start
     if not warmup and not decay:
@@ -36,3 +37,12 @@ def read(settings: Settings) -> Schedule:
     head = rise.until(warmup + 1)
     rest = chain(hold(begin, level="100%"), fall).until(total + 1).shift(warmup + 1)
     return chain(head, rest, peak=peak).until(total)
+
+
+def recognises(data: Data) -> Evidence:
+    if has_any(data, "optimizer.learning_rate_scheduler"):
+        return Evidence.OWN
+    return Evidence.NONE
+
+
+TOOL = Tool("nanotron", ("config.yaml", "*/config.yaml"), recognises, read)

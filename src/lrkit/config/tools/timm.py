@@ -11,6 +11,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from lrkit.config.settings import Settings
+from lrkit.config.tool import Data, Evidence, Tool
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
@@ -28,7 +29,8 @@ def read(settings: Settings) -> Schedule:
     kind, warmup = settings.choice("sched", _KINDS), settings.count("warmup_epochs", 5)
     prefix, on_updates = settings.flag("warmup_prefix"), settings.flag("sched_on_updates")
     epochs = _epochs(settings, kind) + (warmup if prefix else 0)
-    steps = settings.steps(epochs)
+    settings.note_length(epochs=epochs)
+    steps = settings.run_steps(epochs)
     ticks = math.ceil(steps / epochs) if on_updates else 1  # in an epoch
     warmup, total = 0 if kind == "none" else warmup * ticks, epochs * ticks
     if kind in ("wsd", "rsqrt"):
@@ -72,7 +74,7 @@ def _refuse_unmodelled(settings: Settings) -> None:
             "lr is not set, so timm works it out from lr_base and the number of processes, "
             "which the config lacks. Set lr to the rate that timm logged."
         )
-    settings.ignore("lr_noise_pct", "lr_noise_std", "min_lr")
+    settings.allow("lr_noise_pct", "lr_noise_std", "min_lr")
 
 
 def _epochs(settings: Settings, kind: str) -> int:
@@ -164,3 +166,10 @@ def _stable_then_decay(settings: Settings, kind: str, ticks: int, length: int) -
         raise ScheduleError("rsqrt needs lr_stable_timescale or warmup_epochs. Set one above 0.")
     stable = inverse_sqrt(timescale=1).stretch(timescale)
     return stable.clip(low=low) * fall(1, 0) + fall(0, low) if low else stable * fall(1, 0)
+
+
+def recognises(data: Data) -> Evidence:
+    return Evidence.OWN if "sched" in data else Evidence.NONE
+
+
+TOOL = Tool("timm", ("args.yaml",), recognises, read)

@@ -1,13 +1,13 @@
 """`TrainingArguments`, as in TRL and LLaMA-Factory: transformers 5, `optimization.py`."""
 
-import json
 import math
 from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 from lrkit.config import files
-from lrkit.config.settings import Settings, given, percent
+from lrkit.config.settings import Settings, percent, without_zeros
+from lrkit.config.tool import Data, Evidence, Tool, has_any
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
@@ -32,7 +32,7 @@ class Job(NamedTuple):
 
     def counts(self) -> tuple[int, int]:
         """The warmup and the run, in updates."""
-        total = self.max_steps or self.settings.steps()
+        total = self.max_steps or self.settings.run_steps()
         is_share = isinstance(self.warmup, float)
         return math.ceil(total * self.warmup if is_share else self.warmup), total
 
@@ -45,7 +45,9 @@ class Job(NamedTuple):
         return percent(self.warmup) if isinstance(self.warmup, float) else self.warmup
 
     def preset(self, make: Callable[..., Schedule], **options: Any) -> Schedule:
-        return make(peak=self.peak, **given(warmup=self.rise(), **options, length=self.max_steps))
+        return make(
+            peak=self.peak, **without_zeros(warmup=self.rise(), **options, length=self.max_steps)
+        )
 
     def lasting(self, schedule: Schedule) -> Schedule:
         """A schedule that has no length, with the config's if it gives one."""
@@ -72,7 +74,7 @@ def read_llama_factory(settings: Settings) -> Schedule:
         stable = rest // 3 if stable is None else stable
         decay = rest - rest // 3 if decay is None else decay
     schedule = _wsd(job, stable, decay)
-    settings.refuse_rest(KWARGS)
+    settings.refuse_unread_in(KWARGS)
     return schedule
 
 
@@ -87,13 +89,15 @@ def job_with(settings: Settings, default_rate: float | None, warmup: int | float
         raise ScheduleError("deepspeed.scheduler replaces the trainer's. Load that config instead.")
     if isinstance(text := settings.raw(KWARGS), str):
         try:
-            settings.data[KWARGS] = json.loads(text or "{}", object_pairs_hook=files.unique)
-        except (ValueError, RecursionError):
+            settings.data[KWARGS] = files.parse_json(text or "{}")
+        except ScheduleError:
             raise ScheduleError(f"{KWARGS}={shown(text)} is not a JSON object.") from None
-    settings.ignore(KWARGS)
+    settings.allow(KWARGS)
     peak = settings.number("learning_rate", *([] if default_rate is None else [default_rate]))
     steps = settings.get("max_steps", units.number, None)
     max_steps = units.whole("max_steps", steps) if steps and steps > 0 else None
+    epochs = settings.raw("num_train_epochs") or settings.raw("num_epochs")
+    settings.note_length(steps=max_steps, epochs=epochs)
     return Job(settings, peak, warmup, max_steps)
 
 
@@ -108,8 +112,11 @@ def scheduler_type(settings: Settings, key: str, default: str, *others: str) -> 
 
 def port(job: Job, kind: str) -> Schedule:
     schedule = _TYPES[kind](job)
+    if kind == "constant":
+        for key in "warmup_steps", "warmup_ratio":
+            job.settings.note_ignored(key, "the constant schedule has no warmup")
     if not kind.startswith("constant"):  # transformers hands these two no keywords
-        job.settings.refuse_rest(KWARGS)
+        job.settings.refuse_unread_in(KWARGS)
     return schedule
 
 
@@ -143,7 +150,7 @@ def _cosine_from_one(job: Job) -> Schedule:
     """`cosine_warmup_with_min_lr`, which counts from 1."""
     start, end = job.settings.number(_IN + "warmup_lr_rate", None), _floor(job)
     if start is None and _cycles(job) == 0.5:
-        once = decays.cosine(peak=job.peak, **given(warmup=job.rise(), end=end))
+        once = decays.cosine(peak=job.peak, **without_zeros(warmup=job.rise(), end=end))
         return job.lasting(once.shift(1))
     warmup, total = job.counts()
     rise = ramp(warmup, start=0, end="100%").shift(1)
@@ -172,7 +179,7 @@ def _polynomial(job: Job) -> Schedule:
 
 def _inverse_sqrt(job: Job) -> Schedule:
     timescale = job.settings.count(_IN + "timescale", None if job.warmup else 10_000, least=1)
-    options = given(warmup=job.rise(), timescale=timescale)
+    options = without_zeros(warmup=job.rise(), timescale=timescale)
     return job.lasting(endless.inverse_sqrt(peak=job.peak, **options))
 
 
@@ -205,10 +212,24 @@ _TYPES: dict[str, Callable[[Job], Schedule]] = {
     "polynomial": _polynomial,
     "constant": lambda job: job.lasting(endless.constant(peak=job.peak)),
     "constant_with_warmup": lambda job: job.lasting(
-        endless.constant(peak=job.peak, **given(warmup=job.rise()))
+        endless.constant(peak=job.peak, **without_zeros(warmup=job.rise()))
     ),
     "inverse_sqrt": _inverse_sqrt,
     "cosine_with_min_lr": lambda job: _cosine(job, _floor(job)),
     "cosine_warmup_with_min_lr": _cosine_from_one,
     "warmup_stable_decay": _warmup_stable_decay,
 }
+
+
+def recognises(data: Data) -> Evidence:
+    if has_any(data, "lr_scheduler_type", "warmup_ratio"):
+        return Evidence.FAMILY
+    lengths = "max_steps", "num_train_epochs", "warmup_steps", "output_dir"
+    if "learning_rate" in data and has_any(data, *lengths):
+        return Evidence.WEAK
+    return Evidence.NONE
+
+
+TOOL = Tool(
+    "transformers", ("training_args.bin", "checkpoint-*/training_args.bin"), recognises, read
+)

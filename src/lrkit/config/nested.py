@@ -1,0 +1,111 @@
+"""One of lrkit's own schedules inside a larger config."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from lrkit.config import native, references
+from lrkit.config.result import Config
+from lrkit.config.settings import is_list
+from lrkit.errors import ScheduleError, shown
+from lrkit.schedule import words
+from lrkit.schedule.base import KINDS, Schedule
+
+# The keys under which a learning rate's schedule is kept, and those of other scheduled values.
+_RATE_KEY = r"(?i)(lr|learning_rate)([_-]?schedul\w+)?|schedul\w+|lrkit"
+_OTHER_VALUE_KEY = r"(?i)weight_decay|wd_|momentum|beta|noise|dropout|diffusion|ema|temperature"
+# Keys that other tools use too: `scheduler: {type: cosine, warmup: 500}` may be anyone's.
+_COMMON_KEYS = {"type", "warmup", "end", "start", "milestones", "factor", "gamma", "power", "decay"}
+
+
+class _Candidate(NamedTuple):
+    key: str
+    value: Any
+    is_certain: bool  # whether it can only have been written for lrkit
+
+
+def find(data: Mapping[Any, Any], *, certain: bool) -> Config | None:
+    """The learning rate's schedule in some section of a config, or None.
+
+    Args:
+        data: The whole config.
+        certain: Whether to look for a section that can only be lrkit's, or for one that merely
+            reads as lrkit's.
+    """
+    found: dict[Schedule, str] = {}
+    for key, value, is_certain in _candidates(data, ""):
+        if is_certain != certain:
+            continue
+        try:
+            found.setdefault(_read(data, key, value), key)
+        except ScheduleError as error:
+            if certain:
+                raise ScheduleError(f"In {shown(key)}: {error}") from None
+    if len(found) > 1:
+        raise ScheduleError(
+            f"It holds several schedules, under {shown(list(found.values()))}. "
+            "Load the section that you mean."
+        )
+    return Config(next(iter(found)), weak=not certain) if found else None
+
+
+def _candidates(value: Any, key: str) -> Iterator[_Candidate]:
+    name = key.rpartition(".")[2]
+    if re.match(_OTHER_VALUE_KEY, name):
+        return
+    is_rate_key = re.fullmatch(_RATE_KEY, name) is not None
+    if isinstance(value, str) and is_rate_key and _is_words(value):
+        yield _Candidate(key, value, is_certain=True)
+    elif isinstance(value, Mapping):
+        if _names_lrkit(value):
+            yield _Candidate(key, value, is_certain=True)
+        elif is_rate_key and _has_our_keys(value):
+            yield _Candidate(key, value, _is_particular(name, value))
+        else:
+            for inner in value:
+                yield from _candidates(value[inner], f"{key}.{inner}".lstrip("."))
+    elif is_list(value):
+        for index, item in enumerate(value):
+            yield from _candidates(item, f"{key}.{index}")
+
+
+def _is_words(text: str) -> bool:
+    """Whether text is a preset with arguments. A lone "cosine" may be any tool's."""
+    first, *rest = text.split(maxsplit=2) or [""]
+    return words.normalised(first) in KINDS and bool(rest) and words.is_argument(rest[0])
+
+
+def _names_lrkit(section: Mapping[Any, Any]) -> bool:
+    module, _, name = str(section.get("_target_")).partition(".")
+    return module == "lrkit" and name in KINDS
+
+
+def _has_our_keys(section: Mapping[Any, Any]) -> bool:
+    """Whether a section has a type of ours, and at least as many of its arguments as other keys."""
+    kind = KINDS.get(str(section.get("type")).lower())
+    if kind is None:
+        return False
+    keys = set(section) - {"type", "version"}
+    return len(keys & set(kind.parameters)) >= len(keys - set(kind.parameters))
+
+
+def _is_particular(name: str, section: Mapping[Any, Any]) -> bool:
+    if name in ("schedule", "lrkit"):
+        return True
+    arguments = set(section) & set(KINDS[str(section["type"]).lower()].parameters)
+    has_share = any(isinstance(each, str) and each.endswith("%") for each in section.values())
+    return has_share or bool(arguments - _COMMON_KEYS)
+
+
+def _read(root: Mapping[Any, Any], key: str, value: Any) -> Schedule:
+    if isinstance(value, str):
+        return words.from_text(value)
+    return native.read(_with_references_followed(root, key, value))
+
+
+def _with_references_followed(root: Mapping[Any, Any], key: str, value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {k: _with_references_followed(root, f"{key}.{k}", value[k]) for k in value}
+    if is_list(value):
+        return [_with_references_followed(root, f"{key}.{i}", v) for i, v in enumerate(value)]
+    return references.follow(root, key, value)

@@ -1,0 +1,79 @@
+"""From a path to a config's data: the reader for each kind of file, and what wraps the data."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from lrkit.config import files, limits
+from lrkit.errors import ScheduleError, shown
+
+_HYDRA_CONFIG = Path(".hydra", "config.yaml")
+_BASE = "_BASE_"  # detectron2's key for the file that a config inherits from
+MAX_BASES = 20  # real chains have up to 5
+
+
+def read(source: str | os.PathLike[str]) -> tuple[Any, Path]:
+    """The data in a config file or in Hydra's output folder, and the folder that it is from."""
+    path = Path(os.path.expanduser(source))  # noqa: PTH111  Path's raises for an unknown user
+    if os.path.isfile(path / _HYDRA_CONFIG):  # noqa: PTH113  Path's raises for a long name
+        return files.read(path / _HYDRA_CONFIG), path
+    suffix = path.suffix.lower()
+    if suffix not in _READERS:
+        if os.path.isdir(path):  # noqa: PTH112
+            raise ScheduleError("It is a folder. Give the config file in it.")
+        raise ScheduleError(f"The name of a config file must end in one of {', '.join(_READERS)}.")
+    return _READERS[suffix](path), path.parent
+
+
+def unwrapped(data: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """The settings in a `config.yaml` of Weights & Biases, which has each under `value`."""
+    wrapped = {key: data[key] for key in data if key != "wandb_version"}
+    for entry in wrapped.values():
+        if not (
+            isinstance(entry, Mapping) and "value" in entry and set(entry) <= {"desc", "value"}
+        ):
+            return data
+    return {key: entry["value"] for key, entry in wrapped.items() if key != "_wandb"}
+
+
+def _with_bases(path: Path) -> Any:
+    """A file's data, laid over that of the files that it inherits from."""
+    data = files.read(path)
+    for _ in range(MAX_BASES):
+        if not isinstance(data, dict) or not isinstance(data.get(_BASE), str):
+            return data
+        name = data.pop(_BASE)
+        path = path.parent / name
+        try:
+            base = files.read(path)
+        except ScheduleError as error:
+            raise ScheduleError(f"It inherits from {shown(name)}. {error}") from None
+        data = _overlaid(base, data)
+        limits.check(data, limits.contents)
+    raise ScheduleError(f"It inherits from itself, or through more than {MAX_BASES} files.")
+
+
+def _overlaid(base: Any, changes: Any) -> Any:
+    if not isinstance(base, dict) or not isinstance(changes, dict):
+        return changes
+    return base | {key: _overlaid(base.get(key), value) for key, value in changes.items()}
+
+
+def _pickle(path: Path) -> Any:
+    from lrkit.config import pickled
+
+    return pickled.read(path)
+
+
+def _python(path: Path) -> Any:
+    from lrkit.config import python_files
+
+    return python_files.read(path)
+
+
+_READERS: dict[str, Callable[[Path], Any]] = {
+    **dict.fromkeys(files.FORMATS, _with_bases),
+    ".py": _python,
+    ".bin": _pickle,
+}

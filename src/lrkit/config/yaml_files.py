@@ -1,0 +1,105 @@
+"""YAML as plain data. Tags that name Python objects are read as data, and build nothing."""
+
+import re
+import warnings
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any
+
+from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from lrkit.config import limits
+from lrkit.errors import ScheduleError, shown
+
+_PYTHON_TAG = "tag:yaml.org,2002:python/"
+_GROUPED = r"\d{1,3},\d{3}"  # a number with a thousands mark
+
+
+class Tagged:
+    """Stands for a Python object that `yaml.dump` wrote. It is refused wherever it is needed."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<YAML tag {self.name}>"
+
+
+class _Constructor(SafeConstructor):
+    """A class of our own, since a constructor that is added to one serves all of its users."""
+
+
+def _python_object(constructor: SafeConstructor, name: str, node: Any) -> Any:
+    if name == "tuple" and isinstance(node, SequenceNode):
+        return constructor.construct_sequence(node, deep=True)
+    if name.startswith("object:") and isinstance(node, MappingNode):  # such as a Namespace
+        return constructor.construct_mapping(node, deep=True)
+    if name.endswith(".SchedulerType") and isinstance(node, SequenceNode) and node.value:
+        return constructor.construct_object(node.value[0])  # an enum is dumped as its value
+    return Tagged(name)
+
+
+_Constructor.add_multi_constructor(_PYTHON_TAG, _python_object)
+
+
+def parse(content: bytes) -> Any:
+    """The data in a YAML document. Raises `ValueError` with the cause if it is not valid."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    yaml.max_depth = limits.MAX_NESTING + 1  # it counts the root too
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about an anchor that is defined again, which is legal
+            tree = yaml.compose(content)
+            # Before anything is built: merge keys copy what their aliases name.
+            limits.check(tree, _checked_children)
+            return None if tree is None else yaml.constructor.construct_document(tree)
+    except MaxDepthExceededError:
+        raise ScheduleError(limits.TOO_DEEP) from None
+    except MarkedYAMLError as error:
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise ValueError(f"{cause} (at line {error.problem_mark.line + 1})") from None
+    except (YAMLError, TypeError, LookupError, AssertionError) as error:
+        raise ValueError(str(error).partition("\n")[0]) from None
+
+
+def _checked_children(node: Any) -> Iterable[Any]:
+    if isinstance(node, MappingNode):
+        _refuse_repeated_keys(node)
+        return (half for pair in node.value for half in pair)
+    if isinstance(node, SequenceNode):
+        _refuse_thousands_marks(node)
+        return list(node.value)
+    return ()
+
+
+def _refuse_repeated_keys(mapping: MappingNode) -> None:
+    """The parser does this too, but not in a mapping that has a merge key."""
+    seen = set()
+    for key, _ in mapping.value:
+        if isinstance(key, ScalarNode):
+            if key.value in seen:
+                raise ScheduleError(f"The key {shown(key.value)} is given twice. Remove one.")
+            seen.add(key.value)
+
+
+def _refuse_thousands_marks(sequence: SequenceNode) -> None:
+    """To YAML, `[30,000, 60,000]` is four numbers."""
+    if not all(isinstance(item, ScalarNode) and not item.style for item in sequence.value):
+        return
+    pairs = list(pairwise(sequence.value))
+    unspaced = [(a, b) for a, b in pairs if b.start_mark.index == a.end_mark.index + len(",")]
+    marks = [(a, b) for a, b in unspaced if re.fullmatch(_GROUPED, f"{a.value},{b.value}")]
+    # In [100,200] the comma may well separate two entries, but not in [1,500, 2,500].
+    entries_are_spaced = len(marks) == len(unspaced) and 1 < len(marks) < len(pairs)
+    for first, second in marks:
+        if second.value.startswith("0") or entries_are_spaced:
+            number = f"{first.value},{second.value}"
+            raise ScheduleError(
+                f"The list at line {first.start_mark.line + 1} has a comma inside the number "
+                f"{number}, but commas separate the entries. Write {number.replace(',', '')}, "
+                "or put a space after the comma."
+            )
