@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Annotated, Any, TypedDict
 
 from lrkit.errors import ScheduleError, shown
-from lrkit.schedule import units
+from lrkit.schedule import units, words
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.kinds import MAX_PARTS, from_dict
 from lrkit.schedule.shapes import shape_name
@@ -23,10 +23,13 @@ else:
 
 
 def as_schedule(name: str, value: Any) -> Schedule:
+    """A part of another schedule: a schedule, its mapping or its words."""
     if isinstance(value, Schedule):
         return value
     if isinstance(value, Mapping):
         return from_dict(value)
+    if isinstance(value, str):
+        return words.from_text(value)
     raise ScheduleError(
         f"{name}={shown(value)} is not a schedule. Give one such as lrkit.cosine(warmup=100)."
     )
