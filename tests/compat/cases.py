@@ -1,13 +1,14 @@
 """One small case of each recipe, and what the tests do with them."""
 
 import io
+from functools import partial
 from typing import Any, NamedTuple
 
 import pytest
 import torch
 from compat import formulas
 
-from lrkit.compat import asteroid, audiocaption, encodec, soundstorm, titok
+from lrkit.compat import asteroid, audiocaption, encodec, muse, soundstorm, titok
 
 BASES = (0.25, 0.03125)  # exact in float32
 
@@ -80,11 +81,41 @@ CASES = {
         {"steps_per_epoch": 2, "d_model": 64, "warmup_steps": 3},
     ),
 }
-WITHOUT_BASES = ("soundstorm", "asteroid_noam", "dptnet")
+LENGTHS = {"num_warmup_steps": 3, "num_training_steps": 10}
+# CASES are the recipes of the first release, of which pickles and states are kept as samples.
+ALL_CASES = CASES | {
+    "titok_constant": Case(
+        partial(titok.get_constant_schedule_with_warmup, num_training_steps=10),
+        formulas.constant,
+        {"num_warmup_steps": 3},
+    ),
+    "muse_constant": Case(
+        muse.get_constant_schedule_with_warmup, formulas.constant, {"num_warmup_steps": 3}
+    ),
+    "muse_linear": Case(muse.get_linear_schedule_with_warmup, formulas.muse_polynomial, LENGTHS),
+    "muse_cosine": Case(muse.get_cosine_schedule_with_warmup, formulas.muse_cosine, LENGTHS),
+    "muse_minimum": Case(
+        muse.get_cosine_schedule_with_minimum_with_warmup,
+        formulas.muse_cosine,
+        LENGTHS | {"minimum_rate": 0.1},
+    ),
+    "muse_restarts": Case(
+        muse.get_cosine_with_hard_restarts_schedule_with_warmup,
+        formulas.muse_restarts,
+        LENGTHS | {"num_cycles": 2},
+    ),
+    "muse_polynomial": Case(
+        muse.get_polynomial_decay_schedule_with_warmup,
+        formulas.muse_polynomial,
+        LENGTHS | {"lr_end": 0, "power": 2},
+    ),
+}
+# These take no last_epoch.
+WITHOUT_BASES = ("titok_constant", "soundstorm", "asteroid_noam", "dptnet")
 
-each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+each_case = pytest.mark.parametrize("case", ALL_CASES.values(), ids=ALL_CASES)
 each_case_with_bases = pytest.mark.parametrize(
-    "case", [pytest.param(c, id=name) for name, c in CASES.items() if name not in WITHOUT_BASES]
+    "case", [pytest.param(c, id=name) for name, c in ALL_CASES.items() if name not in WITHOUT_BASES]
 )
 # The scheduler is built (B) and loaded (S), and the optimizer is loaded (O).
 each_order = pytest.mark.parametrize("order", ["BOS", "BSO", "OBS"])

@@ -88,6 +88,32 @@ def titok(n, b, num_warmup_steps, num_training_steps, num_cycles=0.5, base_lr=1e
     return b * (end_lr + (base_lr - end_lr) * c) / base_lr
 
 
+def constant(n, b, num_warmup_steps):
+    return b * n / num_warmup_steps if n < num_warmup_steps else b
+
+
+def muse_cosine(n, b, num_warmup_steps, num_training_steps, num_cycles=0.5, minimum_rate=0):
+    return titok(n, b, num_warmup_steps, num_training_steps, num_cycles, 1, minimum_rate)
+
+
+def muse_restarts(n, b, num_warmup_steps, num_training_steps, num_cycles):
+    if n < num_warmup_steps:
+        return b * n / num_warmup_steps
+    warmup = _decimal(num_warmup_steps)
+    progress = (n - warmup) / max(_decimal(num_training_steps) - warmup, 1)
+    return b * (1 + cos(pi * (_decimal(num_cycles) * progress % 1))) / 2 if progress < 1 else 0
+
+
+def muse_polynomial(n, b, num_warmup_steps, num_training_steps, lr_end=0, power=1):
+    """For an optimizer whose default rate is 1."""
+    if n < num_warmup_steps:
+        return b * n / num_warmup_steps
+    if n > num_training_steps or num_warmup_steps == num_training_steps:
+        return b * lr_end
+    left = 1 - _progress(n, num_warmup_steps, num_training_steps)
+    return b * (lr_end + (1 - lr_end) * left**power)
+
+
 def asteroid_noam(n, b, d_model, warmup_steps, scale=1):
     return scale * _noam(max(n, 1), d_model, warmup_steps)
 

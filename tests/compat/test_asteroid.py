@@ -76,6 +76,12 @@ def test_the_callback_pickles_under_its_public_name():
     assert pickle.loads(data).cooling_schedule is asteroid.sinkpit_default_beta_schedule
 
 
+def test_without_torch_the_import_names_the_fix():
+    script = "import sys; sys.modules['torch'] = None; import lrkit.compat.titok"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "lrkit.compat needs PyTorch. Run `pip install torch`" in result.stderr.splitlines()[-1]
+
+
 def test_importing_loads_neither_lightning_nor_matplotlib():
     script = """
 import sys, lrkit.compat

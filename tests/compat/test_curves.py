@@ -4,17 +4,18 @@ import pickle
 
 import numpy as np
 import pytest
-from compat.cases import BASES, CASES, close, each_case, rates, sgd, stepped, trace
+from compat.cases import ALL_CASES, BASES, CASES, close, each_case, rates, sgd, stepped, trace
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import lrkit
-from lrkit.compat import audiocaption, encodec, titok
+from lrkit.compat import audiocaption, encodec, muse, titok
 
 FRACTIONS = st.sampled_from([0.5, 1.0, 2.5, 7.2, 12.75, 10 / 3, 2**0.5, 0.1 * 62, 9.87654321012])
 WARMUP = st.integers(0, 24) | FRACTIONS
 TOTAL = st.integers(1, 20) | FRACTIONS
 RATE = st.sampled_from([0, 1e-5, 0.003, 0.1, 2])
+SHARE = st.sampled_from([0, 1e-5, 0.1, 1])
 POSITIVE = st.sampled_from([1e-4, 0.5, 0.98, 1, 1.5])
 CYCLES = st.sampled_from([0.5, 0, 0.25, 1, 1.5, 3, 0.37, -0.5, 7.5])
 SIZE = st.sampled_from([1, 64, 100.5])
@@ -24,7 +25,16 @@ RISE = {
     "warmup_ratio": st.sampled_from([0, 5e-4, 0.3, 1, 1.5]),
     "warmup": st.sampled_from(["exp", "linear"]),
 }
+LENGTHS = {"num_warmup_steps": WARMUP, "num_training_steps": TOTAL}
 ARGUMENTS = {
+    "titok_constant": {"num_warmup_steps": WARMUP},
+    "muse_constant": {"num_warmup_steps": WARMUP},
+    "muse_linear": LENGTHS,
+    "muse_cosine": LENGTHS | {"num_cycles": CYCLES.map(abs)},
+    "muse_minimum": LENGTHS | {"minimum_rate": SHARE},
+    "muse_restarts": LENGTHS | {"num_cycles": CYCLES.map(abs)},
+    "muse_polynomial": LENGTHS
+    | {"lr_end": st.sampled_from([0, 1e-7, 0.1]), "power": st.sampled_from([0, 0.9, 1, 2])},
     "soundstorm": dict.fromkeys(["init_lr", "peak_lr", "end_lr"], RATE)
     | {"warmup_steps": WARMUP, "total_steps": TOTAL, "current_step": st.integers(0, 25)},
     "exponential": {"total_iters": TOTAL, "final_lrs": RATE, "warmup_iters": WARMUP},
@@ -33,7 +43,7 @@ ARGUMENTS = {
     "warm_up": {"iter_per_epoch": st.integers(0, 7), "warmup_epoch": WARMUP},
     "poly": {"power": st.sampled_from([0, 0.9, 1, 2]), "max_iter": TOTAL} | RISE,
     "stairs": {"gamma": POSITIVE | st.just(0), "interval": EVERY | st.just(0.5)} | RISE,
-    "encodec_cosine": {"max_iter": TOTAL, "eta_ratio": RATE, "legacy_phase": st.booleans()} | RISE,
+    "encodec_cosine": {"max_iter": TOTAL, "eta_ratio": SHARE, "legacy_phase": st.booleans()} | RISE,
     "drops": {"milestones": st.lists(st.integers(-1, 9) | EVERY, max_size=4), "gamma": RATE} | RISE,
     "titok": {"num_warmup_steps": WARMUP, "num_training_steps": TOTAL, "num_cycles": CYCLES}
     | {"base_lr": POSITIVE, "end_lr": RATE},
@@ -51,11 +61,11 @@ def near(expected):
     return pytest.approx(expected, rel=1e-9, abs=1e-13)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ALL_CASES)
 @settings(max_examples=25)
 @given(data=st.data())
 def test_rates_and_schedule_follow_the_formula(name, data):
-    case, arguments = CASES[name], data.draw(st.fixed_dictionaries(ARGUMENTS[name]))
+    case, arguments = ALL_CASES[name], data.draw(st.fixed_dictionaries(ARGUMENTS[name]))
     if name in NEED_ROOM:
         assume(len({arguments[key] for key in NEED_ROOM[name]}) == 2)
     first = st.sampled_from([3e-4, 1.0] if name == "exponential" else [3e-4, 1.0, 0])
@@ -146,3 +156,37 @@ def test_get_scheduler_looks_in_the_dict(monkeypatch):
     monkeypatch.setitem(functions, titok.SchedulerType.COSINE, lambda optimizer, **given: given)
     expected = {"num_warmup_steps": 0, "num_training_steps": 4, "base_lr": 1e-4, "end_lr": 0}
     assert titok.get_scheduler("cosine", sgd(), 0, 4) == expected
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "expected"),
+    [
+        (titok, "constant", [0, 0.5, 1, 1, 1, 1, 1, 1]),
+        (muse, "constant", [1] * 8),
+        (muse, "constant_with_warmup", [0, 0.5, 1, 1, 1, 1, 1, 1]),
+        (muse, "linear", [0, 0.5, 1, 0.75, 0.5, 0.25, 0, 0]),
+        (muse, "cosine", [0, 0.5, 1, 0.853553, 0.5, 0.146447, 0, 0]),
+        (muse, "cosine_with_minimum", [0, 0.5, 1, 0.882843, 0.6, 0.317157, 0.2, 0.2]),
+        (muse, "cosine_with_restarts", [0, 0.5, 1, 0.5, 1, 0.5, 0, 0]),
+        (muse, "polynomial", [0, 0.5, 1, 0.5625, 0.25, 0.0625, 1e-7, 1e-7]),
+    ],
+)
+def test_each_name_gets_only_its_own_options(module, name, expected):
+    options = (2, 2, 0.2) if module is muse else ()  # num_cycles, power, minimum_rate
+    for key in (name, module.SchedulerType(name)):
+        scheduler = module.get_scheduler(key, sgd([1.0]), 2, 6, *options)
+        assert trace(scheduler, 7) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_constant_needs_no_length_that_it_does_not_use():
+    assert trace(muse.get_scheduler("constant", sgd([0.5])), 1) == [0.5, 0.5]
+    assert trace(muse.get_scheduler("constant_with_warmup", sgd([0.5]), 2), 1) == [0, 0.25]
+    # TiTok subtracts the discriminator's start from the length, which a short run makes negative.
+    assert trace(titok.get_scheduler("constant", sgd([0.5]), 2, -100), 1) == [0, 0.25]
+
+
+def test_a_replaced_function_applies_to_its_group_and_is_pickled():
+    scheduler = CASES["titok"].build(sgd([1.0, 0.5]))
+    scheduler.lr_lambdas[1] = abs
+    scheduler = stepped(pickle.loads(pickle.dumps(scheduler)), 2)
+    assert rates(scheduler) == close([2 / 3, 1.0])

@@ -1,10 +1,10 @@
 """Bad input is refused at construction or on loading, by name, and changes nothing."""
 
 import pytest
-from compat.cases import BASES, CASES, close, each_case, rates, sgd, stepped
+from compat.cases import ALL_CASES, BASES, CASES, close, each_case, rates, sgd, stepped
 
 from lrkit import ScheduleError
-from lrkit.compat import titok
+from lrkit.compat import muse, titok
 
 
 @each_case
@@ -36,12 +36,14 @@ def test_every_argument_is_checked(case, value):
         ("drops", {"milestones": [1, None]}),
         ("drops", {"milestones": [1e20]}),
         ("titok", {"base_lr": 0}),
+        ("muse_polynomial", {"lr_end": 1.0}),
+        ("muse_restarts", {"num_cycles": -1}),
         ("dptnet", {"steps_per_epoch": 0}),
     ],
 )
 def test_what_has_no_meaning(name, changes):
     with pytest.raises(ScheduleError, match=next(iter(changes))):
-        CASES[name].build(sgd(), **changes)
+        ALL_CASES[name].build(sgd(), **changes)
 
 
 def test_no_geometric_decay_leaves_zero():
@@ -63,9 +65,10 @@ def test_no_optimizer(case):
         (("cosine", 1, None), "needs num_training_steps"),
     ],
 )
-def test_get_scheduler_names_the_fault(arguments, message):
+@pytest.mark.parametrize("module", [titok, muse])
+def test_get_scheduler_names_the_fault(module, arguments, message):
     with pytest.raises(ValueError, match=message):
-        titok.get_scheduler(arguments[0], sgd(), *arguments[1:])
+        module.get_scheduler(arguments[0], sgd(), *arguments[1:])
 
 
 @each_case

@@ -4,7 +4,9 @@ import copy
 import gc
 import json
 import pickle
+import pickletools
 import weakref
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -50,7 +52,7 @@ def test_a_state_of_format_1_loads_and_writes_the_rate_at_once(name):
     assert scheduler.state_dict().keys() == SAMPLES[name].keys()
 
 
-@each_case
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 @each_order
 @pytest.mark.parametrize("original", [False, True])
 def test_the_arguments_come_from_the_code(case, order, original):
@@ -58,7 +60,9 @@ def test_the_arguments_come_from_the_code(case, order, original):
     states = checkpoint(stepped(case.build(sgd()), 5))
     if original:
         del states[1]["recipe_format"], states[1]["recipe_settings"]
-    scheduler = resume(lambda optimizer: case.build(optimizer, **{name: 7}), states, order)
+    jumps = case.expected(5) != close(case.expected(5, **{name: 7}))
+    with pytest.warns(lrkit.ScheduleWarning, match=f"{name} is 7") if jumps else nullcontext():
+        scheduler = resume(lambda optimizer: case.build(optimizer, **{name: 7}), states, order)
     assert getattr(scheduler, name) == 7
     assert trace(scheduler, 4) == close([case.expected(n, **{name: 7})[0] for n in range(5, 10)])
 
@@ -111,6 +115,35 @@ def test_each_group_keeps_one_tensor_of_its_own(case, order):
     assert first is tensors[0] and second is tensors[1] and first is not second
     assert rates(scheduler) == scheduler.get_last_lr() == close(case.expected(7, [0.25, 0.25]))
     assert json.dumps(scheduler.state_dict())
+
+
+@each_case
+def test_a_pickle_names_only_the_recipes_own_class(case):
+    scheduler = stepped(case.build(sgd([torch.tensor(0.25)])), 4)
+    words = {str(word) for _, word, _ in pickletools.genops(pickle.dumps(scheduler, protocol=2))}
+    kind = type(scheduler)
+    assert {word for word in words if "lrkit" in word} == {f"{kind.__module__} {kind.__name__}"}
+    assert not {word for word in words if word.startswith("_recipe_") and hasattr(kind, word)}
+
+
+@each_case
+def test_an_optimizer_that_holds_its_scheduler_can_be_pickled(case):
+    scheduler = stepped(case.build(sgd()), 4)
+    scheduler.optimizer.param_groups[0]["scheduler"] = scheduler
+    optimizer = pickle.loads(pickle.dumps(scheduler.optimizer))
+    assert rates(stepped(optimizer.param_groups[0]["scheduler"], 1)) == close(case.expected(5))
+
+
+@each_case
+@pytest.mark.filterwarnings("ignore:lr jumps from 0.5")  # the new group was not yet on the curve
+def test_state_dict_changes_nothing_after_a_group_was_added(case):
+    scheduler = stepped(case.build(sgd()), 4)
+    scheduler.optimizer.add_param_group({"params": [torch.zeros(1)], "lr": 0.5})
+    before = repr(vars(scheduler))
+    states = checkpoint(scheduler)
+    assert repr(vars(scheduler)) == before
+    resumed = resume(case.build, states, optimizer=sgd([1, 1, 1]))
+    assert rates(stepped(resumed, 1)) == close(case.expected(5, [*BASES, 0.5]))
 
 
 def test_a_copy_fills_its_own_tensor():

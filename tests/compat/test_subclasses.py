@@ -8,7 +8,7 @@ import pytest
 import torch
 from compat.cases import CASES, checkpoint, close, each_order, rates, resume, sgd, stepped, trace
 
-from lrkit import ScheduleError
+from lrkit import ScheduleError, ScheduleWarning
 from lrkit.compat import asteroid, audiocaption, encodec, soundstorm
 
 
@@ -181,9 +181,11 @@ def test_a_rate_that_depends_on_history_has_no_schedule(make):
 @each_order
 def test_an_edit_in_the_code_wins_over_the_state(order):
     states = checkpoint(stepped(Inverse(sgd()), 4))
-    assert rates(resume(lambda optimizer: Inverse(optimizer, 1), states, order))[0] == 1 / 16
+    with pytest.warns(ScheduleWarning, match="timescale is 1 in the code and was 2"):
+        assert rates(resume(lambda optimizer: Inverse(optimizer, 1), states, order))[0] == 1 / 16
     states = checkpoint(stepped(Cooling(sgd()), 4))
-    assert rates(resume(lambda optimizer: Cooling(optimizer, 4), states, order))[0] == 2
+    with pytest.warns(ScheduleWarning, match="scale is 4 in the code and was 1"):
+        assert rates(resume(lambda optimizer: Cooling(optimizer, 4), states, order))[0] == 2
 
 
 @pytest.mark.parametrize(

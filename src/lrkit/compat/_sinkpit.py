@@ -3,16 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
-from lrkit.compat.asteroid import sinkpit_default_beta_schedule
+from lrkit.compat._beta import sinkpit_default_beta_schedule
 from lrkit.errors import ScheduleError, shown
 from lrkit.training.attribute import set_number
 from lrkit.training.callback import Callback
 
 
 class SinkPITBetaScheduler(Callback):
-    """Sets `pl_module.loss_func.beta` to `cooling_schedule(epoch)` as a training epoch starts."""
+    """Sets `pl_module.loss_func.beta` to `cooling_schedule(epoch)` as a training epoch starts.
 
-    __module__ = "lrkit.compat.asteroid"
+    Args:
+        cooling_schedule: A function from the number of finished epochs to beta.
+    """
+
+    __module__ = "lrkit.compat.asteroid"  # where pickles look for it
     _beta_is_due = False
 
     def __init__(
@@ -29,7 +33,7 @@ class SinkPITBetaScheduler(Callback):
         self._beta_is_due = True
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, *args: Any, **kwargs: Any) -> None:
-        if self._beta_is_due:  # within an epoch, whose start Lightning does not announce again
+        if self._beta_is_due:  # resumed within an epoch, whose start is not announced again
             self._beta_is_due = False
             self.on_train_epoch_start(trainer, pl_module)
 
@@ -37,7 +41,9 @@ class SinkPITBetaScheduler(Callback):
         self._beta_is_due = False
         loss: Any = getattr(pl_module, "loss_func", None)
         if not hasattr(loss, "beta"):
-            found = "is missing" if loss is None else f"is a {type(loss).__name__}, with no beta"
+            found = "is missing"
+            if loss is not None:
+                found = f"is a {type(loss).__name__}, with no beta"
             raise ScheduleError(
                 f"SinkPITBetaScheduler sets loss_func.beta, but {type(pl_module).__name__}."
                 f"loss_func {found}. Use a loss that has a beta, or remove the callback."

@@ -15,7 +15,9 @@ from lrkit.schedule import units
 
 FORMAT_VERSION = 1
 VERSION = "recipe_format"
-SETTINGS = "recipe_settings"  # as they were at construction, to tell which the run has changed
+# The arguments as they were at construction. They tell an edit of the code, which wins on resuming,
+# from a change that the run made, which is restored.
+SETTINGS = "recipe_settings"
 
 # What torch or we keep for ourselves. None of it comes back from a state.
 _INTERNAL = {
@@ -25,7 +27,7 @@ _INTERNAL = {
 
 
 def saved(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """A snapshot of those attributes that are data. Code comes from the code."""
+    """A snapshot of those attributes that are data, without functions, models and optimizers."""
     return {
         name: _snapshot(value)
         for name, value in attributes.items()
@@ -68,6 +70,7 @@ def _same(setting: Any, value: Any) -> bool:
 
 
 def check(state: Any) -> None:
+    """Refuse what is no state, or is from a later format."""
     if not isinstance(state, Mapping) or not isinstance(state.get(SETTINGS, {}), Mapping):
         raise ScheduleError(f"The state is {shown(state)}. Pass what state_dict() returned.")
     if units.whole(VERSION, state.get(VERSION, FORMAT_VERSION)) != FORMAT_VERSION:
@@ -75,6 +78,7 @@ def check(state: Any) -> None:
 
 
 def entry(state: Mapping[str, Any], key: str) -> Any:
+    """The value of a key that the state must have."""
     if key not in state:
         raise ScheduleError(
             f"The state has no {shown(key)}; its keys are {shown(list(state))}. Pass what this "
@@ -83,19 +87,32 @@ def entry(state: Mapping[str, Any], key: str) -> Any:
     return state[key]
 
 
-def restored(
-    state: Mapping[str, Any], ours: Mapping[str, Any], owner: type
-) -> tuple[dict[str, Any], bool]:
-    """The attributes that come from the state, and whether the code has edited a setting.
+def saved_rates(state: Mapping[str, Any]) -> list[float]:
+    """Each group's rate at the time of saving. The list is empty if the state does not say."""
+    rates = state.get("_last_lr")
+    if not isinstance(rates, list | tuple):
+        return []
+    # The original of EnCodec's polynomial turns complex past its end.
+    return [float(units.number("_last_lr", getattr(rate, "real", rate))) for rate in rates]
 
-    A setting comes from the code, unless the code is unedited and the run itself had changed it.
+
+def edits(state: Mapping[str, Any], settings: Mapping[str, Any], owner: type) -> dict[str, Any]:
+    """The saved value of each argument that the code now gives differently.
+
+    Args:
+        state: What is being loaded.
+        settings: The arguments that the scheduler was built with.
+        owner: The scheduler's class.
     """
-    data = saved(state)
-    theirs = state.get(SETTINGS)
-    if theirs is None:  # an original's state: any difference in an argument is taken for an edit
-        theirs = dict(ours) | {name: data[name] for name in _parameters(owner) if name in data}
-    edited = {name for name in ours if name in theirs and not _same(ours[name], theirs[name])}
-    return {name: value for name, value in data.items() if name not in edited}, bool(edited)
+    old = state.get(SETTINGS)
+    if old is None:
+        # An original's state holds only the attributes as they were when it was saved. So a
+        # change that the run itself made to an argument also counts as an edit.
+        data = saved(state)
+        old = {name: data[name] for name in _parameters(owner) if name in data}
+    return {
+        name: old[name] for name in settings if name in old and not _same(settings[name], old[name])
+    }
 
 
 def _parameters(owner: type) -> set[str]:

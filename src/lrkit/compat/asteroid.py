@@ -1,10 +1,12 @@
-"""The schedulers of Asteroid. `SinkPITBetaScheduler` imports Lightning on first use."""
+"""The schedulers of Asteroid: `engine/schedulers.py` of asteroid-team/asteroid at 92c8d83.
 
-from collections.abc import Callable, Mapping
+`SinkPITBetaScheduler` imports Lightning on first use.
+"""
+
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
-from itertools import repeat
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -12,8 +14,9 @@ import torch
 from torch.optim import Optimizer
 
 from lrkit.compat import _state
-from lrkit.compat._curves import curve, length, noam_family
-from lrkit.compat._recipe import Recipe, derived
+from lrkit.compat._beta import sinkpit_default_beta_schedule
+from lrkit.compat._curves import Formula, curve_of, length, schedule_of, with_noam_warmup
+from lrkit.compat._recipe import Recipe, replaceable_property
 from lrkit.errors import ScheduleError
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
@@ -34,6 +37,9 @@ __all__ = [
 class BaseScheduler(Recipe):
     """Override `_get_lr`, which reads `step_num`, and perhaps `_set_lr`.
 
+    Args:
+        optimizer: The optimizer. Its own rates apply until the first `step()`.
+
     >>> class Inverse(BaseScheduler):
     ...     def _get_lr(self):
     ...         return 1 / self.step_num
@@ -47,44 +53,60 @@ class BaseScheduler(Recipe):
 
     def __init__(self, optimizer: Optimizer) -> None:
         super().__init__(optimizer, self._recipe_arguments)
-        self._recipe_first_rates = self._recipe_writer.rates()
+        self._recipe_first_rates = self._recipe_writer().rates()
         self.step_num = 0
 
     def step(self, metrics: Any = None, epoch: int | None = None) -> None:  # type: ignore[override]
-        """Move on by one update. Both arguments are ignored."""
+        """Move on by one update, and write the rate.
+
+        Args:
+            metrics: Ignored.
+            epoch: Ignored.
+        """
         self.step_num += 1
-        self._recipe_writer.forget()  # a user's `_set_lr` may go around the writer
+        self._recipe_writer().forget_loads()  # a user's `_set_lr` may write to the groups itself
         self._set_lr(self._get_lr())
 
     def _get_lr(self) -> float:
         raise NotImplementedError(f"{type(self).__name__} must override _get_lr().")
 
     def _set_lr(self, lr: float) -> None:
-        self._recipe_writer.write(repeat(lr))
+        self._recipe_writer().write_to_all(lr)
 
     def zero_grad(self) -> None:
+        """Call the optimizer's `zero_grad()`."""
         self.optimizer.zero_grad()
 
-    @derived
+    @replaceable_property
     def last_epoch(self) -> int:
+        """`step_num`, under torch's name."""
         return self.step_num
 
     def as_tensor(self, start: int = 0, stop: int = 100_000) -> torch.Tensor:
-        """The rates of `step_num = start + 1 ... stop`. The scheduler stays as it is."""
+        """The rates of `step_num = start + 1 ... stop`. The scheduler stays as it is.
+
+        Args:
+            start: How many steps to leave out at the beginning.
+            stop: The last step.
+        """
         start, stop = units.whole("start", start, least=0), units.whole("stop", stop, least=0)
-        native = None if self._recipe_overridden() else self._recipe_schedule()
-        if native:
+        if not self._recipe_overridden() and (native := self._recipe_schedule()):
             values = native.over()(np.arange(start + 1, stop + 1))
             return torch.tensor(values, dtype=torch.get_default_dtype())
         # A user's `_get_lr` may keep state, so it is shown every step on the way to `start`.
-        first, twin, rates = min(start, self.step_num), self._recipe_twin(), []
+        first, trial, rates = min(start, self.step_num), self._recipe_trial_copy(), []
         for step in range(first, stop):
-            twin.step_num = step + 1
-            rates.append(twin._get_lr())
+            trial.step_num = step + 1
+            rates.append(trial._get_lr())
         return torch.tensor(rates[start - first :])
 
     def plot(self, start: int = 0, stop: int = 100_000) -> None:
-        """Draw `as_tensor(start, stop)` on pyplot's current axes, and show it."""
+        """Draw `as_tensor(start, stop)` on pyplot's current axes, and show it.
+
+        Args:
+            start: How many steps to leave out at the beginning.
+            stop: The last step.
+        """
         import matplotlib.pyplot as plt
 
         rates = self.as_tensor(start=start, stop=stop)
@@ -98,7 +120,7 @@ class BaseScheduler(Recipe):
 
     def _recipe_write(self) -> None:
         if not self.step_num:  # until the first step, the optimizer's own rates apply
-            self._recipe_writer.write(self._recipe_first_rates)
+            self._recipe_writer().write(self._recipe_first_rates)
             return
         with suppress(NotImplementedError):  # a subclass may override `step` alone
             self._set_lr(self._get_lr())
@@ -110,31 +132,51 @@ class BaseScheduler(Recipe):
 _BaseScheduler = BaseScheduler
 
 
-class _Native(BaseScheduler):
+class _WithFormula(BaseScheduler):
     """A scheduler with a native schedule. It writes the rate of step 1 at construction."""
 
     def __init__(self, optimizer: Optimizer) -> None:
         super().__init__(optimizer)
-        self._recipe_start(_Native._get_lr(self))
+        self._recipe_write_first(_WithFormula._get_lr(self))
 
-    def _recipe_formula(self) -> tuple[Callable[..., Schedule], tuple[Any, ...]]:
+    def _recipe_formula(self) -> Formula:
+        """The curve whose position 0 is `step_num = 1`."""
         raise NotImplementedError
 
     def _get_lr(self) -> float:
-        build, arguments = self._recipe_formula()
-        return curve(build, *arguments)(max(self.step_num - 1, 0))
+        return curve_of(*self._recipe_formula())(max(self.step_num - 1, 0))
 
     def _recipe_write(self) -> None:
-        self.step_num = max(self.step_num, 1)  # only ever on a twin
+        self.step_num = max(self.step_num, 1)  # this only runs on a trial copy
         super()._recipe_write()
 
     def _recipe_schedule(self) -> Schedule:
-        build, arguments = self._recipe_formula()
-        return build(*arguments).shift(-1)
+        return schedule_of(*self._recipe_formula()).shift(-1)
+
+    def _recipe_read(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        kept = super()._recipe_read(state)
+        if _state.VERSION not in state and kept["step_num"] and not self._recipe_overridden():
+            # The original saves no rate, but its attributes give it.
+            saved = self._recipe_trial_copy()
+            vars(saved).update(_state.saved(kept))
+            with suppress(TypeError, ValueError):  # arguments that have no curve give no rate
+                kept["_last_lr"] = [saved._recipe_original_rate()]
+        return kept
+
+    def _recipe_original_rate(self) -> float:
+        """The rate that the original had written when its attributes were these."""
+        return _WithFormula._get_lr(self)
 
 
-class NoamScheduler(_Native):
-    """`scale * d_model^-0.5 * min(i^-0.5, i * warmup_steps^-1.5)` at `i = step_num`."""
+class NoamScheduler(_WithFormula):
+    """`scale * d_model^-0.5 * min(i^-0.5, i * warmup_steps^-1.5)` at `i = step_num`.
+
+    Args:
+        optimizer: The optimizer. Its own rates are overwritten.
+        d_model: The model's width.
+        warmup_steps: The updates over which the rate rises.
+        scale: A factor on the whole curve.
+    """
 
     _recipe_arguments = ("d_model", "warmup_steps", "scale")
 
@@ -146,12 +188,22 @@ class NoamScheduler(_Native):
         self.scale = units.not_negative("scale", scale)
         super().__init__(optimizer)
 
-    def _recipe_formula(self) -> tuple[Callable[..., Schedule], tuple[Any, ...]]:
-        return noam_family, (noam, self.d_model, self.warmup_steps, self.scale)
+    def _recipe_formula(self) -> Formula:
+        return with_noam_warmup, noam, self.d_model, self.warmup_steps, self.scale
 
 
-class DPTNetScheduler(_Native):
-    """Noam up to and including `warmup_steps`, then `exp_max * exp_base^((epoch - 1) // 2)`."""
+class DPTNetScheduler(_WithFormula):
+    """Noam up to and including `warmup_steps`, then `exp_max * exp_base^((epoch - 1) // 2)`.
+
+    Args:
+        optimizer: The optimizer. Its own rates are overwritten.
+        steps_per_epoch: The updates of one epoch: `len(train_loader)`, with no accumulation.
+        d_model: The model's width.
+        warmup_steps: The updates over which the rate rises.
+        noam_scale: A factor on the warmup.
+        exp_max: The rate in epochs 1 and 2, counted from 0.
+        exp_base: The factor by which the rate falls every two epochs.
+    """
 
     _recipe_arguments = (
         *("d_model", "warmup_steps", "noam_scale"),
@@ -185,29 +237,43 @@ class DPTNetScheduler(_Native):
         self.epoch = self._recipe_epoch()
         return super()._get_lr()
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        super().load_state_dict(state_dict)
+    def _recipe_epoch(self) -> int:
+        updates, epochs = _as_ratio(self.steps_per_epoch)
+        return self.step_num * epochs // updates
+
+    def _recipe_formula(self) -> Formula:
+        warmup = self.d_model, self.warmup_steps, self.noam_scale
+        return _dptnet, *warmup, self.steps_per_epoch, self.exp_max, self.exp_base
+
+    def _recipe_resume(self, state: Mapping[str, Any], edits: Mapping[str, Any]) -> None:
+        super()._recipe_resume(state, edits)
         if not self._recipe_overridden():
             self.epoch = self._recipe_epoch()
 
-    def _recipe_epoch(self) -> int:
-        return self.step_num // units.exact(self.steps_per_epoch)
+    def _recipe_read(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        if _state.VERSION in state or "epoch" in state or self._recipe_overridden():
+            return super()._recipe_read(state)
+        return BaseScheduler._recipe_read(self, state)  # with no epoch, the rate is not known
 
-    def _recipe_formula(self) -> tuple[Callable[..., Schedule], tuple[Any, ...]]:
-        return _dptnet, tuple(getattr(self, name) for name in self._recipe_arguments)
+    def _recipe_original_rate(self) -> float:
+        if self.step_num <= self.warmup_steps:
+            return super()._recipe_original_rate()
+        # The original keeps its own count of epochs, which its `plot()` advances too.
+        return float(self.exp_max * self.exp_base ** ((self.epoch - 1) // 2))
+
+
+@lru_cache
+def _as_ratio(steps_per_epoch: float) -> tuple[int, int]:
+    return units.exact(steps_per_epoch).as_integer_ratio()
 
 
 def _dptnet(
     d_model: float, warmup: float, scale: float, epoch: float, level: float, factor: float
 ) -> Schedule:
-    each = int(epoch) if epoch == int(epoch) else epoch  # the core finds 1.0 ambiguous
-    preset = partial(dptnet, level=level, factor=factor, epoch=each)
-    return noam_family(preset, d_model, warmup, scale)
-
-
-def sinkpit_default_beta_schedule(epoch: int) -> float:
-    """`min(1.02^epoch, 10)`"""
-    return min(1.02 ** min(epoch, 1000), 10)  # far beyond the cap, the power would overflow
+    if epoch == int(epoch):
+        epoch = int(epoch)  # as a length, the float 1.0 could also mean the whole run
+    preset = partial(dptnet, level=level, factor=factor, epoch=epoch)
+    return with_noam_warmup(preset, d_model, warmup, scale)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,7 @@
-"""The schedulers of audio captioning. They count from 1, so the first update's rate is above 0."""
+"""The schedulers of audio captioning. They count from 1, so the first update's rate is above 0.
+
+They match `captioning/utils/lr_scheduler.py` of wsntxxn/AudioCaption at 2c8b047.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,8 +10,17 @@ from typing import Any
 from torch.optim import Optimizer
 
 from lrkit.compat import _curves, _state
-from lrkit.compat._curves import Rise, curve, length, noam_family
-from lrkit.compat._stepped import Stepped
+from lrkit.compat._curves import (
+    Formula,
+    Warmup,
+    curve_of,
+    length,
+    positive_length,
+    schedule_of,
+    warmup_then_decay,
+    with_noam_warmup,
+)
+from lrkit.compat._torch_style import TorchStyleRecipe
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
@@ -18,17 +30,23 @@ from lrkit.schedule.primitives import ramp
 __all__ = ["CosineWithWarmup", "ExponentialDecayScheduler", "NoamScheduler"]
 
 
-class _OneBased(Stepped):
+class _OneBased(TorchStyleRecipe):
     """The position is `_step_count`, which is always `last_epoch + 1`."""
 
     _recipe_methods: tuple[str, ...] = ("get_lr", "_get_closed_form_lr", "step")
     last_epoch = -1
 
     def step(self, epoch: int | None = None) -> None:
-        """Move on by one update. `epoch` is ignored, as in the original."""
-        super().step()
+        """Move on by one update, and write the rates.
+
+        Args:
+            epoch: Ignored, as in the original.
+        """
+        self.last_epoch += 1
+        self._recipe_write()
 
     def get_lr(self) -> list[float]:  # type: ignore[override]
+        """Each group's rate at the present position."""
         return self._get_closed_form_lr()
 
     def _get_closed_form_lr(self) -> list[float]:
@@ -44,6 +62,7 @@ class _OneBased(Stepped):
             self.last_epoch = count - 1
 
     def state_dict(self) -> dict[str, Any]:
+        """Every attribute that is data, a subclass's own too."""
         return super().state_dict() | {"_step_count": self._step_count}
 
     def _recipe_read(self, state: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,6 +73,14 @@ class _OneBased(Stepped):
 
 class ExponentialDecayScheduler(_OneBased):
     """A linear warmup, then a geometric decay that reaches `final_lrs` at `total_iters`.
+
+    Args:
+        optimizer: The optimizer. Each group's rate is its peak.
+        total_iters: The run's updates, with the warmup. From there on the rate holds.
+        final_lrs: The final rate: one number, or one for each group.
+        warmup_iters: The updates over which the rate rises.
+        last_epoch: The last position that was trained, or -1 for a new run.
+        verbose: Ignored.
 
     >>> import torch
     >>> optimizer = torch.optim.SGD([torch.zeros(1)], lr=1.0)
@@ -70,7 +97,7 @@ class ExponentialDecayScheduler(_OneBased):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.total_iters = length("total_iters", total_iters, zero=False)
+        self.total_iters = positive_length("total_iters", total_iters)
         self.final_lrs = _per_group(final_lrs, len(getattr(optimizer, "param_groups", ())))
         self.warmup_iters = length("warmup_iters", warmup_iters)
         self.verbose = verbose
@@ -95,16 +122,20 @@ class ExponentialDecayScheduler(_OneBased):
                 )
 
     def _get_closed_form_lr(self) -> list[float]:
-        # A group that was added ends where the last one does.
-        finals = [*self.final_lrs, *self.final_lrs[-1:] * len(self.base_lrs)]
-        return [
-            curve(_exponential, base, final, self.warmup_iters, self.total_iters)(self._step_count)
-            for base, final in zip(self.base_lrs, finals, strict=False)
-        ]
+        # Groups differ in the ratio of their final rate, so only the progress is shared.
+        i, bases, finals = self.last_epoch + 1, self.base_lrs, self.final_lrs
+        height = curve_of(_triangle, self.warmup_iters, self.total_iters)(i)
+        if i <= self.warmup_iters or self.total_iters < self.warmup_iters:
+            return [base * height for base in bases]
+        if len(finals) < len(bases):  # a group that was added ends where the last one does
+            finals = [*finals, *[finals[-1]] * len(bases)]
+        progress = 1.0 - height
+        pairs = zip(bases, finals, strict=False)
+        return [base**height * final**progress for base, final in pairs]
 
     def _recipe_schedule(self) -> Schedule:
         levels = self.base_lrs[0], self.final_lrs[0]
-        return _by_call(
+        return _by_number_of_calls(
             _exponential(*levels, self.warmup_iters, self.total_iters), self.total_iters
         )
 
@@ -116,7 +147,16 @@ class ExponentialDecayScheduler(_OneBased):
 
 
 class NoamScheduler(_OneBased):
-    """`factor * model_size^-0.5 * min(i^-0.5, i * warmup_iters^-1.5)`, in all groups."""
+    """`factor * model_size^-0.5 * min(i^-0.5, i * warmup_iters^-1.5)`, in all groups.
+
+    Args:
+        optimizer: The optimizer. Its own rates are overwritten.
+        model_size: The model's width.
+        factor: A factor on the whole curve.
+        warmup_iters: The updates over which the rate rises.
+        last_epoch: The last position that was trained, or -1 for a new run.
+        verbose: Ignored.
+    """
 
     def __init__(
         self,
@@ -134,15 +174,24 @@ class NoamScheduler(_OneBased):
         super().__init__(optimizer, last_epoch)
 
     def _get_closed_form_lr(self) -> list[float]:
-        rates = curve(noam_family, noam, self.model_size, self.warmup_iters, self.factor)
+        rates = curve_of(with_noam_warmup, noam, self.model_size, self.warmup_iters, self.factor)
         return [rates(max(self.last_epoch, 0))] * len(self.base_lrs)
 
     def _recipe_schedule(self) -> Schedule:
-        return noam_family(noam, self.model_size, self.warmup_iters, self.factor)
+        return with_noam_warmup(noam, self.model_size, self.warmup_iters, self.factor)
 
 
 class CosineWithWarmup(_OneBased):
-    """A linear warmup, then `num_cycles` periods of a cosine between the initial rate and 0."""
+    """A linear warmup, then `num_cycles` periods of a cosine between the initial rate and 0.
+
+    Args:
+        optimizer: The optimizer. Each group's rate is its peak.
+        total_iters: The run's updates, with the warmup. From there on the rate holds.
+        warmup_iters: The updates over which the rate rises.
+        num_cycles: The periods of the cosine. 0.5 is one fall.
+        last_epoch: The last position that was trained, or -1 for a new run.
+        verbose: Ignored.
+    """
 
     _recipe_methods = (*_OneBased._recipe_methods, "lr_lambda")
 
@@ -155,25 +204,30 @@ class CosineWithWarmup(_OneBased):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.total_iters = length("total_iters", total_iters, zero=False)
+        self.total_iters = positive_length("total_iters", total_iters)
         self.warmup_iters = length("warmup_iters", warmup_iters)
         self.num_cycles = units.number("num_cycles", num_cycles)
         self.verbose = verbose
         super().__init__(optimizer, last_epoch)
 
     def lr_lambda(self, iteration: int) -> float:
-        """The factor on the initial rates at `iteration`, which counts from 1."""
-        return curve(_curves.cosine, 1.0, *self._recipe_arguments())(iteration)
+        """The factor on the initial rates.
+
+        Args:
+            iteration: The update, counted from 1.
+        """
+        return curve_of(*self._recipe_formula(1.0))(iteration)
 
     def _get_closed_form_lr(self) -> list[float]:
-        return [base * self.lr_lambda(self._step_count) for base in self.base_lrs]
+        factor = self.lr_lambda(self.last_epoch + 1)
+        return [base * factor for base in self.base_lrs]
 
-    def _recipe_arguments(self) -> tuple[float, Rise, float, float]:
-        return 0, Rise(self.warmup_iters), self.total_iters, self.num_cycles
+    def _recipe_formula(self, peak: float) -> Formula:
+        return _curves.cosine, peak, self.warmup_iters, self.total_iters, self.num_cycles, 0
 
     def _recipe_schedule(self) -> Schedule:
-        schedule = _curves.cosine(self.base_lrs[0], *self._recipe_arguments())
-        return _by_call(schedule, self.total_iters)
+        schedule = schedule_of(*self._recipe_formula(self.base_lrs[0]))
+        return _by_number_of_calls(schedule, self.total_iters)
 
 
 def _per_group(rates: Any, groups: int) -> list[float]:
@@ -182,14 +236,20 @@ def _per_group(rates: Any, groups: int) -> list[float]:
     return [units.not_negative("final_lrs", rate) for rate in rates]
 
 
+def _triangle(warmup: float, total: float) -> Schedule:
+    """Linear from 0 up to 1 over the warmup, and back to 0 over the rest."""
+    return warmup_then_decay(1.0, Warmup(warmup), total, lambda _, span: ramp(span, start=1, end=0))
+
+
 def _exponential(peak: float, final: float, warmup: float, total: float) -> Schedule:
-    def fall(start: int, span: int) -> Schedule:
+    def decay(start: int, span: int) -> Schedule:
         if peak and final:
             return ramp(span, start=peak, end=final, shape="exponential")
         return ramp(1, start=peak, end=0, shape="step")  # a factor of 0 gets there at once
 
-    return _curves.rise_and_fall(peak, Rise(warmup), total, fall)
+    return warmup_then_decay(peak, Warmup(warmup), total, decay)
 
 
-def _by_call(schedule: Schedule, total: float) -> Schedule:
+def _by_number_of_calls(schedule: Schedule, total: float) -> Schedule:
+    """A schedule of `i`, which counts from 1, as one of the calls of `step()`."""
     return schedule.shift(1).until(math.ceil(total))

@@ -1,35 +1,37 @@
-"""The cosine schedule of TiTok and open-muse."""
+"""The schedules of TiTok: `utils/lr_schedulers.py` of bytedance/1d-tokenizer at 942a96f."""
 
 from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LambdaLR
 
 from lrkit.compat import _curves
-from lrkit.compat._curves import Rise, curve, length
-from lrkit.compat._stepped import Stepped
-from lrkit.errors import ScheduleError, shown, suggestion
+from lrkit.compat._curves import Formula, length, positive_length
+from lrkit.compat._lambdas import LambdaRecipe, find_function, require_counts
 from lrkit.schedule import units
-from lrkit.schedule.base import Schedule
 
 __all__ = [
     "TYPE_TO_SCHEDULER_FUNCTION",
     "SchedulerType",
+    "get_constant_schedule_with_warmup",
     "get_cosine_schedule_with_warmup",
     "get_scheduler",
 ]
 
 
 class SchedulerType(Enum):
+    """The names that `get_scheduler` takes. Here "constant" warms up; in open-muse it does not."""
+
     COSINE = "cosine"
+    CONSTANT = "constant"
 
 
-class CosineLambdaLR(Stepped, LambdaLR):
-    """What `get_cosine_schedule_with_warmup` returns. Pickles name it, so it stays where it is."""
+# Pickles name these two classes, so they stay where they are.
 
-    _recipe_methods = ("get_lr", "step")
+
+class CosineLambdaLR(LambdaRecipe):
+    """What `get_cosine_schedule_with_warmup` returns. The arguments are described there."""
 
     def __init__(
         self,
@@ -42,32 +44,37 @@ class CosineLambdaLR(Stepped, LambdaLR):
         end_lr: float,
     ) -> None:
         self.num_warmup_steps = length("num_warmup_steps", num_warmup_steps)
-        self.num_training_steps = length("num_training_steps", num_training_steps, zero=False)
+        self.num_training_steps = positive_length("num_training_steps", num_training_steps)
         self.num_cycles = units.number("num_cycles", num_cycles)
         self.base_lr = units.positive("base_lr", base_lr)
         self.end_lr = units.not_negative("end_lr", end_lr)
-        self.lr_lambdas = []
         super().__init__(optimizer, last_epoch)
 
-    def get_lr(self) -> list[float]:  # type: ignore[override]
-        self.lr_lambdas += [self._recipe_factor] * (len(self.base_lrs) - len(self.lr_lambdas))
-        pairs = zip(self.base_lrs, self.lr_lambdas, strict=False)
-        return [base * factor(max(self.last_epoch, 0)) for base, factor in pairs]
+    def _recipe_formula(self, peak: float) -> Formula:
+        warmup, total = self.num_warmup_steps, self.num_training_steps
+        return _curves.cosine, peak, warmup, total, self.num_cycles, self.end_lr / self.base_lr
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"lr_lambdas": [None] * len(self.base_lrs)}
 
-    def _recipe_arguments(self, peak: float) -> tuple[float, float, Rise, float, float]:
-        end = peak * self.end_lr / self.base_lr
-        return peak, end, Rise(self.num_warmup_steps), self.num_training_steps, self.num_cycles
+class ConstantLambdaLR(LambdaRecipe):
+    """What `get_constant_schedule_with_warmup` returns. The arguments are described there."""
 
-    def _recipe_factor(self, current_step: int) -> float:
-        return curve(_curves.cosine, *self._recipe_arguments(1.0))(current_step)
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        num_warmup_steps: float,
+        num_training_steps: float,
+        base_lr: float,
+        end_lr: float,
+    ) -> None:
+        self.num_warmup_steps = length("num_warmup_steps", num_warmup_steps)
+        # The original never reads these three, so any value serves.
+        self.num_training_steps = num_training_steps
+        self.base_lr = base_lr
+        self.end_lr = end_lr
+        super().__init__(optimizer, last_epoch=-1)
 
-    def _recipe_schedule(self) -> Schedule | None:
-        if self.lr_lambdas[0] != self._recipe_factor:  # the user has put in another
-            return None
-        return _curves.cosine(*self._recipe_arguments(self.base_lrs[0]))
+    def _recipe_formula(self, peak: float) -> Formula:
+        return _curves.constant, peak, self.num_warmup_steps
 
 
 def get_cosine_schedule_with_warmup(
@@ -81,6 +88,15 @@ def get_cosine_schedule_with_warmup(
 ) -> CosineLambdaLR:
     """A `LambdaLR`: a linear warmup, then a cosine down to `end_lr / base_lr` of the initial rates.
 
+    Args:
+        optimizer: The optimizer. Each group's rate is its peak.
+        num_warmup_steps: The updates over which the rate rises from 0.
+        num_training_steps: The run's updates, with the warmup. From there on the rate holds.
+        num_cycles: The periods of the cosine. 0.5 is one fall.
+        last_epoch: The last position that was trained, or -1 for a new run.
+        base_lr: What `end_lr` is compared with. It does not set the peak.
+        end_lr: The final rate of a group whose peak is `base_lr`.
+
     >>> import torch
     >>> optimizer = torch.optim.SGD([torch.zeros(1)], lr=1.0)
     >>> get_cosine_schedule_with_warmup(optimizer, 2, 4).schedule.over().values()
@@ -91,8 +107,28 @@ def get_cosine_schedule_with_warmup(
     )
 
 
+def get_constant_schedule_with_warmup(
+    optimizer: Optimizer,
+    num_warmup_steps: float,
+    num_training_steps: float,
+    base_lr: float = 1e-4,
+    end_lr: float = 0.0,
+) -> ConstantLambdaLR:
+    """A `LambdaLR`: a linear warmup, then the initial rates for ever.
+
+    Args:
+        optimizer: The optimizer. Each group's rate is its peak.
+        num_warmup_steps: The updates over which the rate rises from 0.
+        num_training_steps: Ignored, as in the original.
+        base_lr: Ignored, as in the original.
+        end_lr: Ignored, as in the original.
+    """
+    return ConstantLambdaLR(optimizer, num_warmup_steps, num_training_steps, base_lr, end_lr)
+
+
 TYPE_TO_SCHEDULER_FUNCTION: dict[Any, Callable[..., Any]] = {
-    SchedulerType.COSINE: get_cosine_schedule_with_warmup
+    SchedulerType.COSINE: get_cosine_schedule_with_warmup,
+    SchedulerType.CONSTANT: get_constant_schedule_with_warmup,
 }
 
 
@@ -104,15 +140,17 @@ def get_scheduler(
     base_lr: float = 1e-4,
     end_lr: float = 0.0,
 ) -> Any:
-    """The scheduler that `TYPE_TO_SCHEDULER_FUNCTION` has for `name`."""
-    known = {getattr(key, "value", key): make for key, make in TYPE_TO_SCHEDULER_FUNCTION.items()}
-    key = getattr(name, "value", name)
-    if key not in list(known):
-        hint = suggestion(key, map(str, known))
-        raise ScheduleError(f"name={shown(name)} is not a scheduler. {hint}")
+    """The scheduler that `TYPE_TO_SCHEDULER_FUNCTION` has for `name`.
+
+    Args:
+        name: "cosine" or "constant". Both warm up.
+        optimizer: The optimizer. Each group's rate is its peak.
+        num_warmup_steps: The updates over which the rate rises from 0. It must be given.
+        num_training_steps: The run's updates, with the warmup. It must be given.
+        base_lr: What `end_lr` is compared with. It does not set the peak.
+        end_lr: The cosine's final rate in a group whose peak is `base_lr`.
+    """
+    name, function = find_function(name, TYPE_TO_SCHEDULER_FUNCTION)
     counts = {"num_warmup_steps": num_warmup_steps, "num_training_steps": num_training_steps}
-    if missing := [count for count, value in counts.items() if value is None]:
-        raise ScheduleError(
-            f"The {key} scheduler needs {' and '.join(missing)}. Pass a count of updates."
-        )
-    return known[key](optimizer, **counts, base_lr=base_lr, end_lr=end_lr)
+    require_counts(name, counts)
+    return function(optimizer, **counts, base_lr=base_lr, end_lr=end_lr)

@@ -12,8 +12,13 @@ from lrkit.schedule import units
 from lrkit.training.rates import base_rate
 
 
-class Stepped(Recipe):
-    """Every attribute that is set before this constructor runs counts as an argument."""
+class TorchStyleRecipe(Recipe):
+    """Every attribute that is set before this constructor runs counts as an argument.
+
+    Args:
+        optimizer: The optimizer whose rates are scheduled.
+        last_epoch: The last position that was trained, or -1 for a new run.
+    """
 
     base_lrs: list[float]  # type: ignore[assignment]
 
@@ -27,7 +32,7 @@ class Stepped(Recipe):
             )
         self.base_lrs = [base_rate(group) for group in optimizer.param_groups]
         self._recipe_check()
-        self._recipe_mark()
+        self._recipe_set_initial_lr()
         self._step_count = 0
         self.last_epoch = position
         self.step()
@@ -36,23 +41,30 @@ class Stepped(Recipe):
         """Refuse initial rates that the arguments do not suit."""
 
     def step(self, epoch: int | None = None) -> None:
-        """Move on by one update or, as in torch, to the position `epoch`."""
-        position = self.last_epoch + 1 if epoch is None else units.not_negative("epoch", epoch)
+        """Move on by one update, and write the rates.
+
+        Args:
+            epoch: A position to move to instead, as in torch.
+        """
+        if epoch is None:
+            self.last_epoch += 1
+        else:
+            self.last_epoch = units.not_negative("epoch", epoch)  # type: ignore[assignment]
         self._step_count += 1
-        self.last_epoch = position  # type: ignore[assignment]  # torch takes fractions too
         self._recipe_write()
 
     def _recipe_write(self) -> None:
-        self._recipe_adopt()
-        self._recipe_writer.write(self.get_lr())
+        if len(self.optimizer.param_groups) > len(self.base_lrs):
+            self.base_lrs = self._recipe_all_base_lrs()
+            self._recipe_set_initial_lr()
+        self._recipe_writer().write(self.get_lr())
 
-    def _recipe_adopt(self) -> None:
-        """A group that was added follows the curve from its own rate."""
-        if added := self.optimizer.param_groups[len(self.base_lrs) :]:
-            self.base_lrs = [*self.base_lrs, *map(base_rate, added)]
-            self._recipe_mark()
+    def _recipe_all_base_lrs(self) -> list[float]:
+        """`base_lrs`, and the own rate of each group that was added since the last step."""
+        added = self.optimizer.param_groups[len(self.base_lrs) :]
+        return [*self.base_lrs, *map(base_rate, added)]
 
-    def _recipe_mark(self) -> None:
+    def _recipe_set_initial_lr(self) -> None:
         for group, base in zip(self.optimizer.param_groups, self.base_lrs, strict=False):
             group["initial_lr"] = base
 
@@ -60,14 +72,19 @@ class Stepped(Recipe):
         self.last_epoch = calls
 
     def state_dict(self) -> dict[str, Any]:
-        self._recipe_adopt()
-        return super().state_dict()
+        """Every attribute that is data, a subclass's own too."""
+        return super().state_dict() | _state.saved({"base_lrs": self._recipe_all_base_lrs()})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Resume and write the rate, with a warning if it is not the one that was saved.
+
+        Args:
+            state_dict: What `state_dict()` returned, in this class or in the original.
+        """
         if self.last_epoch < 0:  # rewound by a SequentialLR, to wait for its turn
             self._recipe_nested = True
         super().load_state_dict(state_dict)
-        self._recipe_mark()
+        self._recipe_set_initial_lr()
 
     def _recipe_read(self, state: Mapping[str, Any]) -> dict[str, Any]:
         position = units.number("last_epoch", _state.entry(state, "last_epoch"))
@@ -92,5 +109,7 @@ class Stepped(Recipe):
 
     def _update_lr(self, epoch: int | None = None) -> None:
         self._recipe_nested = True
-        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        if epoch is None:
+            epoch = self.last_epoch + 1
+        self.last_epoch = epoch
         self._recipe_write()
