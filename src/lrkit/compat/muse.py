@@ -18,7 +18,7 @@ from lrkit.errors import ScheduleError, warn
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.cycles import repeat
-from lrkit.schedule.primitives import chain, hold, ramp
+from lrkit.schedule.primitives import chain, ramp
 from lrkit.training.rates import check_optimizer
 
 __all__ = [
@@ -331,7 +331,8 @@ def _restarts(peak: float, warmup: float, total: float, cycles: float) -> Schedu
 
 def _then(level: float, schedule: Schedule, position: float) -> Schedule:
     """`schedule` below `position`, and `level` from there on."""
-    return chain(schedule.until(math.ceil(position)), hold(level=level))
+    last_update = ramp(1, end=level, shape="step")  # keeps the level that it starts at, then drops
+    return chain(schedule.until(math.ceil(position) - 1), last_update)
 
 
 def _lengths(scheduler: Any) -> tuple[float, float]:
