@@ -1,0 +1,28 @@
+"""GPT-SoVITS's first stage: `AR/modules/lr_schedulers.py` of RVC-Boss/GPT-SoVITS at 48b1a01.
+
+The schedule is the curve that the config describes, and not the constant that the project then
+writes over it. So `check` reports that constant as a fault.
+"""
+
+from lrkit.config.settings import Settings
+from lrkit.config.tool import Data, Evidence, Tool, has_any
+from lrkit.config.tools import soundstorm
+from lrkit.schedule.base import Schedule
+
+_KEYS_THAT_SOUNDSTORM_LACKS = ("pretrained_s1", "model.random_bert", "train.if_save_latest")
+
+
+def read(settings: Settings) -> Schedule:
+    schedule = soundstorm.curve(settings)
+    settings.note_caveat(f"{soundstorm.section(settings)}.lr", f"note that it {soundstorm.LOCK}")
+    return schedule
+
+
+def recognises(data: Data) -> Evidence:
+    keys = [place + key for place in soundstorm.PLACES for key in _KEYS_THAT_SOUNDSTORM_LACKS]
+    if soundstorm.recognises(data) and has_any(data, *keys):
+        return Evidence.OWN
+    return Evidence.NONE
+
+
+TOOL = Tool("GPT-SoVITS", soundstorm.FILE_NAMES, recognises, read)

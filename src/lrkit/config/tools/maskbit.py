@@ -1,0 +1,30 @@
+"""maskbit: `utils/lr_schedulers.py` of markweberdev/maskbit at 5ea3d73. It adds to open-muse's."""
+
+from functools import partial
+
+from lrkit.config.settings import Settings
+from lrkit.config.tool import Data, Evidence, Tool, has_any
+from lrkit.config.tools import open_muse
+from lrkit.schedule.base import Schedule
+from lrkit.schedule.presets.decays import cosine
+
+_DECAYS = open_muse.DECAYS | {"cosine_with_minimum": partial(cosine, end="10%")}
+
+
+def read(settings: Settings) -> Schedule:
+    return open_muse.read(settings, _DECAYS)
+
+
+def recognises(data: Data) -> Evidence:
+    if not open_muse.has_layout(data):
+        return Evidence.NONE
+    # TiTok has this name for the batch size too, but it cannot run without an `end_lr`.
+    per_gpu = has_any(data, "training.per_gpu_batch_size")
+    if open_muse.is_maskbits_type(data) or (
+        per_gpu and not has_any(data, "lr_scheduler.params.end_lr")
+    ):
+        return Evidence.OWN
+    return Evidence.NONE
+
+
+TOOL = Tool("maskbit", ("config.yaml",), recognises, read)

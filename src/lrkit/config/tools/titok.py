@@ -1,0 +1,45 @@
+"""TiTok, RAR and MaskGen: `utils/lr_schedulers.py` of bytedance/1d-tokenizer at 942a96f.
+
+Its scripts multiply both lengths by the processes, and Accelerate steps once for each of them.
+So in updates the curve is the same for any number of processes.
+"""
+
+from lrkit.config.settings import Settings, without_zeros
+from lrkit.config.tool import Data, Evidence, Tool, has_any
+from lrkit.config.tools import open_muse
+from lrkit.config.tools.open_muse import PARAMS, RATE, TYPE
+from lrkit.schedule import units
+from lrkit.schedule.base import Schedule
+from lrkit.schedule.presets.decays import cosine
+from lrkit.schedule.presets.endless import constant
+
+
+def read(settings: Settings) -> Schedule:
+    kind = settings.choice(TYPE, ("cosine", "constant"))
+    peak, warmup = settings.number(RATE), settings.count(f"{PARAMS}.warmup_steps")
+    steps = open_muse.run_length(settings)
+    open_muse.note_unread_params(settings, "learning_rate", "warmup_steps", "end_lr")
+    if kind == "constant":  # unlike open-muse's, it warms up
+        settings.note_ignored(f"{PARAMS}.end_lr", "the constant schedule has no decay")
+        return open_muse.lasting(constant(peak=peak, **without_zeros(warmup=warmup)), steps)
+    # The scheduler's own rate sets no peak. It only turns `end_lr` into a share of the peak.
+    base = settings.get(f"{PARAMS}.learning_rate", units.positive, None) or peak
+    end = settings.number(f"{PARAMS}.end_lr")
+    if base != peak:
+        settings.note_caveat(
+            f"{PARAMS}.learning_rate",
+            f"the peak is still {RATE}, and end_lr is scaled by their ratio",
+        )
+        end *= peak / base
+    return cosine(peak=peak, **without_zeros(warmup=warmup, end=end, length=steps))
+
+
+def recognises(data: Data) -> Evidence:
+    if not open_muse.has_layout(data) or open_muse.is_maskbits_type(data):
+        return Evidence.NONE
+    if has_any(data, f"{PARAMS}.end_lr") and not has_any(data, "training.batch_size"):
+        return Evidence.OWN
+    return Evidence.NONE
+
+
+TOOL = Tool("TiTok", ("config.yaml",), recognises, read)
