@@ -16,7 +16,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from lrkit.config import limits
+from lrkit.config import files, limits
 from lrkit.errors import ScheduleError
 
 # A real file has 4 to 10 kB and about 1,000 operations.
@@ -67,7 +67,10 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise ScheduleError("It is only a Git LFS pointer. Fetch the file with git lfs pull.")
     if content.startswith(_ZIP_START):
         content = _pickle_in_zip(content)
-    fields = _Flattener().plain(_saved_object(io.BytesIO(content)))
+    if content.startswith(b"{"):  # some trainers write `args.to_json_string()` under this name
+        fields = files.parse_json(content.decode(errors="replace"))
+    else:
+        fields = _Flattener().plain(_saved_object(io.BytesIO(content)))
     if not isinstance(fields, dict):
         raise ScheduleError("It holds no settings. Give the Trainer's training_args.bin.")
     # `deepspeed` is a path on the machine that trained, but the file's contents are saved too.
