@@ -1,0 +1,136 @@
+"""The stages in a run's record, joined into one schedule for the whole run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from lrkit.config import ported
+from lrkit.config.record import Record, Stage
+from lrkit.errors import ScheduleError, shown
+from lrkit.schedule import units
+from lrkit.schedule.base import KINDS, Schedule
+from lrkit.schedule.primitives import chain
+from lrkit.schedule.timeline import Amount, Timeline
+
+
+class Course(NamedTuple):
+    """What the rate of a parameter group was meant to do, from the run's first update.
+
+    Args:
+        schedule: The schedule, with its peak.
+        run: The keywords of `Schedule.over` that it needs.
+    """
+
+    schedule: Schedule
+    run: Mapping[str, Amount]
+
+
+def courses(record: Record) -> list[Course]:
+    """The different courses of all optimizers and groups, with the main one first.
+
+    Raises:
+        ScheduleError: If the record does not settle the rate of each update.
+    """
+    found: list[Course] = []
+    for stages in record.optimizers:
+        of_groups = [
+            [_of_group(stage, index) for stage in _since_added(stages, index)]
+            for index in range(len(stages[-1].group_peaks))
+        ]
+        for course in map(_joined, [stages, *of_groups]):
+            if course not in found:
+                found.append(course)
+    return found
+
+
+def _since_added(stages: Sequence[Stage], index: int) -> list[Stage]:
+    return [stage for stage in stages if index < len(stage.group_peaks)]
+
+
+def _of_group(stage: Stage, index: int) -> Stage:
+    """A stage as one group follows it: its own schedule, or the main curve scaled to its peak."""
+    peak = stage.group_peaks[index]
+    if index in stage.group_schedules:
+        return replace(stage, schedule=stage.group_schedules[index], peak=peak)
+    largest = max(stage.group_peaks)
+    return replace(stage, factor=stage.factor * (peak / largest)) if largest else stage
+
+
+def _joined(stages: Sequence[Stage]) -> Course:
+    last = stages[-1]
+    if len(stages) == 1 and _timeline(last).axis != units.UPDATES.name:
+        return Course(_scaled(_with_peak(last), last.factor), last.run)
+    schedules = [_in_updates(stage) for stage in stages]
+    steps = _timeline(last).updates
+    run = {"steps": steps} if steps else {}
+    if len(stages) == 1:
+        return Course(schedules[0], run)
+    # What came before the first stage is not recorded, as after a resume into a new folder.
+    starts = [0, *(stage.since for stage in stages[1:])]
+    parts = []
+    for stage, schedule, start, stop in zip(
+        stages, schedules, starts, [*starts[1:], None], strict=True
+    ):
+        length = _timeline(stage).updates
+        part = chain(schedule, length=length) if length else schedule  # shares are of its own run
+        part = part.shift(start) if start else part
+        parts.append(part if stop is None else part.until(stop - start))
+    return Course(chain(*parts), run)
+
+
+def _timeline(stage: Stage) -> Timeline:
+    for keyword in stage.run.keys() - units.RUN_KEYWORDS:
+        raise ScheduleError(f"The run has the unknown keyword {shown(keyword)}. Upgrade lrkit.")
+    timeline = Timeline.of(**stage.run)
+    if timeline.axis not in timeline.updates_per:
+        raise ScheduleError(
+            f"The schedule counts {timeline.axis}, and the record does not say how many went "
+            "into each update."
+        )
+    return timeline
+
+
+def _with_peak(stage: Stage) -> Schedule:
+    schedule = stage.schedule
+    if schedule is None:
+        raise ScheduleError("The schedule is a Python function, which a record cannot hold.")
+    if steps := _timeline(stage).updates:
+        schedule = ported.for_run(schedule, steps)
+    if stage.peak is None or schedule._plan.peak is not None:
+        return schedule
+    kind = KINDS[schedule._kind]
+    if "peak" in kind.parameters and "peak" not in schedule._args:
+        completed: Schedule = kind.make({"peak": stage.peak, **schedule._args})
+        return completed
+    return chain(schedule, peak=stage.peak)
+
+
+def _scaled(schedule: Schedule, factor: float) -> Schedule:
+    return schedule if factor == 1 else schedule * factor
+
+
+def _in_updates(stage: Stage) -> Schedule:
+    """A stage's schedule with all its lengths in updates, since an epoch's size can change."""
+    schedule = _rewritten(_with_peak(stage), _timeline(stage).updates_per)
+    return _scaled(schedule, stage.factor)
+
+
+def _rewritten(value: Any, updates_per: Mapping[str, Fraction]) -> Any:
+    if isinstance(value, Schedule):
+        arguments = {name: _rewritten(item, updates_per) for name, item in value._args.items()}
+        return KINDS[value._kind].make(arguments)
+    if isinstance(value, tuple):
+        return tuple(_rewritten(item, updates_per) for item in value)
+    if not isinstance(value, str):
+        return value
+    try:
+        length = units.offset("length", value)
+    except ScheduleError:  # a shape or a level
+        return value
+    if length.unit == units.UPDATES.name or length.unit not in updates_per:
+        return value
+    updates = length.amount * updates_per[length.unit]
+    return int(updates) if updates.denominator == 1 else f"{float(updates)!r} updates"
