@@ -19,7 +19,7 @@ from torch.nn import functional
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 from tiny_lm import VOCABULARY, TinyLM
 
-TEXT_BYTES = 30_000_000  # more than any run reads
+TEXT_BYTES = 10_000_000  # more than any run reads
 BLOCK = 2048  # every tenth block of a text is held out
 DRAWN_ROWS = 2_000_000
 FEATURES = 32
@@ -49,19 +49,19 @@ def text(source):
     return tokens[~held_out], tokens[held_out]
 
 
-def windows(source, context, device):
+def windows(source, context):
     """Rows of `context` bytes and the byte that follows them."""
-    return [part.to(device).unfold(0, context + 1, 1) for part in text(source)]
+    return [part.unfold(0, context + 1, 1) for part in text(source)]
 
 
-def taught(outputs, device):
+def taught(outputs):
     """Rows of random features, followed by a random network's noisy outputs for them."""
     random = torch.Generator().manual_seed(outputs)
     draw = partial(torch.randn, generator=random)
     features = draw(DRAWN_ROWS, FEATURES) * torch.linspace(1.5, 0.2, FEATURES)
     hidden = torch.tanh(features @ draw(FEATURES, 64) / 3)
     answers = torch.tanh(hidden @ draw(64, 64) / 5) @ draw(64, outputs) / 4
-    rows = torch.cat([features, answers + 0.3 * draw(DRAWN_ROWS, outputs)], dim=1).to(device)
+    rows = torch.cat([features, answers + 0.3 * draw(DRAWN_ROWS, outputs)], dim=1)
     return rows.split(DRAWN_ROWS * 9 // 10)
 
 
@@ -178,7 +178,7 @@ class Classifier(nn.Module):
 
 class Task(NamedTuple):
     model: Callable  # makes the model
-    data: Callable  # makes the training and the validation rows, on a device
+    data: Callable  # makes the training and the validation rows
     batch: int
     steps: int  # the length of the runs that are fitted
     peak: float  # the middle one of the peaks tried
@@ -196,24 +196,14 @@ def on_drawn(model, outputs, **settings):
 
 # These runs set the constants of the interval.
 CALIBRATION = {
-    "transformer-32-help": on_text(
-        partial(Transformer, 32, 32, 2), "help", 32, batch=16, steps=1000, peak=3e-3
+    "perceptron-64-help": on_text(
+        partial(Perceptron, 4, 64, 2, nn.ReLU), "help", 4, batch=32, steps=400, peak=5e-3
     ),
     "perceptron-128-help": on_text(
         partial(Perceptron, 8, 128, 1, nn.GELU), "help", 8, batch=64, steps=1000, peak=3e-3
     ),
-    "perceptron-256-python": on_text(
-        partial(Perceptron, 12, 256, 2, nn.ReLU), "python", 12, batch=128, steps=2000, peak=2e-3
-    ),
-    "perceptron-sgd-library": on_text(
-        partial(Perceptron, 6, 96, 1, nn.Tanh),
-        "library",
-        6,
-        batch=64,
-        steps=1500,
-        peak=0.1,
-        optimizer="sgd",
-        weight_decay=0,
+    "transformer-32-help": on_text(
+        partial(Transformer, 16, 32, 1), "help", 16, batch=16, steps=800, peak=4e-3
     ),
     "regressor-64": on_drawn(
         partial(Regressor, 64, 2, 4, nn.GELU), 4, batch=64, steps=1500, peak=3e-3
@@ -221,20 +211,27 @@ CALIBRATION = {
     "classifier-128": on_drawn(
         partial(Classifier, 128, 2, nn.ReLU), CLASSES, batch=64, steps=600, peak=3e-3
     ),
+    "perceptron-sgd-library": on_text(
+        partial(Perceptron, 6, 96, 1, nn.Tanh),
+        "library",
+        6,
+        batch=64,
+        steps=1000,
+        peak=0.1,
+        optimizer="sgd",
+        weight_decay=0,
+    ),
     "gated-recurrent-python": on_text(
-        partial(Recurrent, 64, gated=True), "python", 12, batch=24, steps=600, peak=6e-3
+        partial(Recurrent, 48, gated=True), "python", 12, batch=16, steps=600, peak=6e-3
     ),
     "convolution-c++": on_text(
-        partial(Convolution, 32, 3), "c++", 24, batch=16, steps=1500, peak=5e-3
+        partial(Convolution, 24, 2), "c++", 12, batch=16, steps=1000, peak=5e-3
     ),
-    "perceptron-64-help": on_text(
-        partial(Perceptron, 4, 64, 2, nn.ReLU), "help", 4, batch=32, steps=400, peak=5e-3
-    ),
-    "transformer-48-python": on_text(
-        partial(Transformer, 24, 48, 1),
+    "perceptron-80-python": on_text(
+        partial(Perceptron, 6, 80, 2, nn.ReLU),
         "python",
-        24,
-        batch=16,
+        6,
+        batch=64,
         steps=2000,
         peak=2e-3,
         weight_decay=0.1,
@@ -243,41 +240,32 @@ CALIBRATION = {
 
 # These play no part in that.
 TEST = {
-    "transformer-40-c++": on_text(
-        partial(Transformer, 32, 40, 3),
-        "c++",
-        32,
-        batch=12,
-        steps=1200,
-        peak=2e-3,
-        weight_decay=0.1,
-    ),
-    "mixer-python": on_text(partial(Mixer, 16, 48), "python", 16, batch=24, steps=1500, peak=4e-3),
-    "elman-help": on_text(
-        partial(Recurrent, 48, gated=False), "help", 12, batch=16, steps=800, peak=5e-3
-    ),
     "perceptron-192-help": on_text(
         partial(Perceptron, 10, 192, 1, nn.Tanh), "help", 10, batch=48, steps=600, peak=3e-3
     ),
-    "perceptron-160-c++": on_text(
-        partial(Perceptron, 16, 160, 3, nn.GELU), "c++", 16, batch=96, steps=2500, peak=2e-3
-    ),
-    "classifier-sgd": on_drawn(
-        partial(Classifier, 64, 3, nn.SiLU),
-        CLASSES,
-        batch=64,
-        steps=2000,
-        peak=0.1,
-        optimizer="sgd",
-        weight_decay=1e-4,
+    "transformer-24-c++": on_text(
+        partial(Transformer, 12, 24, 2), "c++", 12, batch=16, steps=700, peak=5e-3, weight_decay=0.1
     ),
     "regressor-128": on_drawn(
         partial(Regressor, 128, 1, 8, nn.ReLU), 8, batch=32, steps=1000, peak=5e-3
     ),
-    "convolution-library": on_text(
-        partial(Convolution, 48, 2), "library", 16, batch=16, steps=500, peak=6e-3
+    "elman-help": on_text(
+        partial(Recurrent, 48, gated=False), "help", 12, batch=16, steps=600, peak=5e-3
     ),
-    "transformer-24-library": on_text(
-        partial(Transformer, 16, 24, 1), "library", 16, batch=32, steps=700, peak=6e-3
+    "mixer-python": on_text(partial(Mixer, 12, 32), "python", 12, batch=16, steps=800, peak=4e-3),
+    "classifier-sgd": on_drawn(
+        partial(Classifier, 64, 3, nn.SiLU),
+        CLASSES,
+        batch=64,
+        steps=1000,
+        peak=0.1,
+        optimizer="sgd",
+        weight_decay=1e-4,
+    ),
+    "convolution-library": on_text(
+        partial(Convolution, 48, 2), "library", 16, batch=12, steps=500, peak=6e-3
+    ),
+    "perceptron-72-c++": on_text(
+        partial(Perceptron, 8, 72, 3, nn.GELU), "c++", 8, batch=48, steps=1500, peak=2e-3
     ),
 }
