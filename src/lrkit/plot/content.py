@@ -49,3 +49,9 @@ class Content:
     xlabel: str = "updates"
     title: str = ""
     log_x: bool = False
+    below: "Content | None" = None  # more panels beneath these, with an x axis of their own
+
+    @property
+    def parts(self) -> list["Content"]:
+        """This content and whatever lies below it, from the top."""
+        return [self, *self.below.parts] if self.below else [self]

@@ -25,11 +25,15 @@ _AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 def render(picture: Content, kind: str, size: tuple[float, float], dpi: int) -> bytes:
     figure = Figure(figsize=size, dpi=dpi, layout="constrained")
-    column = figure.subplots(len(picture.panels), sharex=True, squeeze=False)[:, 0]
-    for axes, panel in zip(column, picture.panels, strict=True):
-        _draw(axes, panel, 2 * int(size[0] * dpi), picture.log_x)
-    column[0].set_title(label(picture.title), fontsize="medium", **_AS_TEXT)
-    column[-1].set_xlabel(label(picture.xlabel), **_AS_TEXT)
+    heights = [len(part.panels) for part in picture.parts]
+    grid = figure.add_gridspec(len(heights), height_ratios=heights)
+    for row, part in enumerate(picture.parts):
+        cells = grid[row].subgridspec(len(part.panels), 1)
+        column = cells.subplots(sharex=True, squeeze=False)[:, 0]
+        for axes, panel in zip(column, part.panels, strict=True):
+            _draw(axes, panel, 2 * int(size[0] * dpi), part.log_x)
+        column[0].set_title(label(part.title), fontsize="medium", **_AS_TEXT)
+        column[-1].set_xlabel(label(part.xlabel), **_AS_TEXT)
     file = BytesIO()
     figure.savefig(file, format=kind, dpi=dpi)
     return file.getvalue()

@@ -34,9 +34,8 @@ class Picture(Content):
 
         if kind not in FORMATS:
             raise ValueError(f"{kind!r} is no picture format. Choose from: {', '.join(FORMATS)}.")
-        return render(
-            self, kind, size or (_WIDTH, _MARGINS + _PANEL_HEIGHT * len(self.panels)), dpi
-        )
+        panels = sum(len(part.panels) for part in self.parts)
+        return render(self, kind, size or (_WIDTH, _MARGINS + _PANEL_HEIGHT * panels), dpi)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the picture to a file.
@@ -52,4 +51,5 @@ class Picture(Content):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         from lrkit.plot.terminal import render
 
-        return render(self, min(max(options.max_width, _FEWEST_COLUMNS), _MOST_COLUMNS))
+        for part in self.parts:
+            yield from render(part, min(max(options.max_width, _FEWEST_COLUMNS), _MOST_COLUMNS))
