@@ -44,7 +44,9 @@ def read(settings: Settings, decays: Mapping[str, Callable[..., Schedule]] = DEC
 
 
 def _peak(settings: Settings) -> float | None:
-    """The optimizer's rate, or None if it depends on the number of processes."""
+    """The optimizer's rate, or None if the config does not settle it."""
+    if settings.raw(RATE) == _LEFT_OPEN:
+        return None
     rate = float(settings.get(RATE, units.positive))
     if _as_number(settings.raw(f"{PARAMS}.learning_rate")) != rate:
         settings.note_ignored(f"{PARAMS}.learning_rate", f"the peak is {RATE}")
