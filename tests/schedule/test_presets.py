@@ -160,6 +160,7 @@ def test_every_preset_has_a_case_and_is_public():
         ("polynomial", lambda p: 1 + 2 * (1 - p) ** 2),
         ("logarithmic", lambda p: 3 - 2 * log(1 + 50 * p) / log(51)),
         ("1-sqrt", lambda p: 1 + 2 * (1 - sqrt(p))),
+        ("halving", lambda p: 2 ** (2 - p) - 1),
         ("sqrt-remaining", lambda p: 1 + 2 * sqrt(1 - p)),
     ],
 )

@@ -151,6 +151,8 @@ def _read_mapping(data: Mapping[Any, Any], folder: Path | None) -> Config:
         try:
             config = ported.read(match.tool.name, data, folder)
         except ScheduleError as error:
+            if match.weak and (assumed := nested.find(data, certain=False)):
+                return assumed
             # If the tool was only a guess, the data is most likely some other program's.
             kind = NotAConfig if match.weak else ScheduleError
             raise kind(f"{error} (Read as a config of {match.tool.name}.)") from None

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lrkit.config import references
 from lrkit.errors import ScheduleError, shown, suggestion
 from lrkit.schedule.base import KINDS, Schedule
 from lrkit.schedule.kinds import from_dict
@@ -39,6 +40,8 @@ def _built(value: Any) -> Any:
         return [_built(item) for item in value]
     if not isinstance(value, Mapping):
         return value
+    for key in value:
+        references.refuse_repeated(key, value[key])
     given = {key: _built(value[key]) for key in value if key not in _HYDRA_OPTIONS}
     if "_target_" not in given:
         return given

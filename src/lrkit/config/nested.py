@@ -14,6 +14,7 @@ from lrkit.schedule.base import KINDS, Schedule
 # The keys under which a learning rate's schedule is kept, and those of other scheduled values.
 _RATE_KEY = r"(?i)(lr|learning_rate)([_-]?schedul\w+)?|schedul\w+|lrkit"
 _OTHER_VALUE_KEY = r"(?i)weight_decay|wd_|momentum|beta|noise|dropout|diffusion|ema|temperature"
+_RATE_ARGUMENTS = {"Scheduler": "lr", "ScheduleCallback": "schedule"}
 # Keys that other tools use too: `scheduler: {type: cosine, warmup: 500}` may be anyone's.
 _COMMON_KEYS = {"type", "warmup", "end", "start", "milestones", "factor", "gamma", "power", "decay"}
 
@@ -59,6 +60,8 @@ def _candidates(value: Any, key: str) -> Iterator[_Candidate]:
     elif isinstance(value, Mapping):
         if _names_lrkit(value):
             yield _Candidate(key, value, is_certain=True)
+        elif (holder := value.get("_target_") or value.get("class_path")) and _is_ours(holder):
+            yield from _in_our_class(value, key, str(holder))
         elif is_rate_key and _has_our_keys(value):
             yield _Candidate(key, value, _is_particular(name, value))
         else:
@@ -67,6 +70,19 @@ def _candidates(value: Any, key: str) -> Iterator[_Candidate]:
     elif is_list(value):
         for index, item in enumerate(value):
             yield from _candidates(item, f"{key}.{index}")
+
+
+def _is_ours(name: Any) -> bool:
+    return isinstance(name, str) and name.startswith("lrkit.")
+
+
+def _in_our_class(section: Mapping[Any, Any], key: str, name: str) -> Iterator[_Candidate]:
+    """The rate's schedule among the arguments of lrkit's scheduler or of a callback."""
+    if isinstance(section.get("init_args"), Mapping):
+        section, key = section["init_args"], f"{key}.init_args"
+    argument = _RATE_ARGUMENTS.get(name.rpartition(".")[2])
+    if argument is not None and section.get(argument) is not None:
+        yield _Candidate(f"{key}.{argument}", section[argument], is_certain=True)
 
 
 def _is_words(text: str) -> bool:
@@ -99,7 +115,9 @@ def _is_particular(name: str, section: Mapping[Any, Any]) -> bool:
 
 def _read(root: Mapping[Any, Any], key: str, value: Any) -> Schedule:
     if isinstance(value, str):
-        return words.from_text(value)
+        return words.from_text(references.follow(root, key, value))
+    if not isinstance(value, Mapping):
+        raise ScheduleError(f"{shown(value)} is not one schedule. Load the one that you mean.")
     return native.read(_with_references_followed(root, key, value))
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from lrkit.config.result import Config
-from lrkit.config.settings import LengthNeeded, Settings, with_sections
+from lrkit.config.settings import RunFacts, RunNeeded, Settings, with_sections
 from lrkit.errors import MissingArgument, ScheduleError, option, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import KINDS, Plan, Schedule
@@ -20,8 +20,8 @@ from lrkit.schedule.frame import Frame
 from lrkit.schedule.kinds import Kind
 from lrkit.schedule.nodes import Node
 
-# A stand-in for the run's length, so that bad settings are found when the config is loaded.
-_TRIAL_STEPS = 10**9
+# A stand-in for the run, so that bad settings are found when the config is loaded.
+_TRIAL_RUN = RunFacts(steps=10**9, epoch_length=1000, batch=256)
 _ONE_UPDATE = units.length("an update of the config", 1)
 
 
@@ -36,8 +36,8 @@ def read(tool: str, data: Mapping[Any, Any], folder: Path | None) -> Config:
     settings = Settings(data, folder=folder)
     try:
         schedule = _run_reader(tool, settings)
-    except LengthNeeded:
-        settings = Settings(data, _TRIAL_STEPS, folder)
+    except RunNeeded:
+        settings = Settings(data, _TRIAL_RUN, folder)
         _run_reader(tool, settings)
         schedule = KINDS["ported"](tool, settings.used)
     return Config(
@@ -48,6 +48,7 @@ def read(tool: str, data: Mapping[Any, Any], folder: Path | None) -> Config:
         defaults=settings.defaults,
         ignored=tuple(settings.ignored.values()),
         caveats=tuple(settings.caveats.values()),
+        batches_per_update=settings.batches_per_update,
     )
 
 
@@ -56,7 +57,10 @@ def for_run(schedule: Schedule, steps: int) -> Schedule:
     if schedule._kind != "ported":
         return schedule
     data = with_sections(dict(schedule._args["settings"]))
-    return _run_reader(schedule._args["tool"], Settings(data, steps))
+    try:
+        return _run_reader(schedule._args["tool"], Settings(data, RunFacts(steps)))
+    except MissingArgument:  # the length alone does not settle it
+        return schedule
 
 
 def _run_reader(tool: str, settings: Settings) -> Schedule:
@@ -92,15 +96,16 @@ def ported(
         settings: The values that its reader uses, by their dotted keys.
     """
     data = with_sections(dict(settings))
-    trial = _run_reader(tool, Settings(data, _TRIAL_STEPS))._plan
+    tried = Settings(data, _TRIAL_RUN)
+    trial = _run_reader(tool, tried)._plan
     epochs = None
     try:
         _run_reader(tool, Settings(data))
-    except LengthNeeded as needed:
+    except RunNeeded as needed:
         epochs = needed.epochs
 
-    def size(frame: Frame) -> Fraction:
-        if "epochs" in frame.run.updates_per:
+    def size_in_epochs(frame: Frame) -> Fraction:
+        if units.EPOCHS.name in frame.run.updates_per:
             return frame.length(units.length("epochs", f"{epochs} epochs"))
         if frame.whole is None:
             raise MissingArgument(
@@ -111,13 +116,25 @@ def ported(
         return frame.whole
 
     def build(frame: Frame) -> Node:
-        steps = max(math.ceil(frame.rest() / frame.length(_ONE_UPDATE)), 1)
-        plan = _run_reader(tool, Settings(data, steps))._plan
+        plan = _run_reader(tool, Settings(data, _facts(frame)))._plan
         return plan.build(frame.but(whole=frame.room, entry=None))
 
-    if not epochs:
-        return Plan(build, None, trial.peak, trial.weight, trial.units)
-    return Plan(build, size, trial.peak, trial.weight, trial.units | {units.EPOCHS.name})
+    peak = None if tried.has_open_peak else trial.peak
+    if epochs:
+        return Plan(build, size_in_epochs, peak, trial.weight, trial.units | {units.EPOCHS.name})
+    size = trial.size if tried.stated_steps else None
+    return Plan(build, size, peak, trial.weight, trial.units)
+
+
+def _facts(frame: Frame) -> RunFacts:
+    per_epoch = frame.run.updates_per.get(units.EPOCHS.name)
+    per_sample = frame.run.updates_per.get(units.SAMPLES.name)
+    return RunFacts(
+        steps=max(math.ceil(frame.rest() / frame.length(_ONE_UPDATE)), 1),
+        epoch_length=float(per_epoch) if per_epoch else None,
+        batch=float(1 / per_sample) if per_sample else None,
+        peak=frame.peak,
+    )
 
 
 class _Ported(Kind):

@@ -18,7 +18,7 @@ class Remark(NamedTuple):
     """Something to know about one setting.
 
     Args:
-        key: The setting's name, with dots between sections.
+        key: The setting's name, with dots between sections. It is empty for the tool as a whole.
         value: What the config sets it to.
         reason: A clause that says what happens, such as "the constant schedule has no warmup".
     """
@@ -39,6 +39,7 @@ class Config(NamedTuple):
         defaults: The settings that the config leaves out, and the values that the tool gives them.
         ignored: The settings that the tool ignores or overrides.
         caveats: The settings whose effect the config alone does not settle.
+        batches_per_update: How far the step in the tool's log moves with each update.
         weak: Whether the tool was only assumed, from keys that many tools use.
     """
 
@@ -49,6 +50,7 @@ class Config(NamedTuple):
     defaults: Mapping[str, Any] = MappingProxyType({})
     ignored: tuple[Remark, ...] = ()
     caveats: tuple[Remark, ...] = ()
+    batches_per_update: int = 1
     weak: bool = False
 
     def notes(self) -> list[str]:
@@ -61,7 +63,8 @@ class Config(NamedTuple):
         for key, value, reason in self.ignored:
             notes.append(f"{self.tool} does not use {key}={shown(value)}: {reason}.")
         for key, value, reason in self.caveats:
-            notes.append(f"With {key}={shown(value)}, {reason}.")
+            setting = f"With {key}={shown(value)}" if key else f"In {self.tool}"
+            notes.append(f"{setting}, {reason}.")
         return notes
 
     def assumption(self) -> str:

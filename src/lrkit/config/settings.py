@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lrkit.config import limits, references
 from lrkit.config.result import Remark
-from lrkit.errors import ScheduleError, shown, suggestion
+from lrkit.errors import MissingArgument, ScheduleError, option, shown, suggestion
 from lrkit.schedule import units
 
 REQUIRED: Any = object()  # in place of a default: the config must give the setting
@@ -25,8 +25,24 @@ _FALSE = ("false", "no", "off", "0", "0.0")
 _MISSPELLING_SIMILARITY = 0.92
 
 
-class LengthNeeded(Exception):
-    """The exact curve depends on the run's length in updates, which is not known yet.
+class RunFacts(NamedTuple):
+    """What a reader may need to know of the run, beyond its config.
+
+    Args:
+        steps: The run's length in updates.
+        epoch_length: The updates in an epoch.
+        batch: The samples in an update, of all processes together.
+        peak: The peak that was given for a schedule that has none.
+    """
+
+    steps: int
+    epoch_length: float | None = None
+    batch: float | None = None
+    peak: float | None = None
+
+
+class RunNeeded(Exception):
+    """The exact curve depends on facts about the run, which are not known yet.
 
     Args:
         epochs: The run's length in epochs, if the tool's schedule counts epochs.
@@ -47,12 +63,12 @@ class Settings:
 
     Args:
         data: The config.
-        steps: The run's length in updates, if the caller knows it.
+        run: The facts about the run, once the caller knows them.
         folder: Where the config's file is, for the files that it names.
     """
 
     def __init__(
-        self, data: Mapping[Any, Any], steps: int | None = None, folder: Path | None = None
+        self, data: Mapping[Any, Any], run: RunFacts | None = None, folder: Path | None = None
     ) -> None:
         self.data = dict(data)
         self.folder = folder
@@ -62,7 +78,10 @@ class Settings:
         self.caveats: dict[str, Remark] = {}
         self.stated_steps: int | None = None
         self.stated_epochs: float | None = None
-        self._run_steps = steps
+        self.batches_per_update = 1
+        self.has_open_peak = False  # whether the peak came from the run, and not the config
+        self._run = run
+        self._read: set[str] = set()
         self._allowed: set[str] = set()
 
     # Reading values
@@ -95,6 +114,7 @@ class Settings:
 
     def get(self, key: str, parse: Callable[[str, Any], Any], default: Any = REQUIRED) -> Any:
         """The value after `parse(key, value)`, or the tool's default if it is absent."""
+        self._read.add(key)
         self.allow(key)
         self.refuse_auto(key)
         value = self.raw(key)
@@ -147,7 +167,41 @@ class Settings:
         """True or false."""
         return bool(self.get(key, _true_or_false, default))
 
-    # The run's length
+    def option_of(
+        self,
+        users: str | tuple[str, ...],
+        kind: str,
+        key: str,
+        parse: Callable[[str, Any], Any],
+        default: Any = None,
+    ) -> Any:
+        """`get`, for a setting that only some types of scheduler use. The others get None.
+
+        Args:
+            users: The type that uses it, or several.
+            kind: The config's type.
+            key: The setting. If it is not used, any value but the default is noted as ignored.
+            parse: As for `get`.
+            default: As for `get`.
+        """
+        users = (users,) if isinstance(users, str) else users
+        if kind in users:
+            return self.get(key, parse, default)
+        self.allow(key)
+        if str(self.raw(key)).removesuffix(".0") != str(default):
+            self.note_ignored(key, f"it applies only to {' and '.join(users)}")
+        return None
+
+    def remember(self, key: str, value: Any) -> Any:
+        """A fact that a reader has worked out from the config, kept for when it runs again."""
+        self.allow(key)
+        if self.raw(key) is not None:
+            value = self.raw(key)
+        if value is not None:
+            self.used[key] = value
+        return value
+
+    # The run
 
     def run_steps(self, epochs: int | None = None) -> int:
         """The run's length in updates. Ask only if no share such as "10%" gives the exact curve.
@@ -157,9 +211,35 @@ class Settings:
         Args:
             epochs: The run's length in epochs, if the tool's schedule counts epochs.
         """
-        if self._run_steps is None:
-            raise LengthNeeded(epochs)
-        return self._run_steps
+        if self._run is None:
+            raise RunNeeded(epochs)
+        return self._run.steps
+
+    def epoch_length(self) -> float:
+        """The updates in an epoch, for a config that counts epochs but does not say how many."""
+        if self._run is None:
+            raise RunNeeded(None)
+        if self._run.epoch_length is None:
+            raise MissingArgument(
+                "steps_per_epoch",
+                f"The config's scheduler counts epochs. Pass {option('steps_per_epoch')}.",
+            )
+        return self._run.epoch_length
+
+    def peak_for_batch(self, rule: Callable[[float], float]) -> float:
+        """The peak that was given for the run, or else what a rule makes of its batch size."""
+        if self._run is None:
+            raise RunNeeded(None)
+        self.has_open_peak = True
+        if self._run.peak is not None:
+            return self._run.peak
+        if self._run.batch is None:
+            raise MissingArgument(
+                "peak",
+                "The config's rate depends on the batch size of all processes together. "
+                f"Pass that as {option('samples_per_step')}, or the rate as {option('peak')}.",
+            )
+        return rule(self._run.batch)
 
     def note_length(self, *, steps: int | None = None, epochs: Any = None) -> None:
         """Record the run's length as the config states it. Epochs that are no number are left."""
@@ -184,6 +264,10 @@ class Settings:
         self.allow(key)
         if _is_set(self.raw(key)):
             self.caveats[key] = Remark(key, self.raw(key), reason)
+
+    def note(self, clause: str) -> None:
+        """Record a caveat that belongs to no setting. It follows "In <tool>, "."""
+        self.caveats[clause] = Remark("", None, clause)
 
     def drop_defaults(self, *keys: str) -> None:
         """Do not report these defaults, since they play no part in this curve."""
@@ -216,7 +300,7 @@ class Settings:
 
     def refuse_overlooked(self) -> None:
         """Refuse a key that has not been read, but looks as if it was meant to be."""
-        for key in sorted(self._allowed):
+        for key in sorted(self._read):
             if self.raw(key) is None:
                 self._refuse_misspelling(key)
         allowed = {key.partition(".")[0] for key in self._allowed}

@@ -45,6 +45,11 @@ def has_all(data: Data, *keys: str) -> bool:
     return all(_has(data, key) for key in keys)
 
 
+def has_only(data: Data, *keys: str) -> bool:
+    """Whether there is no key but these, and so none that speaks for another tool."""
+    return set(data) <= set(keys)
+
+
 def _has(data: Any, key: str) -> bool:
     for name in key.split("."):
         if not isinstance(data, Mapping) or name not in data:

@@ -11,10 +11,11 @@ from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from lrkit.config import limits
+from lrkit.config import limits, references
 from lrkit.errors import ScheduleError, shown
 
 _PYTHON_TAG = "tag:yaml.org,2002:python/"
+_REPEATED_TAG = "tag:lrkit:repeated"
 _GROUPED = r"\d{1,3},\d{3}"  # a number with a thousands mark
 
 
@@ -43,6 +44,7 @@ def _python_object(constructor: SafeConstructor, name: str, node: Any) -> Any:
 
 
 _Constructor.add_multi_constructor(_PYTHON_TAG, _python_object)
+_Constructor.add_constructor(_REPEATED_TAG, lambda constructor, node: references.Repeated())
 
 
 def parse(content: bytes) -> Any:
@@ -68,7 +70,7 @@ def parse(content: bytes) -> Any:
 
 def _checked_children(node: Any) -> Iterable[Any]:
     if isinstance(node, MappingNode):
-        _refuse_repeated_keys(node)
+        _mark_repeated_keys(node)
         return (half for pair in node.value for half in pair)
     if isinstance(node, SequenceNode):
         _refuse_thousands_marks(node)
@@ -76,14 +78,20 @@ def _checked_children(node: Any) -> Iterable[Any]:
     return ()
 
 
-def _refuse_repeated_keys(mapping: MappingNode) -> None:
-    """The parser does this too, but not in a mapping that has a merge key."""
-    seen = set()
-    for key, _ in mapping.value:
-        if isinstance(key, ScalarNode):
-            if key.value in seen:
-                raise ScheduleError(f"The key {shown(key.value)} is given twice. Remove one.")
-            seen.add(key.value)
+def _mark_repeated_keys(mapping: MappingNode) -> None:
+    """Keep one of each key, and mark those that were given different values."""
+    kept: dict[Any, tuple[Any, Any]] = {}
+    for key, value in mapping.value:
+        name = key.value if isinstance(key, ScalarNode) else id(key)
+        if name in kept:
+            earlier = kept[name][1]
+            if not isinstance(earlier, ScalarNode) or not isinstance(value, ScalarNode):
+                raise ScheduleError(f"The key {shown(name)} is given twice. Remove one.")
+            if (earlier.tag, earlier.value) != (value.tag, value.value):
+                kept[name] = key, ScalarNode(_REPEATED_TAG, "", value.start_mark, value.end_mark)
+        else:
+            kept[name] = key, value
+    mapping.value = list(kept.values())
 
 
 def _refuse_thousands_marks(sequence: SequenceNode) -> None:

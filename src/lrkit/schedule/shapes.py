@@ -71,6 +71,10 @@ def rex(ramp: Ramp, p: Any, xp: Any) -> Any:
     return _mix(ramp, (1.0 - p) / (1.0 - 0.5 * p))
 
 
+def halving(ramp: Ramp, p: Any, xp: Any) -> Any:
+    return _mix(ramp, 2.0 * 0.5**p - 1.0)
+
+
 def step(ramp: Ramp, p: Any, xp: Any) -> Any:
     return ramp.start + 0.0 * p
 
@@ -90,6 +94,7 @@ SHAPES: dict[str, Shape] = {
     "1-sqrt": one_minus_sqrt,
     "sqrt-remaining": sqrt_remaining,
     "rex": rex,
+    "halving": halving,
     "tanh": tanh,
     "step": step,
 }

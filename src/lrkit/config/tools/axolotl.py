@@ -1,77 +1,104 @@
 """axolotl 0.21: `core/builders/base.py` and `core/trainers/mixins/scheduler.py`."""
 
+from lrkit.config.curves import one_cycle as torch_cycle
+from lrkit.config.curves.transformers import Basics
 from lrkit.config.settings import Settings, percent
-from lrkit.config.tool import Data, Evidence, Tool
-from lrkit.config.tools.transformers import KWARGS, Job, job_with, port, scheduler_type
+from lrkit.config.tool import Data, Evidence, Tool, has_any, has_only
+from lrkit.config.tools import deepspeed, transformers
+from lrkit.config.tools.transformers import KWARGS
 from lrkit.errors import ScheduleError
-from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.presets.cyclic import one_cycle
 from lrkit.schedule.presets.decays import cosine
 from lrkit.schedule.primitives import chain, hold, ramp
 
-
-def read(settings: Settings) -> Schedule:
-    job = job_with(settings, None, 0)
-    kind = scheduler_type(settings, "lr_scheduler", "cosine", "one_cycle")
-    job = job._replace(warmup=_warmup(job))
-    quadratic = settings.flag("lr_quadratic_warmup")
-    floor = settings.share("cosine_min_lr_ratio", 0)
-    reached = settings.share("cosine_constant_lr_ratio", 0)
-    if kind == "one_cycle":
-        return _one_cycle(job)
-    if kind != "cosine" or not (quadratic or floor):
-        return port(job, kind)
-    if quadratic:  # axolotl then drops the floor
-        rise = ramp(job.rise(), start=0, end="100%", k=2)
-        return chain(rise, ramp(end=0, shape="cosine"), peak=job.peak, length=job.max_steps)
-    if not reached:
-        return job.preset(cosine, end=percent(floor))
-    warmup, total = job.counts()
-    if (decay := int(total * reached) - warmup) < 1:
-        raise ScheduleError(
-            f"cosine_constant_lr_ratio={reached} ends the decay before warmup does. Raise it."
-        )
-    return job.warmed_up(ramp(decay, end=percent(floor), shape="cosine"), hold())
-
-
-def _warmup(job: Job) -> int:
-    """Unlike transformers, axolotl rounds a share down, and warms up by default."""
-    steps = job.settings.count("warmup_steps", None)
-    ratio = job.settings.share("warmup_ratio", None)
-    if steps and ratio:
-        raise ScheduleError("warmup_steps and warmup_ratio are both set. axolotl takes only one.")
-    if steps is None:
-        total = job.counts()[1]
-        steps = min(int(0.03 * total), 100) if ratio is None else int(ratio * total)
-    return 2 if steps == 1 else int(steps)
-
-
-def _one_cycle(job: Job) -> Schedule:
-    settings = job.settings
-    start = 1 / settings.get(f"{KWARGS}.div_factor", units.positive, 25)
-    end = percent(start / settings.get(f"{KWARGS}.final_div_factor", units.positive, 10_000))
-    strategy = settings.choice(f"{KWARGS}.anneal_strategy", ("cos", "linear"), "cos")
-    shape = "cosine" if strategy == "cos" else "linear"
-    share = settings.share(f"{KWARGS}.pct_start", None)
-    momentum = "cycle_momentum", "base_momentum", "max_momentum"
-    settings.allow(*(f"{KWARGS}.{name}" for name in momentum))
-    settings.refuse_unread_in(KWARGS)
-    if not (job.warmup if share is None else share):  # the fall then starts at update -1
-        return job.lasting(chain(ramp(end=end, shape=shape), peak=job.peak).shift(1))
-    warmup = job.rise() if share is None else percent(share)
-    levels = {"start": percent(start), "end": end}
-    return one_cycle(peak=job.peak, warmup=warmup, shape=shape, **levels, length=job.max_steps)
+_DEFAULT_WARMUP_SHARE, _LONGEST_DEFAULT_WARMUP = 0.03, 100
+_COSINE_KEYS = ("lr_quadratic_warmup", "cosine_min_lr_ratio", "cosine_constant_lr_ratio")
+_OWN_KEYS = ("sequence_len", "sample_packing", "datasets", "pretraining_dataset", *_COSINE_KEYS)
+_OTHER_TOOLS_KEYS = (
+    *("lr_scheduler_type", "lr_warmup_steps"),
+    *("pretrained_model_name_or_path", "max_train_steps"),
+)
+_COMMON_KEYS = (
+    *("base_model", "learning_rate", "lr_scheduler", KWARGS, "warmup_steps", "warmup_ratio"),
+    *("max_steps", "num_epochs", "optimizer", "micro_batch_size", "gradient_accumulation_steps"),
+    *("output_dir", "adapter", "deepspeed", "weight_decay"),
+)
 
 
 def recognises(data: Data) -> Evidence:
-    if "learning_rate" not in data or "lr_scheduler_type" in data:
+    """`base_model` and a rate, beside one of axolotl's own keys or with no other tool's."""
+    if "learning_rate" not in data or has_any(data, *_OTHER_TOOLS_KEYS):
         return Evidence.NONE
-    if "base_model" in data:
+    if "base_model" in data and (has_any(data, *_OWN_KEYS) or has_only(data, *_COMMON_KEYS)):
         return Evidence.OWN
-    if "micro_batch_size" in data or isinstance(data.get("lr_scheduler"), str):
+    if has_any(data, "base_model", "micro_batch_size") or isinstance(data.get("lr_scheduler"), str):
         return Evidence.WEAK
     return Evidence.NONE
+
+
+def read(settings: Settings) -> Schedule:
+    """transformers' curves with axolotl's warmup, and axolotl's own cosines and cycle."""
+    basics = transformers.read_basics(settings, settings.number("learning_rate"), 0, "num_epochs")
+    basics = basics._replace(warmup=_warmup(settings, basics))
+    if replaced := deepspeed.under_trainer(settings, basics, "lr_scheduler", KWARGS, *_COSINE_KEYS):
+        return replaced
+    kind = transformers.read_type(settings, "lr_scheduler", "cosine", "one_cycle")
+    is_quadratic = settings.flag("lr_quadratic_warmup")
+    floor = settings.share("cosine_min_lr_ratio", 0)
+    decay_share = settings.share("cosine_constant_lr_ratio", 0)
+    settings.drop_defaults(*_COSINE_KEYS)
+    if kind != "cosine":
+        for key in _COSINE_KEYS:
+            if settings.used.get(key):
+                settings.note_ignored(key, 'it applies only to the type "cosine"')
+        if kind == "one_cycle":
+            return _one_cycle(settings, basics)
+        return transformers.curve(settings, basics, kind)
+    if is_quadratic:
+        settings.note_ignored("cosine_min_lr_ratio", "lr_quadratic_warmup takes its place")
+        settings.note_ignored("cosine_constant_lr_ratio", "lr_quadratic_warmup takes its place")
+        rise = ramp(basics.warmup_length(), start=0, end="100%", k=2)
+        return chain(rise, ramp(end=0, shape="cosine"), peak=basics.peak, length=basics.steps)
+    if not floor:
+        settings.note_ignored("cosine_constant_lr_ratio", "it needs cosine_min_lr_ratio")
+        return transformers.curve(settings, basics, kind)
+    if not decay_share:
+        return basics.preset(cosine, end=percent(floor))
+    decay = int(basics.total() * decay_share) - basics.warmup_steps()
+    if decay < 1:
+        raise ScheduleError(
+            f"cosine_constant_lr_ratio={decay_share} ends the decay before warmup does. Raise it."
+        )
+    return basics.after_warmup(ramp(decay, end=percent(floor), shape="cosine"), hold())
+
+
+def _warmup(settings: Settings, basics: Basics) -> int:
+    """Unlike transformers, axolotl rounds a share down, and warms up by default."""
+    steps = settings.count("warmup_steps", None)
+    ratio = settings.share("warmup_ratio", None)
+    if steps and ratio:
+        raise ScheduleError("warmup_steps and warmup_ratio are both set. axolotl takes only one.")
+    if steps is not None:
+        settings.note_ignored("warmup_ratio", "warmup_steps takes its place")
+    elif ratio is not None:
+        steps = int(ratio * basics.total())
+    else:
+        steps = min(int(_DEFAULT_WARMUP_SHARE * basics.total()), _LONGEST_DEFAULT_WARMUP)
+        settings.defaults["warmup_steps"] = "3% of the run, up to 100"
+    return 2 if steps == 1 else int(steps)
+
+
+def _one_cycle(settings: Settings, basics: Basics) -> Schedule:
+    start, end, shape = torch_cycle.levels_and_shape(settings, KWARGS)
+    share = settings.share(f"{KWARGS}.pct_start", None)
+    settings.refuse_unread_in(KWARGS)
+    warmup = basics.warmup_length() if share is None else percent(share)
+    if warmup in (0, "0%"):  # the fall then starts at update -1
+        return basics.with_length(chain(ramp(end=end, shape=shape), peak=basics.peak).shift(1))
+    return one_cycle(
+        peak=basics.peak, warmup=warmup, shape=shape, start=start, end=end, length=basics.steps
+    )
 
 
 TOOL = Tool("axolotl", (), recognises, read)

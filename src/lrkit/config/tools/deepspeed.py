@@ -3,10 +3,14 @@
 Its counter starts at -1, so the three warmup schedulers run one update behind their formulas.
 """
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from lrkit.config.settings import Settings, percent, without_zeros
+from lrkit.config import files
+from lrkit.config.curves.transformers import Basics
+from lrkit.config.settings import Settings, is_auto, is_list, percent, without_zeros
 from lrkit.config.tool import Data, Evidence, Tool, has_any
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
@@ -16,10 +20,25 @@ from lrkit.schedule.primitives import chain, hold, ramp
 
 _IN = "scheduler.params."
 _OPTIMIZER_RATE = "optimizer.params.lr"
-_FOR_EVER = 10**12
+_MAY_REPLACE = "a scheduler in that file would replace this curve"
+_FOR_EVER = 10**12  # updates: a length for a rise that has no end
+_FOLDERS_SEARCHED = 5  # a trainer's config names the file from its project's root, some way up
+
+
+def recognises(data: Data) -> Evidence:
+    """One of its own schedulers, or its `zero_optimization`."""
+    has_scheduler = has_any(data, "scheduler.params") or (
+        has_any(data, "scheduler.type") and has_any(data, "train_batch_size", "optimizer")
+    )
+    if has_scheduler and str(data["scheduler"].get("type")).lower() in map(str.lower, _TYPES):
+        return Evidence.OWN
+    if "zero_optimization" in data:
+        return Evidence.FAMILY
+    return Evidence.WEAK if has_scheduler else Evidence.NONE
 
 
 def read(settings: Settings) -> Schedule:
+    """The curve of `scheduler`, whatever the training script would have made."""
     if not settings.section("scheduler"):
         raise ScheduleError(
             'This DeepSpeed config has no "scheduler", so the training script sets the schedule. '
@@ -32,23 +51,108 @@ def read(settings: Settings) -> Schedule:
         raise ScheduleError(
             f"last_batch_iteration={counter} resumes a run. Remove it, and use Scheduler.seek."
         )
+    settings.drop_defaults(_IN + "last_batch_iteration")
     schedule = _TYPES[kind](settings)
+    settings.note_length(steps=settings.used.get(_IN + "total_num_steps"))
+    if kind != "WarmupCosineLR" and settings.raw(_OPTIMIZER_RATE) not in settings.used.values():
+        settings.note_ignored(_OPTIMIZER_RATE, "the scheduler has rates of its own")
     settings.refuse_unread_in(_IN[:-1])
     settings.allow(_IN[:-1])
     settings.refuse_unread_in("scheduler")
     return schedule
 
 
+def under_trainer(settings: Settings, basics: Basics, *replaced: str) -> Schedule | None:
+    """DeepSpeed's curve, if transformers' Trainer is given a DeepSpeed config with a scheduler.
+
+    Args:
+        settings: The Trainer's arguments. `deepspeed` holds that config, or names its file.
+        basics: What the Trainer writes in place of each "auto".
+        replaced: The Trainer's settings that DeepSpeed's scheduler then makes useless.
+    """
+    config = Settings(_config_of_trainer(settings))
+    if not config.section("scheduler"):
+        return None
+    kind = settings.remember("deepspeed.scheduler.type", str(config.raw("scheduler.type")))
+    written = config.section(_IN[:-1])
+    for name, value in written.items():
+        settings.remember(f"deepspeed.{_IN}{name}", tuple(value) if is_list(value) else value)
+    for key in _OPTIMIZER_RATE, _IN + "warmup_max_lr":
+        rate = config.raw(key)
+        if rate is not None and not is_auto(rate) and _rate(key, rate) != basics.peak:
+            raise ScheduleError(
+                f"deepspeed.scheduler replaces the Trainer's, and its {key}={shown(rate)} differs "
+                f'from learning_rate={basics.peak}, so the Trainer stops. Set it to "auto".'
+            )
+    in_place_of_auto = {
+        "warmup_min_lr": lambda: 0,
+        "warmup_max_lr": lambda: basics.peak,
+        "warmup_num_steps": basics.warmup_steps,
+        "total_num_steps": basics.total,
+    }
+    params = dict(written)
+    for name, value in in_place_of_auto.items():
+        if is_auto(params.get(name)):
+            params[name] = value()
+    filled = Settings(
+        {
+            "optimizer": {"params": {"lr": basics.peak}},
+            "scheduler": {"type": kind, "params": params},
+        }
+    )
+    schedule = read(filled)
+    settings.defaults |= {f"deepspeed.{key}": value for key, value in filled.defaults.items()}
+    reason = f"DeepSpeed's scheduler {kind} takes the place of the Trainer's"
+    if not is_auto(written.get("warmup_num_steps")):
+        replaced += ("warmup_steps", "warmup_ratio")
+    for key in replaced:
+        settings.note_ignored(key, reason)
+    if not settings.ignored.keys() & set(replaced):
+        settings.note_caveat("deepspeed.scheduler.type", reason)
+    if basics.steps and filled.stated_steps != basics.steps:
+        return schedule.until(basics.steps)
+    return schedule
+
+
+def _config_of_trainer(settings: Settings) -> Mapping[Any, Any]:
+    """The DeepSpeed config that a trainer's holds or names. It is empty if there is none."""
+    value = settings.raw("deepspeed")
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        value = files.parse_json(value)
+    elif isinstance(value, str) and value.lower().endswith(".json"):
+        value = _named_file(settings, value)
+    config = value if isinstance(value, Mapping) else {}
+    settings.data["deepspeed"] = config
+    return config
+
+
+def _named_file(settings: Settings, name: str) -> Any:
+    folders = [Path()]
+    if settings.folder is not None:
+        start = settings.folder.absolute()
+        folders = [start, *start.parents[:_FOLDERS_SEARCHED], *folders]
+    for folder in folders:
+        if os.path.isfile(folder / name):  # noqa: PTH113  Path's raises for a name that is too long
+            try:
+                return files.read(folder / name)
+            except ScheduleError as error:
+                cause = str(error).rstrip(".")
+                settings.note_caveat("deepspeed", f"{_MAY_REPLACE}, but it is not read ({cause})")
+                return None
+    settings.note_caveat("deepspeed", f"{_MAY_REPLACE}, but the file was not found")
+    return None
+
+
 def _rate(name: str, value: Any) -> float:
     """DeepSpeed also takes a list with one rate for each group."""
-    several = isinstance(value, Sequence) and not isinstance(value, str)
-    rates = {units.not_negative(name, each) for each in (value if several else [value])}
+    rates = {units.not_negative(name, each) for each in (value if is_list(value) else [value])}
     if len(rates) != 1:
         raise ScheduleError(f"{name}={shown(value)} differs by group. Load each rate on its own.")
     return rates.pop()
 
 
 def _warmup(settings: Settings) -> tuple[int, bool]:
+    """The warmup's length, which DeepSpeed makes at least 2, and whether it is logarithmic."""
     steps = max(settings.count(_IN + "warmup_num_steps", 1000), 2)
     return steps, settings.choice(_IN + "warmup_type", ("log", "linear"), "log") == "log"
 
@@ -58,8 +162,10 @@ def _warmup_lr(settings: Settings) -> Schedule:
     peak = settings.get(_IN + "warmup_max_lr", _rate, None)
     if peak is None:
         peak = settings.number(_OPTIMIZER_RATE, None)
-    steps, log = _warmup(settings)
-    rise = without_zeros(warmup=steps - log, warmup_shape="logarithmic" if log else None, start=low)
+    steps, is_logarithmic = _warmup(settings)
+    rise = without_zeros(warmup=steps, start=low)
+    if is_logarithmic:  # it reaches the peak one update early
+        rise = without_zeros(warmup=steps - 1, warmup_shape="logarithmic", start=low)
     return constant(peak=peak, **rise).shift(-1)
 
 
@@ -67,9 +173,9 @@ def _warmup_decay_lr(settings: Settings) -> Schedule:
     low = settings.get(_IN + "warmup_min_lr", _rate, 0)
     peak = settings.get(_IN + "warmup_max_lr", _rate, 0.001)
     total = settings.count(_IN + "total_num_steps", least=1)
-    steps, log = _warmup(settings)
+    steps, is_logarithmic = _warmup(settings)
     rise = [ramp(steps, start=low, end="100%")]
-    if log:
+    if is_logarithmic:
         rise = [ramp(steps - 1, start=low, end="100%", shape="logarithmic"), hold(1)]
     fall = ramp(max(total - steps, 0), end=low)
     return chain(chain(*rise, fall, hold(level=low)).shift(-1), peak=peak, length=total)
@@ -79,11 +185,14 @@ def _warmup_cosine_lr(settings: Settings) -> Schedule:
     start = percent(settings.number(_IN + "warmup_min_ratio", 0))
     end = percent(settings.number(_IN + "cos_min_ratio", 0.0001))
     total = settings.count(_IN + "total_num_steps", least=1)
-    steps, log = _warmup(settings)
-    rise = ramp(steps - log, start=start, end="100%", shape="logarithmic" if log else "linear")
+    steps, is_logarithmic = _warmup(settings)
     fall = ramp(max(total - steps, 1), end=end, shape="cosine")
-    parts = hold(1, level=0), rise, fall if log else fall.shift(1)
-    return chain(*parts, peak=settings.number(_OPTIMIZER_RATE, None), length=total)
+    if is_logarithmic:
+        parts = ramp(steps - 1, start=start, end="100%", shape="logarithmic"), fall
+    else:
+        parts = ramp(steps, start=start, end="100%", shape="linear"), fall.shift(1)
+    peak = settings.number(_OPTIMIZER_RATE, None)
+    return chain(hold(1, level=0), *parts, peak=peak, length=total)
 
 
 def _range_test(settings: Settings) -> Schedule:
@@ -108,7 +217,7 @@ def _one_cycle(settings: Settings) -> Schedule:
     settings.allow(*(_IN + name for name in momentum))
 
     rise = ramp(stairs_up or up, start=low, end="100%")
-    fall = ramp(stairs_down or down if down else 0, start="100%", end=low)
+    fall = ramp(down and (stairs_down or down), start="100%", end=low)
     if stairs_up:
         rise = rise.stepwise(1).stretch(up / stairs_up)
     if stairs_down and down:
@@ -127,14 +236,6 @@ _TYPES = {
     "OneCycle": _one_cycle,
     "LRRangeTest": _range_test,
 }
-
-
-def recognises(data: Data) -> Evidence:
-    if has_any(data, "scheduler.params", "zero_optimization"):
-        return Evidence.FAMILY
-    if has_any(data, "scheduler.type") and has_any(data, "train_batch_size", "optimizer"):
-        return Evidence.FAMILY
-    return Evidence.NONE
 
 
 TOOL = Tool("DeepSpeed", ("ds_config*.json",), recognises, read)

@@ -9,7 +9,13 @@ from lrkit.schedule.primitives import chain, hold, ramp
 _IN = "optimizer.learning_rate_scheduler."
 
 
+def recognises(data: Data) -> Evidence:
+    """`learning_rate_scheduler` within `optimizer`."""
+    return Evidence.OWN if has_any(data, _IN[:-1]) else Evidence.NONE
+
+
 def read(settings: Settings) -> Schedule:
+    """A warmup, the peak until the decay starts, and the decay."""
     peak = settings.number(_IN + "learning_rate")
     end = settings.number(_IN + "min_decay_lr", peak)
     warmup = settings.count(_IN + "lr_warmup_steps", 0)
@@ -18,7 +24,9 @@ def read(settings: Settings) -> Schedule:
     begin = settings.count(_IN + "lr_decay_starting_step", None)
     decay = settings.count(_IN + "lr_decay_steps", None)
     settings.refuse_unread_in(_IN[:-1])
-    total = settings.count("tokens.train_steps", None, least=1) or settings.run_steps()
+    steps = settings.count("tokens.train_steps", None, least=1)
+    settings.note_length(steps=steps)
+    total = steps or settings.run_steps()
     if decay is None:
         decay = total - warmup - (begin or 0)  # the warmup is taken off even after a later start
     if not warmup and not decay:
@@ -37,12 +45,6 @@ def read(settings: Settings) -> Schedule:
     head = rise.until(warmup + 1)
     rest = chain(hold(begin, level="100%"), fall).until(total + 1).shift(warmup + 1)
     return chain(head, rest, peak=peak).until(total)
-
-
-def recognises(data: Data) -> Evidence:
-    if has_any(data, "optimizer.learning_rate_scheduler"):
-        return Evidence.OWN
-    return Evidence.NONE
 
 
 TOOL = Tool("nanotron", ("config.yaml", "*/config.yaml"), recognises, read)

@@ -1,18 +1,39 @@
-"""torchtitan 0.1 and 0.2: `torchtitan/components/lr_scheduler.py`. Its warmup counts from 1."""
+"""torchtitan: `lr_scheduler.py` in `torchtitan/components`. Its warmup counts from 1.
+
+Up to 0.2 a config is a TOML file. Later ones are Python, and a run can save its own as JSON.
+"""
 
 from collections.abc import Mapping
 
 from lrkit.config.settings import Settings, percent
-from lrkit.config.tool import Data, Evidence, Tool, has_any
+from lrkit.config.tool import Data, Evidence, Tool, has_any, has_only
 from lrkit.errors import ScheduleError
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.primitives import chain, hold, ramp
 
 _SHAPES = {"linear": "linear", "sqrt": "1-sqrt", "cosine": "cosine"}
+_GROUPS = "optimizer.param_groups"
+_OWN_KEYS = ("decay_type", "decay_ratio", "min_lr_factor")
+
+
+def recognises(data: Data) -> Evidence:
+    """Two of `job`, `lr_scheduler` and `training.steps`."""
+    has_section = isinstance(data.get("lr_scheduler"), Mapping)
+    if has_any(data, "lr_scheduler.scheduler"):
+        return Evidence.NONE
+    has_steps, has_job = has_any(data, "training.steps"), "job" in data
+    if (has_section and (has_job or has_steps)) or (has_job and has_steps):
+        return Evidence.FAMILY
+    if has_section and has_only(data, "lr_scheduler", "optimizer"):
+        return Evidence.FAMILY if has_any(data["lr_scheduler"], *_OWN_KEYS) else Evidence.WEAK
+    if has_steps and has_any(data, "training.warmup_steps"):
+        return Evidence.WEAK
+    return Evidence.NONE
 
 
 def read(settings: Settings) -> Schedule:
-    peak = settings.number("optimizer.lr", 8e-4)
+    """A warmup, the peak, and a decay over the last `decay_ratio` of the run."""
+    peak = _peak(settings)
     steps = settings.count("training.steps", 10_000, least=1)
     settings.note_length(steps=steps)
     if settings.raw("training.warmup_steps") is not None:
@@ -23,11 +44,25 @@ def read(settings: Settings) -> Schedule:
     shape = _SHAPES[settings.choice("lr_scheduler.decay_type", _SHAPES, "linear")]
     # `lr_min` is the older name, and is a factor too.
     end = settings.number("lr_scheduler.min_lr_factor", settings.number("lr_scheduler.lr_min", 0))
+    settings.drop_defaults("lr_scheduler.total_steps", "lr_scheduler.lr_min")
     settings.refuse_unread_in("lr_scheduler")
     rise = ramp(warmup, start=0, end="100%").shift(1)
     fall = ramp(decay, end=percent(end), shape=shape)
     schedule = chain(rise, hold(), fall, peak=peak, length=total)
     return schedule if steps == total else schedule.until(steps)
+
+
+def _peak(settings: Settings) -> float:
+    """The rate of the last group, which takes the parameters that the others leave."""
+    groups = settings.entries(_GROUPS)
+    if not groups:
+        return float(settings.number("optimizer.lr", 8e-4))
+    *others, main = (f"{group}.optimizer_kwargs.lr" for group in groups)
+    peak = settings.number(main)
+    for key in others:
+        if settings.number(key) != peak:
+            settings.note_caveat(key, "that group follows the same curve from its own peak")
+    return float(peak)
 
 
 def _before_0_1(settings: Settings, peak: float, steps: int) -> Schedule:
@@ -39,17 +74,6 @@ def _before_0_1(settings: Settings, peak: float, steps: int) -> Schedule:
         )
     rise = ramp(settings.count("training.warmup_steps") + 1, start=0, end="100%").shift(1)
     return chain(rise, ramp(end=0), peak=peak, length=steps)
-
-
-def recognises(data: Data) -> Evidence:
-    has_section = isinstance(data.get("lr_scheduler"), Mapping)
-    if has_section and ("job" in data or set(data) <= {"lr_scheduler", "optimizer"}):
-        return Evidence.OWN
-    if has_any(data, "training.steps") and (
-        has_section or has_any(data, "job", "training.warmup_steps")
-    ):
-        return Evidence.OWN
-    return Evidence.NONE
 
 
 TOOL = Tool("torchtitan", ("*.toml", "config.json"), recognises, read)

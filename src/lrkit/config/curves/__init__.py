@@ -1,0 +1,1 @@
+"""Curves that several tools share, written with lrkit's primitives."""
