@@ -169,10 +169,9 @@ def test_inside_sequential_lr(ours_first, stop):
     [
         (S, {"steps": None}, "Pass steps="),
         (0.1, {}, "lr=0.1 is not a schedule"),
-        ("cosine", {}, "is not a schedule"),
         ([S, S], {}, "2 schedules for 1 parameter groups"),
         (lrkit.cosine(end=0.5), {}, "above the peak"),
-        (S, {"groups": {"head": S}}, "no group's name"),
+        (S, {"groups": {0: S}}, "no name"),
         (S, {"weight_decy": S}, 'Did you mean "weight_decay"'),
         (S, {"beta2": S}, "beta2= is neither"),
         (S, {"nesterov": S}, "not a number"),

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from lrkit.training.cell import Cell
-from lrkit.training.guards import unwrapped
+from lrkit.training.wrappers import unwrapped
 
 
 class RateWriter:

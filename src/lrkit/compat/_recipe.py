@@ -24,7 +24,7 @@ from lrkit.errors import ScheduleError
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.primitives import custom
-from lrkit.training.rates import check_optimizer
+from lrkit.training.wrappers import check_optimizer
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from lrkit.compat._beta import sinkpit_default_beta_schedule
 from lrkit.errors import ScheduleError, shown
-from lrkit.training.attribute import set_number
 from lrkit.training.callback import Callback
+from lrkit.training.cell import set_number
 
 
 class SinkPITBetaScheduler(Callback):

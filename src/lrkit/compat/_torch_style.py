@@ -9,7 +9,7 @@ from lrkit.compat import _state
 from lrkit.compat._recipe import Recipe
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
-from lrkit.training.rates import base_rate
+from lrkit.training.wrappers import base_rate
 
 
 class TorchStyleRecipe(Recipe):

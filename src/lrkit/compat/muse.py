@@ -19,7 +19,7 @@ from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.cycles import repeat
 from lrkit.schedule.primitives import chain, ramp
-from lrkit.training.rates import check_optimizer
+from lrkit.training.wrappers import check_optimizer
 
 __all__ = [
     "TYPE_TO_SCHEDULER_FUNCTION",

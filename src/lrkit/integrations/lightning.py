@@ -17,10 +17,9 @@ from lrkit.integrations.follower import Follower
 from lrkit.integrations.length import explaining, updates_in, with_length
 from lrkit.integrations.monitor import chosen, missing
 from lrkit.schedule import units
-from lrkit.schedule.frame import Timeline
 from lrkit.schedule.presets.endless import constant
-from lrkit.training.attribute import set_number
 from lrkit.training.callback import Callback
+from lrkit.training.cell import set_number
 from lrkit.training.scheduler import Scheduler, Written
 
 __all__ = ["Drive", "configure"]
@@ -162,7 +161,7 @@ class _Keeper(Callback):
         for scheduler in _ours(trainer) if len(trainer.optimizers) > 1 else ():
             options = _with_length(trainer, scheduler.given, len(trainer.optimizers))
             if options.get("steps") != scheduler._options.get("steps"):
-                scheduler._resize(Timeline.of(**{k: v for k, v in options.items() if k in _SIZES}))
+                scheduler._resize(**{k: v for k, v in options.items() if k in _SIZES})
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         for scheduler in _ours(trainer):

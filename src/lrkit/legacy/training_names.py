@@ -1,3 +1,10 @@
 """Where the names in old pickles of schedulers lead now."""
 
-MOVED: dict[str, dict[str, str]] = {}
+_FIELDS = "lrkit.legacy.schedulers:Fields"
+
+MOVED: dict[str, dict[str, str]] = {
+    "lrkit.training.rates": {"Rates": _FIELDS},
+    "lrkit.training.targets": {"Target": _FIELDS, "Slot": _FIELDS},
+    "lrkit.training.attribute": {"Attribute": _FIELDS},
+    "lrkit.training.state": {"SavedTarget": "lrkit.training.state:SavedTrack"},
+}

@@ -1,133 +1,111 @@
-"""Hooks that watch an optimizer, and the warnings about a scheduler on the wrong clock."""
+"""The warnings about a run in progress: a wrong pace, another writer, a rate that stays at 0."""
 
-from __future__ import annotations
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
 
-import sys
-import weakref
-from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from torch import Tensor
 
-import torch
+from lrkit.errors import shown, suggestion
+from lrkit.training.course import last_boundary
+from lrkit.training.pace import IDLE_UPDATES, Pace, PaceFault, PaceKind
+from lrkit.training.track import Declared, Track
+from lrkit.training.wrappers import Group
 
-from lrkit.errors import warn
-
-if TYPE_CHECKING:
-    from lrkit.training.scheduler import Scheduler
-
-# A GradScaler skips updates: up to about 20 in a row at first, and single ones later. So one long
-# gap proves nothing, and a fault must show in all but one of this many.
-_GAPS = 6
-_IDLE_UPDATES = 20
-# A fused optimizer's hooks fire on skipped updates too, where a trainer rightly does not step.
-_ALLOWANCE = 3
+# On an axis of tokens or samples one step may stand for a whole rollout of updates.
+IDLE_UPDATES_WITH_COUNTS = 1000
+# Loops often overrun by a few updates, or finish their epoch. Past the end, we wait for as many
+# updates as the run was long, within these limits.
+LEAST_OVERRUN, MOST_OVERRUN = 20, 100
+# How alike two names must be, from 0 to 1, for one to be taken as the other's misspelling.
+_ALIKE = 0.8
 
 _OFF = "If this is meant, pass guards=False."
 
-# Only the newest scheduler of an optimizer watches it: an older one has been replaced.
-_WATCHES: weakref.WeakKeyDictionary[Any, Watch] = weakref.WeakKeyDictionary()
 
+class Guard:
+    """Watches the updates, and gives the text of a warning at most once.
 
-def unwrapped(optimizer: Any) -> Any:
-    """The optimizer that makes the updates, inside Accelerate's or Lightning's wrapper."""
-    while hasattr(inner := getattr(optimizer, "optimizer", None), "param_groups"):
-        optimizer = inner
-    return optimizer
+    Args:
+        counts_updates: Whether the scheduler's position counts updates.
+    """
 
-
-class Watch:
-    """Compares a scheduler's clock with the updates, and tells it when the optimizer is loaded."""
-
-    def __init__(self, scheduler: Scheduler, *, clock: bool) -> None:
-        self._scheduler = weakref.ref(scheduler)
-        self._handles: list[Any] = []
-        self.active = clock
-        self.once_per_update = True  # tokens may be reported in as many calls as the user likes
+    def __init__(self, counts_updates: bool) -> None:
+        self._pace = Pace(IDLE_UPDATES if counts_updates else IDLE_UPDATES_WITH_COUNTS)
+        self.one_step_per_update = True  # False once the user passes counts, in any rhythm
+        self._has_warned = False
         self.reset()
-        optimizer = unwrapped(scheduler.optimizer)
-        if not hasattr(optimizer, "_optimizer_load_state_dict_post_hooks"):
-            return  # a wrapper that skipped torch's constructor, such as timm's Lookahead
-        for handle in _WATCHES[optimizer]._handles if optimizer in _WATCHES else ():
-            handle.remove()
-        _WATCHES[optimizer] = self
-        self._handles.append(optimizer.register_load_state_dict_post_hook(self._loaded))
-        if clock:
-            self._handles.append(optimizer.register_step_pre_hook(self._before))
-            self._handles.append(optimizer.register_step_post_hook(self._after))
 
     def reset(self) -> None:
-        """Forget the evidence, because the position was moved on purpose."""
-        self._open = False
-        self._seen: int | None = None  # the scheduler's count at the last update
-        self._idle = 0  # updates since that count last changed
-        self._gaps: deque[tuple[int, int]] = deque(maxlen=_GAPS)  # (steps, updates)
+        """Forget what was seen, because the position was moved on purpose."""
+        self._pace.reset()
+        self._wasted = 0
 
-    def _loaded(self, optimizer: Any) -> None:
-        if scheduler := self._scheduler():
-            scheduler._optimizer_loaded()
+    def update(
+        self, steps: int, position: int, rates: Track, may_skip: bool, in_parts: bool
+    ) -> str | None:
+        """Note an update, made after `steps` calls of `step()` had led to `position`."""
+        if self._has_warned:
+            return None
+        message = self._past_the_end(position, rates)
+        if self.one_step_per_update:
+            fault = self._pace.update(steps, may_skip=may_skip, in_parts=in_parts)
+            if fault is not None:
+                message = _wrong_pace(fault)
+        if message is None:
+            return None
+        self._has_warned = True
+        return f"{message} {_OFF}"
 
-    def _before(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        if not torch.compiler.is_compiling():
-            self._open = True
-
-    def _after(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        # A subclass that calls its parent's step() fires the hooks twice, one pair in the other.
-        if torch.compiler.is_compiling() or not (self.active and self._open):
-            return
-        self._open = False
-        if scheduler := self._scheduler():
-            if scheduler._rates.taken_over():
-                return  # by a rate finder or by weight averaging; a later step() would report it
-            if self._seen is None:
-                scheduler._notice_edit()
-            fault = self._fault(scheduler._updates, hasattr(optimizer, "found_inf"))
-            if fault:
-                self.active = False
-                warn(f"{fault} {_OFF}")
-
-    def _fault(self, count: int, may_be_skipped: bool) -> str | None:
-        # DeepSpeed's ZeRO makes one update in several calls, each for a part of the parameters.
-        in_parts = "deepspeed.runtime.engine" in sys.modules
-        self._idle += 1
-        if count == self._seen:
-            if self._idle < _IDLE_UPDATES * (_ALLOWANCE if may_be_skipped or in_parts else 1):
-                return None
-            return _too_slow(0, self._idle)
-        if self._seen is not None:
-            self._gaps.append((count - self._seen, self._idle))
-        self._seen, self._idle = count, 0
-        fast = [gap for gap in self._gaps if gap[0] > gap[1]]
-        slow = [gap for gap in self._gaps if gap[0] < gap[1] and not in_parts]
-        if len(fast) >= _GAPS - 1 and self.once_per_update:
-            return _too_fast(*map(sum, zip(*fast, strict=True)))
-        if len(slow) >= (_GAPS if may_be_skipped else 2) and len(slow) == len(self._gaps):
-            return _too_slow(*map(sum, zip(*slow, strict=True)))
-        return None
+    def _past_the_end(self, position: int, rates: Track) -> str | None:
+        curve = rates.curve
+        if curve(position) or not _is_over(position, rates):
+            self._wasted = 0
+            return None
+        self._wasted += 1
+        end = min(last_boundary(curve), curve.steps or position)
+        if self._wasted <= min(max(end, LEAST_OVERRUN), MOST_OVERRUN):
+            return None
+        return (
+            f"The schedule ended after {end} {curve.axis}, and the last {self._wasted} updates "
+            "were made at a learning rate of 0, so they learned nothing. Give the scheduler the "
+            "run's real length, or stop when scheduler.finished is true."
+        )
 
 
-def _too_fast(steps: int, updates: int) -> str:
+def _is_over(position: int, rates: Track) -> bool:
+    """Whether every group's rate is 0, and will stay so."""
+    curves = {id(share.curve): share.curve for share in rates.shares if share}
+    for curve in curves.values():
+        last = curve._node.segments()[-1]
+        if curve(position) or last.motions or position < last.start or not last.start:
+            return False
+    return True
+
+
+def _wrong_pace(fault: PaceFault) -> str:
+    seen = f"scheduler.step() was called {fault.steps} times in {fault.updates} optimizer updates"
+    if fault.kind is PaceKind.TOO_FAST:
+        return (
+            f"{seen}, so the schedule runs {fault.steps / fault.updates:.3g} times too fast. The "
+            "usual causes are a step after every micro-batch, and accelerator.prepare(), which "
+            "steps once per process. Call it once after each optimizer.step(), or use "
+            "lrkit.integrations.accelerate.prepare."
+        )
+    if fault.kind is PaceKind.STUCK or fault.steps <= 0:
+        effect = "does not move. It is probably stepped never, or once per epoch"
+    else:
+        slowness = fault.updates / fault.steps
+        effect = f"moves {slowness:.3g} times too slowly. It is probably stepped once per epoch"
     return (
-        f"scheduler.step() was called {steps} times in {updates} optimizer updates, so the "
-        f"schedule runs {steps / updates:.3g} times too fast. The usual causes are a step after "
-        "every micro-batch, and accelerator.prepare(), which steps once per process. Call it once "
-        "after each optimizer.step(), or use lrkit.integrations.accelerate.prepare."
+        f"{seen}, so the schedule {effect}. Call it after each optimizer.step(), and write "
+        'lengths such as "3 epochs". Lightning steps once per epoch by default: set '
+        'interval="step", or use lrkit.integrations.lightning.configure.'
     )
 
 
-def _too_slow(steps: int, updates: int) -> str:
-    pace = f"{updates / steps:.3g} times too slowly" if steps else "not at all"
-    cause = "once per epoch" if steps else "never, or once per epoch"
+def overwritten(ours: float, theirs: float) -> str:
+    """Something else has written the rate."""
     return (
-        f"scheduler.step() was called {steps} times in {updates} optimizer updates, so the "
-        f"schedule moves {pace}. It is probably stepped {cause}. Call it after each "
-        'optimizer.step(), and write lengths such as "3 epochs". Lightning steps once per epoch '
-        'by default: set interval="step", or use lrkit.integrations.lightning.configure.'
-    )
-
-
-def overwritten(ours: float, theirs: float) -> None:
-    warn(
         f"Something else overwrote the learning rate: the scheduler wrote {ours:g} and now finds "
         f"{theirs:g}. Look for an assignment to group['lr'], a second scheduler or a "
         "ChainedScheduler. Remove it, and combine schedules with lrkit.chain or a * b, or scale a "
@@ -135,16 +113,61 @@ def overwritten(ours: float, theirs: float) -> None:
     )
 
 
-@contextmanager
-def paused(optimizer: Any) -> Iterator[Scheduler | None]:
-    """Yield the optimizer's scheduler, and let updates be made without it, as in a range test."""
-    watch = _WATCHES.get(unwrapped(optimizer))
-    if watch is None:
-        yield None
-        return
-    active, watch.active = watch.active, False
-    try:
-        yield watch._scheduler()
-    finally:
-        watch.active = active
-        watch.reset()
+def uncapturable(groups: Sequence[Group]) -> Iterator[str]:
+    """The warning that is due if a CUDA graph would keep a rate for good."""
+    for group in groups:
+        if group.get("capturable") and not isinstance(group["lr"], Tensor):
+            yield (
+                "The optimizer has capturable=True, but its learning rate is a float. A CUDA graph "
+                "keeps the float that it was captured with, and would ignore the schedule. Build "
+                f'the optimizer with lr=torch.tensor({group["initial_lr"]:g}, device="cuda"). '
+                "If you capture no graph, pass guards=False."
+            )
+            return
+
+
+def added_at_zero(rates: Track, known: int) -> Iterator[str]:
+    """The warning that is due if a group after the first `known` will never learn."""
+    for index, peak in enumerate(rates.peaks()[known:], known):
+        if not peak and rates.curve.peak and not rates.declared.own_schedule(index):
+            yield (
+                f"Parameter group {index} was added with a learning rate of 0, so it stays at 0. "
+                "The rate that a group is added with is its peak. Give it one that does not depend "
+                f"on the current rate, such as lr={rates.reference:g}. {_OFF}"
+            )
+            return
+
+
+def unmatched(declared: Declared) -> list[str]:
+    """The names in `groups=` that no group has."""
+    return [key for key in declared.own if isinstance(key, str) and key not in declared.names]
+
+
+def misspelt_groups(declared: Declared) -> Iterator[str]:
+    """A name in `groups=` may be that of a group that comes later. Warn if it looks like a slip."""
+    free = [name for name in declared.names if name is not None and name not in declared.own]
+    for key in unmatched(declared):
+        for name in free:
+            if _is_slip(key, name):
+                yield (
+                    f"groups has {shown(key)}, which is no group's name. Did you mean "
+                    f"{shown(name)}? If that group is added later, pass guards=False."
+                )
+
+
+def _is_slip(typed: str, name: str) -> bool:
+    """Whether letters are missing, doubled or swapped. "layer3" is no slip for "layer4"."""
+    typed, name = typed.lower(), name.lower()
+    if sorted(typed) == sorted(name):
+        return True
+    has_digits = any(map(str.isdigit, typed + name))
+    is_alike = SequenceMatcher(None, typed, name).ratio() >= _ALIKE
+    return is_alike and abs(len(typed) - len(name)) == 1 and not has_digits
+
+
+def never_added(declared: Declared) -> Iterator[str]:
+    """The warnings that are due at the end of the run about the names in `groups=`."""
+    names = [name for name in declared.names if name is not None]
+    for key in unmatched(declared):
+        hint = suggestion(key, names) if names else 'Give a parameter group that "name".'
+        yield f"groups has {shown(key)}, which was no group's name in the whole run. {hint}"

@@ -15,11 +15,15 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from lrkit.errors import ScheduleError, shown, warn
 from lrkit.schedule import units
-from lrkit.schedule.frame import Timeline
 from lrkit.schedule.primitives import ramp
-from lrkit.training import guards
-from lrkit.training.rates import Rates
+from lrkit.schedule.timeline import Timeline
+from lrkit.training.course import Course
+from lrkit.training.driver import declare
+from lrkit.training.hooks import hooks_of
+from lrkit.training.outlets import SweepOutlet
 from lrkit.training.snapshot import restoring
+from lrkit.training.track import make_track
+from lrkit.training.wrappers import members
 
 if TYPE_CHECKING:
     from lrkit.plot import Picture
@@ -84,21 +88,25 @@ def range_test(
     generators = [getattr(o, "generator", None) for o in (batches, getattr(batches, "sampler", 0))]
     losses: list[float] = []
     with ExitStack() as stack:
-        others.append(stack.enter_context(guards.paused(optimizer)))
-        inner = guards.unwrapped(optimizer)
-        stack.enter_context(restoring([model, optimizer, inner, *others, *generators]))
+        hooks = hooks_of(optimizer)
+        stack.enter_context(hooks.paused())
+        others.append(hooks.scheduler())
+        stack.enter_context(
+            restoring([model, optimizer, *members(optimizer), *others, *generators])
+        )
         for scheduler in others:
             if isinstance(scheduler, LRScheduler):
                 vars(scheduler)["step"] = lambda *_, **__: None  # until it is restored
-        writer = Rates("lr", optimizer, Timeline.of(steps=steps), sweep, {})
+        outlet = SweepOutlet(optimizer)
+        track = make_track(declare(outlet, sweep, {}), Timeline.of(steps=steps), Course())
         show = _progress_bar(stack, steps, progress)
         for position, batch in enumerate(islice(_endless(batches), steps)):
-            writer.write(position)
+            outlet.write(track, position)
             losses.append(_as_loss(train_step(batch)))
-            show(f"rate {writer.curve(position):.1e}, loss {losses[-1]:.4g}")
+            show(f"rate {track.curve(position):.1e}, loss {losses[-1]:.4g}")
             if _diverged(losses):
                 break
-    rates, values = writer.curve.values()[: len(losses)], np.array(losses)
+    rates, values = track.curve.values()[: len(losses)], np.array(losses)
     diverged = _diverged(losses)
     return RangeTest(_suggest(rates, _before_divergence(values, diverged)), diverged, rates, values)
 

@@ -2,50 +2,103 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
-from lrkit.schedule.curve import Curve
+from lrkit.schedule.curve import Curve, warmup_end
+
+_FLOAT32_PRECISION = 1e-6  # a tensor rate is usually a float32
 
 
 @dataclass(frozen=True)
 class History:
-    """What the metric has done so far. The curve is multiplied by `factor`."""
+    """What the metric has done so far.
+
+    Attributes:
+        factor: What the cuts so far multiply the curve by.
+        best: The best metric.
+        bad: Observations in a row with no improvement.
+        cooldown: Observations still to ignore.
+        observed_at: How many updates were finished at the last observation.
+    """
 
     factor: float = 1.0
     best: float | None = None
-    bad: int = 0  # observations in a row with no improvement
-    cooldown: int = 0  # observations still to ignore
+    bad: int = 0
+    cooldown: int = 0
+    observed_at: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+# No dataclass: Lightning's loggers fail on a frozen one among a module's hyperparameters.
 class Plateau:
-    """Multiply the rate by `factor` after more than `patience` observations with no improvement.
+    """A rule that cuts the rate when a metric stops improving.
 
-    The arguments and defaults are those of torch's `ReduceLROnPlateau`. `min_lr` and `eps` are
-    measured on the curve as it stands, so that the groups keep their ratios.
+    The arguments and defaults are those of torch's `ReduceLROnPlateau`.
+
+    Args:
+        patience: How many observations in a row may show no improvement. The next one cuts.
+        factor: What each cut multiplies the rate by.
+        mode: "min" if a lower metric is better, or "max".
+        threshold: The least change that counts as an improvement.
+        threshold_mode: "rel" if that is a share of the best metric's size, or "abs".
+        cooldown: How many observations to ignore after a cut.
+        min_lr: The lowest rate that a cut may leave in the largest group. The other groups keep
+            their ratios to it.
+        eps: A cut that would change the rate by less than this is not made.
     """
 
-    patience: int = 10
-    factor: float = 0.1
-    mode: str = "min"
-    threshold: float = 1e-4
-    threshold_mode: str = "rel"
-    cooldown: int = 0
-    min_lr: float = 0.0
-    eps: float = 1e-8
+    patience: int
+    factor: float
+    mode: str
+    threshold: float
+    threshold_mode: str
+    cooldown: int
+    min_lr: float
+    eps: float
 
-    def __post_init__(self) -> None:
-        for name in ("patience", "cooldown"):
-            object.__setattr__(self, name, units.whole(name, getattr(self, name), least=0))
-        for name in ("factor", "threshold", "min_lr", "eps"):
-            object.__setattr__(self, name, units.not_negative(name, getattr(self, name)))
+    def __init__(
+        self,
+        *,
+        patience: int = 10,
+        factor: float = 0.1,
+        mode: str = "min",
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float = 0.0,
+        eps: float = 1e-8,
+    ) -> None:
+        vars(self).update(
+            patience=units.whole("patience", patience, least=0),
+            factor=units.not_negative("factor", factor),
+            mode=_one_of("mode", mode, ("min", "max")),
+            threshold=units.not_negative("threshold", threshold),
+            threshold_mode=_one_of("threshold_mode", threshold_mode, ("rel", "abs")),
+            cooldown=units.whole("cooldown", cooldown, least=0),
+            min_lr=units.not_negative("min_lr", min_lr),
+            eps=units.not_negative("eps", eps),
+        )
         if not 0 < self.factor < 1:
             raise ScheduleError(f"factor={self.factor} must lie between 0 and 1, such as 0.5.")
-        for name, choices in ("mode", ("min", "max")), ("threshold_mode", ("rel", "abs")):
-            if (value := getattr(self, name)) not in choices:
-                raise ScheduleError(f"{name}={shown(value)} must be one of {', '.join(choices)}.")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Plateau) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(vars(self).items()))
+
+    def __repr__(self) -> str:
+        return f"Plateau({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("A plateau rule is immutable. Make a new one.")
+
+
+def _one_of(name: str, value: str, choices: tuple[str, ...]) -> str:
+    if value not in choices:
+        raise ScheduleError(f"{name}={shown(value)} must be one of {', '.join(choices)}.")
+    return value
 
 
 def as_metric(metric: Any) -> float:
@@ -66,23 +119,41 @@ def after(plateau: Plateau, history: History, metric: float, rate: float) -> His
         return replace(history, bad=0, cooldown=history.cooldown - 1)
     if history.bad <= plateau.patience:
         return history
-    lower = max(history.factor * plateau.factor, plateau.min_lr / rate if rate else 0)
-    factor = lower if (history.factor - lower) * rate > plateau.eps else history.factor
+    factor = history.factor * plateau.factor
+    if rate:
+        factor = max(factor, plateau.min_lr / rate)
+    if (history.factor - factor) * rate <= plateau.eps:
+        factor = history.factor
     return replace(history, factor=factor, bad=0, cooldown=plateau.cooldown)
 
 
 def _improves(plateau: Plateau, metric: float, best: float | None) -> bool:
-    if not math.isfinite(metric) or best is None:
-        return math.isfinite(metric)
-    margin = plateau.threshold * (best if plateau.threshold_mode == "rel" else 1)
-    return metric < best - margin if plateau.mode == "min" else metric > best + margin
+    if not math.isfinite(metric):
+        return False
+    if best is None:
+        return True
+    margin = plateau.threshold
+    if plateau.threshold_mode == "rel":
+        margin *= abs(best)  # torch leaves the sign in, and takes a flat negative metric for better
+    if plateau.mode == "min":
+        return metric < best - margin
+    return metric > best + margin
 
 
 def warming_up(curve: Curve, position: int) -> bool:
     """Whether the curve is rising, or has done nothing yet but wait for a rise."""
-    for phase in curve.phases:
-        if "rise" not in phase.name and phase.name != "hold":
-            break
-        if "rise" in phase.name and position < (phase.stop or math.inf):
-            return True
-    return curve(position + 1) > curve(position)
+    return position < warmup_end(curve) or curve(position + 1) > curve(position)
+
+
+def factor_of_cuts(plateau: Plateau, ratio: float) -> float | None:
+    """The factor of the cuts that leave about `ratio` of the rate, or None if no cuts can."""
+    if not 0 < ratio < 1:
+        return None
+    factor = 1.0
+    for _ in range(round(math.log(ratio, plateau.factor))):
+        factor *= plateau.factor  # one at a time, to round as the run did
+    if math.isclose(factor, ratio, rel_tol=_FLOAT32_PRECISION):
+        return factor
+    if plateau.min_lr:  # the last cut stopped at the floor, which can leave any share
+        return ratio
+    return None

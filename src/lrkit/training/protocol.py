@@ -1,37 +1,34 @@
-"""What torch's `SequentialLR` and the trainers expect of any scheduler, in terms of a position."""
+"""What torch's `SequentialLR`, ignite and the trainers expect of any scheduler."""
 
-import math
+import sys
+from types import FrameType
 
+from torch import Tensor
 from torch.optim.lr_scheduler import LRScheduler
 
-from lrkit.training.guards import Watch
-from lrkit.training.rates import Rates
+from lrkit.schedule import units
+from lrkit.training.driver import Driver, Turn
 
 
-class TorchProtocol(LRScheduler):
-    _position: int
-    _calls: int  # of step(), on an axis other than updates
-    _counts_updates: bool
-    _rates: Rates
-    _watch: Watch
-    _nested = False  # in a SequentialLR, where it is not always our turn
+class TorchProtocol(Driver):
+    """torch's attributes of a scheduler, in terms of a position."""
 
-    def seek(self, position: int) -> None:
-        raise NotImplementedError
-
-    @property
-    def _updates(self) -> int:
-        return self._position if self._counts_updates else self._calls
+    # torch's schedulers set this while they ask for the rates to write, and so do their wrappers.
+    _get_lr_called_within_step = False
 
     def get_last_lr(self) -> list[float]:  # type: ignore[override]
-        """Each group's rate for the next update. Always floats, so no device is waited for."""
-        return [
-            float(group["lr"]) if math.isnan(slot.value) else slot.value
-            for group, slot in zip(self.optimizer.param_groups, self._rates.slots, strict=False)
-        ]
+        """Each group's rate for the next update. They are floats, so no device is waited for."""
+        if self._has_other_groups():
+            return self._rates_at(self._tracks_now()[0], max(self._position, 0))
+        return [rate or 0.0 for rate in self._rate_outlet.written()]
 
-    def get_lr(self) -> list[float]:  # type: ignore[override]
-        return self.get_last_lr()
+    def get_lr(self) -> list[float | Tensor]:
+        """The same rates, for a wrapper that writes them itself."""
+        if not self._get_lr_called_within_step:
+            return [*self.get_last_lr()]
+        self._turn = Turn.WRAPPER
+        self._write()
+        return [group["lr"] for group in self.optimizer.param_groups]
 
     @property
     def _last_lr(self) -> list[float]:  # type: ignore[override]
@@ -39,21 +36,37 @@ class TorchProtocol(LRScheduler):
 
     @property
     def base_lrs(self) -> list[float]:  # type: ignore[override]
-        return [base or 0.0 for base in self._rates.bases]
+        """Each group's rate before it was scheduled."""
+        return [base or 0.0 for base in self._tracks_now()[0].declared.bases]
 
     @property
     def last_epoch(self) -> int:
+        """torch's name for the position."""
         return self._position
 
     @last_epoch.setter
     def last_epoch(self, position: int) -> None:
-        if position != -1:
-            self.seek(position)
-            return
-        # SequentialLR rewinds its schedulers so, and then leaves all but one of them idle.
-        self._position, self._nested, self._watch.active = -1, True, False
-        for slot in self._rates.slots:
-            slot.value = math.nan
+        position = units.whole("last_epoch", position, least=-1)
+        self._turn = self._turn_under(sys._getframe(1))
+        if position == -1:  # the next step() goes to 0
+            self._position = -1
+            self._guard.reset()
+            if self._turn is Turn.SEQUENCE:
+                self._stand_back()
+        elif self._turn is Turn.WRAPPER:
+            # It moves on before the update for which it has just written the rates.
+            self._position = position
+        else:
+            self._move_to(position)
+
+    def _turn_under(self, caller: FrameType) -> Turn:
+        """A loop, a `SequentialLR` and a wrapper all set `last_epoch`. Only the caller tells."""
+        owner = caller.f_locals.get("self")
+        if isinstance(owner, LRScheduler) and owner is not self:
+            return Turn.SEQUENCE
+        if caller.f_globals.get("__name__", "").startswith("ignite."):
+            return Turn.WRAPPER
+        return self._turn
 
     @property
     def _step_count(self) -> int:
@@ -64,7 +77,7 @@ class TorchProtocol(LRScheduler):
         """Accelerate adds its micro-batches to this. They are no updates."""
 
     def _initial_step(self) -> None:
-        self.seek(0)
+        self._move_to(0)
 
     def _update_lr(self, epoch: int | None = None) -> None:
-        self.seek(self._position + 1 if epoch is None else epoch)
+        self._move_to(self._position + 1 if epoch is None else epoch)

@@ -1,115 +1,324 @@
-"""What may have changed between a checkpoint and the code that loads it."""
+"""`reconcile`: what a run follows, given its code and whatever was loaded.
 
-import json
+Loading the scheduler, loading the optimizer, `drive`, `seek` and a new length each change one of
+its inputs, and it is a pure function. So the order in which they happen cannot matter.
+"""
+
+from __future__ import annotations
+
 import math
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from lrkit.errors import ScheduleError, shown
-from lrkit.schedule import units
-from lrkit.schedule.base import KINDS
-from lrkit.schedule.kinds import from_dict
-from lrkit.schedule.primitives import chain
+from lrkit.schedule.timeline import Timeline
+from lrkit.training import advice
+from lrkit.training.course import Course
+from lrkit.training.plateau import Plateau, factor_of_cuts
 from lrkit.training.state import State
-from lrkit.training.targets import Target
+from lrkit.training.track import RATE, Declared, Track, Values, make_track, own_peak, same
 
-T = TypeVar("T", bound=Target)
-
-
-def differ(a: Sequence[float | None], b: Sequence[float | None]) -> tuple[float, float] | None:
-    """The first pair of values that are not the same."""
-    for one, other in zip(a, b, strict=False):
-        if one is not None and other is not None and not math.isclose(one, other, rel_tol=1e-6):
-            return one, other
-    return None
+_BASE_DIGITS = 12  # a base that is worked out backwards is rounded, to give what was typed
 
 
-def check(state: State, rates: Target, first_groups: int, nested: bool) -> None:
-    """Refuse a state that cannot belong to this run."""
-    if state.axis != rates.run.axis:
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What the code says.
+
+    Attributes:
+        run: The run's axis and length.
+        values: The scheduled values. The learning rate is the first.
+        plateau: The plateau rule.
+    """
+
+    run: Timeline
+    values: tuple[Declared, ...]
+    plateau: Plateau | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loaded:
+    """What an optimizer's groups held after a load. None stands for a group that was not loaded.
+
+    Attributes:
+        bases: Each group's `initial_lr`.
+        values: The scheduled values by name, with any `lr_scale` taken out.
+        came_first: Whether the load came before the scheduler, which so never saw the values
+            in the code.
+        typed_rate: In that case, the optimizer's default rate if the code has plainly set it.
+    """
+
+    bases: Values
+    values: Mapping[str, Values]
+    came_first: bool = False
+    typed_rate: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """What has been loaded since the last update.
+
+    Attributes:
+        saved: A scheduler's state.
+        loaded: An optimizer's state.
+        position: Where the run that saved the optimizer is taken to have stood, if anywhere.
+    """
+
+    saved: State | None = None
+    loaded: Loaded | None = None
+    position: int | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the run follows.
+
+    Attributes:
+        tracks: The scheduled values, in the order of `Setup.values`.
+        factor: The factor of plateau cuts that only the optimizer's rates show, if any.
+        warnings: Warnings that are due now.
+        late_warnings: Warnings that are due if training goes on and no more is loaded.
+    """
+
+    tracks: tuple[Track, ...]
+    factor: float | None = None
+    warnings: list[str] = field(default_factory=list)
+    late_warnings: list[str] = field(default_factory=list)
+
+
+def reconcile(setup: Setup, course: Course, evidence: Evidence) -> Outcome:
+    """The schedules come from the code, and the bases from what was loaded."""
+    saved, loaded = evidence.saved, evidence.loaded
+    if saved is not None and RATE in saved.tracks:
+        outcome = Outcome(_tracks(setup, course, saved))
+    elif loaded is not None:
+        outcome = _from_optimizer(setup, course, loaded, evidence)
+    else:
+        outcome = Outcome(_tracks(setup, course, saved))
+        outcome.warnings.extend(_doubts_about_peak(setup, outcome.tracks[0]))
+    for declared, track in zip(setup.values, outcome.tracks, strict=True):
+        outcome.warnings.extend(track.doubts)
+        if saved is not None and track.name in saved.tracks:
+            outcome.warnings.extend(_edits(declared, track, saved, loaded, setup.run, course))
+            outcome.warnings.extend(_jumps(track, saved, setup.run, course))
+    return outcome
+
+
+def check(state: State, setup: Setup, groups: int, nested: bool) -> None:
+    """Refuse a state that cannot belong to this run, whose optimizer has so many `groups`."""
+    if state.axis != setup.run.axis:
         raise ScheduleError(
-            f"The state counts {shown(state.axis)}, but this run counts {rates.run.axis}. "
-            f"Leave the state out, and call seek() with the {rates.run.axis} done so far."
+            f"The state counts {shown(state.axis)}, but this run counts {setup.run.axis}. "
+            f"Leave the state out, and call seek() with the {setup.run.axis} done so far."
         )
     if state.position < 0 and not nested:
         raise ScheduleError("position=-1 is from inside a SequentialLR. Load it through one.")
     # A group that was added during either run may still be missing from the other.
-    saved, here = len(state.targets["lr"].bases), len(rates.groups)
-    if here < state.first_groups or saved < first_groups:
+    saved = len(state.tracks[RATE].bases)
+    if groups < state.first_groups or saved < setup.values[0].first_groups:
         raise ScheduleError(
-            f"The state is for {saved} parameter groups, but the optimizer has {here}. "
+            f"The state is for {saved} parameter groups, but the optimizer has {groups}. "
             "Build the groups as the saved run did, or start anew and call seek(position)."
         )
 
 
-def restored(target: T, state: State) -> T:
-    """The target with the state's bases, if the state has any for it."""
-    if target.name not in state.targets:
-        return target
-    reference, bases, _ = state.targets[target.name]
-    return target.rebased(target.largest(bases) if reference is None else reference, bases)
+def first_difference(one: Values, other: Values) -> tuple[float, float] | None:
+    """The values of the first group in which the two differ."""
+    for mine, theirs in zip(one, other, strict=False):
+        if mine is not None and theirs is not None and not same(mine, theirs):
+            return mine, theirs
+    return None
 
 
-def overruled(code: Target, saved: Target, state: State) -> str | None:
-    """The warning that is due if a value other than the rate was edited in the code."""
-    if code.name not in state.targets or not differ(code.bases, state.targets[code.name].values):
-        return None  # what is there came back with the optimizer or the model
-    return edit(code, saved)
+def _doubts_about_peak(setup: Setup, rates: Track) -> Iterator[str]:
+    peak, declared = rates.curve.peak, setup.values[0]
+    if peak and declared.reference is None and not same(peak, rates.reference):
+        smaller = [base for base in declared.shared_bases() if base < rates.reference]
+        if any(same(base, peak) for base in smaller):
+            yield advice.peak_of_a_smaller_group(peak, rates.reference)
 
 
-def jump(target: Target, state: State) -> str | None:
-    """The warning that is due if the code's schedule does not go on from the saved value."""
-    if target.name not in state.targets or state.position < 0:
-        return None
-    values = differ(state.targets[target.name].values, target.planned(state.position))
-    if values is None:
-        return None
-    factor = state.history.factor if target.name == "lr" else 1
-    at = state.position if state.axis == "updates" else f'"{state.position} {state.axis}"'
-    old = (_old_schedule(state) if target.name == "lr" else None) or "old_schedule"
-    return (
-        f"{target.name} jumps from {values[0] * factor:g} to {values[1] * factor:g} at position "
-        f"{state.position}, because the schedule or the run's length is not the checkpoint's. "
-        "The code wins. To go on with no jump, write "
-        f"lrkit.chain({old}.until({at}), lrkit.ramp(end=0)), with the end that you want."
-    )
+# With the scheduler's state.
 
 
-def _old_schedule(state: State) -> str | None:
-    """The saved schedule as code, tied to the length that its run had."""
-    try:
-        written = json.loads(state.schedule)
-        old = from_dict(written)
-    except (ScheduleError, TypeError):  # custom, or not from lrkit
-        return None
-    length = state.steps if state.axis == "updates" else f"{state.steps} {state.axis}"
-    own = written.get("length")
-    if not state.steps or (own and units.length("length", own).unit != "%"):
-        return repr(old)
-    if not own and old._kind != "ramp" and "length" in KINDS[old._kind].parameters:
-        return repr(from_dict(written | {"length": length}))
-    return repr(chain(old, length=length))
+def _tracks(setup: Setup, course: Course, saved: State | None) -> tuple[Track, ...]:
+    first, *others = (_restored(declared, saved) for declared in setup.values)
+    rates = make_track(first, setup.run, course)
+    return (rates, *(make_track(declared, setup.run, course, rates) for declared in others))
 
 
-def edit(code: Target, saved: Target) -> str | None:
+def _restored(declared: Declared, saved: State | None) -> Declared:
+    if saved is None or declared.name not in saved.tracks:
+        return declared
+    reference, bases, _ = saved.tracks[declared.name]
+    return replace(declared.rebased(bases, reference), first_groups=saved.first_groups)
+
+
+def _edits(
+    declared: Declared,
+    track: Track,
+    saved: State,
+    loaded: Loaded | None,
+    run: Timeline,
+    course: Course,
+) -> Iterator[str]:
     """The warning that is due if the saved bases overrule those in the code."""
-    peaks = differ(code.bases, saved.bases) and differ(_peaks(code), _peaks(saved))
-    return None if peaks is None else _edited(*peaks, code.name)
+    if loaded is not None and loaded.came_first and track.name in loaded.values:
+        # Only the optimizer's default still shows what the code says.
+        defaults = first_difference((declared.default,), (saved.default_lr,))
+        is_peak = saved.default_lr in track.declared.bases and own_peak(declared, run) is None
+        if track.name == RATE and defaults and is_peak:
+            yield advice.edited(RATE, *defaults)
+    elif track.name == RATE or first_difference(declared.bases, saved.tracks[track.name].values):
+        # Otherwise the value that was found came back with the model, and is not the code's.
+        yield from _overruled(declared, track, run, course)
 
 
-def edited_default(default: float | None, saved: Target, state: State) -> str | None:
-    """Likewise where the optimizer was loaded first, and only its default still shows the code."""
-    rates = differ([default], [state.default_lr])
-    matters = state.default_lr in saved.bases and saved.curve.peak == saved.reference
-    return _edited(*rates) if rates and matters else None
+def _overruled(declared: Declared, track: Track, run: Timeline, course: Course) -> Iterator[str]:
+    first = min(declared.first_groups, track.declared.first_groups)
+    if not first_difference(declared.bases[:first], track.declared.bases):
+        return
+    in_code = make_track(declared, run, replace(course, changes=()))
+    if peaks := first_difference(in_code.peaks()[:first], track.peaks()):
+        yield advice.edited(track.name, *peaks)
 
 
-def _edited(code: float, saved: float, name: str = "lr") -> str:
-    return (
-        f"{name} is {code:g} in the code, but the run goes on from the checkpoint's "
-        f"{saved:g}. To change it, give the schedule its own peak, as in cosine(peak={code:g})."
-    )
+def _jumps(track: Track, saved: State, run: Timeline, course: Course) -> Iterator[str]:
+    """The warning that is due if the curve does not go on from the saved value."""
+    if saved.position < 0:
+        return
+    if values := first_difference(saved.tracks[track.name].values, track.values(saved.position)):
+        yield advice.jump(track, saved, values, advice.without_jump(track, saved, run, course))
 
 
-def _peaks(target: Target) -> list[float | None]:
-    return [(slot.curve.peak or 0.0) * slot.ratio if slot else None for slot in target.slots]
+# With the optimizer's state alone. It holds each value as it was scheduled, and the rates' bases.
+# What it lacks is found by comparing those values with the curve's.
+
+
+def _from_optimizer(setup: Setup, course: Course, loaded: Loaded, evidence: Evidence) -> Outcome:
+    run, position = setup.run, evidence.position
+    rates, factor = _loaded_rates(setup, course, loaded, position)
+    tracks = [rates]
+    said = list(_overruled(setup.values[0], rates, run, course))
+    said += _edited_default(rates, loaded, run)
+
+    for declared in setup.values[1:]:
+        track = make_track(_restored(declared, evidence.saved), run, course, rates)
+        if loaded.came_first and position and track.name in loaded.values:
+            solved = _with_solved_bases(track, position, run, course, rates)
+            if solved is None:
+                said.append(advice.base_is_lost(track.name, track.reference))
+            track = solved or track
+        tracks.append(track)
+
+    if position is not None:
+        for track in tracks:
+            held = loaded.values.get(track.name, ())
+            cuts = (factor or 1.0) if track is rates else 1.0
+            if values := _mismatch(track, held, position, cuts, run):
+                said.append(advice.not_the_optimizers(track.name, values, position, run.axis))
+                break
+    return Outcome(tuple(tracks), factor, late_warnings=[" ".join(said)] if said else [])
+
+
+def _loaded_rates(
+    setup: Setup, course: Course, loaded: Loaded, position: int | None
+) -> tuple[Track, float | None]:
+    """The track, and the factor of any plateau cuts, that best explain the loaded rates."""
+    declared, run = setup.values[0], setup.run
+    bases = [
+        known if base is None else base
+        for base, known in zip(loaded.bases, declared.bases, strict=False)
+    ]
+    if first_difference(tuple(bases), declared.bases):
+        declared = declared.rebased(bases)
+    plain = make_track(declared, run, course)
+    if position is None:
+        return plain, None
+    held = loaded.values[RATE]
+    for track in _with_groups_added_later(plain, run, course):
+        if not _mismatch(track, held, position, 1.0, run):
+            return track, 1.0
+        for factor in _cut_factors(setup.plateau, track, held, position, run):
+            if not _mismatch(track, held, position, factor, run):
+                return track, factor
+    return plain, None
+
+
+def _with_groups_added_later(track: Track, run: Timeline, course: Course) -> Iterator[Track]:
+    """The track itself, and then the tracks of runs that began with fewer of its groups."""
+    yield track
+    largest = max(track.declared.shared_bases())
+    for count in range(track.declared.first_groups - 1, 0, -1):
+        fewer = replace(track.declared, first_groups=count, reference=None)
+        if max(fewer.shared_bases()) < largest:
+            largest = max(fewer.shared_bases())
+            with suppress(ScheduleError):  # such as an end above that smaller peak
+                yield make_track(fewer, run, course)
+
+
+def _cut_factors(
+    plateau: Plateau | None, track: Track, held: Values, position: int, run: Timeline
+) -> Iterator[float]:
+    if plateau is None:
+        return
+    for near in _near(position, run):
+        pairs = zip(held, track.values(near), strict=False)
+        ratio = next((value / planned for value, planned in pairs if value and planned), 1.0)
+        if (factor := factor_of_cuts(plateau, ratio)) is not None:
+            yield factor
+
+
+def _near(position: int, run: Timeline) -> Sequence[int]:
+    """An optimizer may have been saved just before the scheduler stepped, or just after."""
+    if run.axis not in run.updates_per or not position:
+        return [position]
+    update = math.ceil(1 / run.updates_per[run.axis])
+    return [position, max(position - update, 0), position + update]
+
+
+def _mismatch(
+    track: Track, held: Values, position: int, factor: float, run: Timeline
+) -> tuple[float, float] | None:
+    """One group's loaded and planned value, unless the curve gives the loaded ones about here."""
+    differences = [
+        first_difference(held, track.values(near, factor)) for near in _near(position, run)
+    ]
+    return differences[0] if all(differences) else None
+
+
+def _edited_default(rates: Track, loaded: Loaded, run: Timeline) -> Iterator[str]:
+    """The warning that is due if the code's one rate is not the checkpoint's one rate."""
+    bases = set(rates.declared.bases)
+    if loaded.typed_rate is None or len(bases) > 1 or own_peak(rates.declared, run) is not None:
+        return
+    if not same(loaded.typed_rate, rates.reference):
+        yield advice.edited(RATE, loaded.typed_rate, rates.reference)
+
+
+def _with_solved_bases(
+    track: Track, position: int, run: Timeline, course: Course, rates: Track
+) -> Track | None:
+    """`track` took scheduled values for its bases. Find the bases that give those values."""
+    declared, value = track.declared, track.reference
+
+    def scaled(reference: float) -> Track:
+        bases = [base and base * reference / value for base in declared.bases]
+        rounded = [base and float(f"{base:.{_BASE_DIGITS}g}") for base in bases]
+        return make_track(declared.rebased(rounded), run, course, rates)
+
+    if not value:
+        return None if declared.default else track
+    if own_peak(declared, run) is not None or same(value, declared.default or 0.0):
+        return track
+    with suppress(ScheduleError):
+        if declared.default:
+            in_code = scaled(declared.default)
+            if not _mismatch(in_code, declared.bases, position, 1.0, run):
+                return in_code
+        # At any one position, a curve is a straight line in its peak.
+        full, half = track.curve(position), scaled(value / 2).curve(position)
+        if not same(full, half):
+            return scaled(value + (value - full) * (value / 2) / (full - half))
+    return None

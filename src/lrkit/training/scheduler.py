@@ -1,39 +1,49 @@
-"""`Scheduler`: a position, and the places that it writes to."""
+"""`Scheduler`: what users call."""
 
 from __future__ import annotations
 
-import json
+import os
 from collections.abc import Mapping, Sequence
-from itertools import repeat
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
+import torch
 from torch.optim import Optimizer
 
 from lrkit.config import as_schedule
-from lrkit.errors import ScheduleError, shown, warn
+from lrkit.config.record import Stage
+from lrkit.errors import ScheduleError, shown, suggestion
+from lrkit.legacy import schedulers as old_pickles
 from lrkit.schedule import units
-from lrkit.schedule.base import Schedule
+from lrkit.schedule.base import Schedule, _rebuild, uses_unit
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.frame import Amount, Timeline
+from lrkit.schedule.timeline import Amount, Timeline
 from lrkit.training import resume
-from lrkit.training.attribute import Attribute
-from lrkit.training.guards import Watch
-from lrkit.training.plateau import History, Plateau, after, as_metric, warming_up
+from lrkit.training.driver import Turn, declare
+from lrkit.training.guards import misspelt_groups, uncapturable
+from lrkit.training.outlets import AttributeOutlet, Outlet, RateOutlet
+from lrkit.training.plateau import Plateau, after, as_metric, warming_up
 from lrkit.training.protocol import TorchProtocol
-from lrkit.training.rates import Rates, check_optimizer
-from lrkit.training.state import SavedTarget, State, read
-from lrkit.training.targets import Target, assigned
+from lrkit.training.resume import Setup
+from lrkit.training.state import read
+from lrkit.training.track import RATE, Declared, assigned
+from lrkit.training.wrappers import check_optimizer
 
-Written = Schedule | Mapping[str, Any]
+Written = Schedule | Mapping[str, Any] | str | os.PathLike[str]
+
+_OF_THE_SCHEDULE = ("peak", "warmup", "end")
+# The key of our own data in a pickle. What stands beside it are a subclass's attributes.
+_PICKLED = "lrkit"
+
+# A schedule among Lightning's hyperparameters is pickled into the checkpoint. This function makes
+# one from plain data, and runs none of it, so `torch.load(weights_only=True)` may call it.
+if hasattr(torch.serialization, "add_safe_globals"):  # since torch 2.4
+    torch.serialization.add_safe_globals([_rebuild, Plateau])
 
 
 class Scheduler(TorchProtocol):
     """Drives an optimizer's learning rate, and any other value, along a schedule.
-
-    `lr` is a schedule, its mapping, or a list with one for each group; `groups` has others for the
-    groups with a given "name". Further keywords schedule other keys of the groups, such as
-    `weight_decay`, `momentum`, `beta1` or `beta2`. The run's length and units are those of
-    `Schedule.over`. `guards=False` turns off the warnings about the clock and other writers.
 
     >>> import torch
     >>> optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.1)
@@ -41,6 +51,23 @@ class Scheduler(TorchProtocol):
     >>> scheduler.seek(55)
     >>> scheduler.get_last_lr()
     [0.05]
+
+    Args:
+        optimizer: The optimizer. Its largest rate is the peak, unless the schedule has its own.
+        lr: The learning rate's schedule, or anything that `lrkit.load` reads, or a list with one
+            for each parameter group.
+        steps: The run's length in updates.
+        steps_per_epoch: The updates in an epoch, for lengths such as "3 epochs".
+        epochs: The run's length in epochs.
+        tokens: The run's length in tokens. The position then counts tokens.
+        samples: The run's length in samples. The position then counts samples.
+        tokens_per_step: The tokens in an update, if that is always the same.
+        samples_per_step: The samples in an update, if that is always the same.
+        groups: Other schedules for the groups with a given "name", which may be added later.
+        plateau: A rule that cuts the rate when the metric given to `observe` stops improving.
+        guards: Whether to warn about a wrong pace, another writer or training at a rate of 0.
+        **hyperparameters: Schedules for other keys of the groups, such as `weight_decay`,
+            `momentum`, `beta1` or `beta2`.
     """
 
     def __init__(
@@ -64,32 +91,29 @@ class Scheduler(TorchProtocol):
         check_optimizer(optimizer)
         if not isinstance(plateau, Plateau | None):
             raise ScheduleError(f"plateau={shown(plateau)} is no rule. Pass lrkit.Plateau(...).")
-        self.optimizer = optimizer
-        self._run = Timeline.of(
-            steps=steps,
-            epochs=epochs,
-            tokens=tokens,
-            samples=samples,
-            steps_per_epoch=steps_per_epoch,
-            tokens_per_step=tokens_per_step,
-            samples_per_step=samples_per_step,
-        )
-        self._rates = Rates("lr", optimizer, self._run, *assigned("lr", optimizer, lr, groups))
-        self._others = [
-            Target(name, optimizer, self._run, *assigned(name, optimizer, written))
-            for name, written in hyperparameters.items()
-        ]
-        self._plateau, self._history = plateau, History()
-        self._position = self._calls = 0
-        self._counts_updates = self._run.axis == "updates"
-        self._first_groups = len(optimizer.param_groups)
-        self._in_code = None if "initial_lr" in optimizer.param_groups[0] else self._rates
-        self._loaded: State | None = None
-        self._guards = self._rates.guarded = guards
-        self._warned: set[str] = set()
-        self._warn(*(doubt for target in self._targets for doubt in target.doubts))
-        self._watch = Watch(self, clock=guards)
+        given = {
+            "steps": steps,
+            "epochs": epochs,
+            "tokens": tokens,
+            "samples": samples,
+            "steps_per_epoch": steps_per_epoch,
+            "tokens_per_step": tokens_per_step,
+            "samples_per_step": samples_per_step,
+        }
+        sizes = {name: size for name, size in given.items() if size is not None}
+        run, size = Timeline.of(**sizes), len(optimizer.param_groups)
+        outlets: list[Outlet] = [RateOutlet(optimizer)]
+        values = [declare(outlets[0], *assigned(RATE, lr, size, groups))]
+        for name, written in hyperparameters.items():
+            _check_keyword(name, written, optimizer)
+            outlets.append(Outlet(optimizer, name))
+            values.append(declare(outlets[-1], *assigned(name, written, size)))
+
+        self._start(outlets, Setup(run=run, values=tuple(values), plateau=plateau), sizes, guards)
+        self._follow(evidence=self._first_evidence())
         self._write()
+        if guards:
+            self._warn(*misspelt_groups(values[0]), *uncapturable(optimizer.param_groups))
 
     @property
     def position(self) -> int:
@@ -101,40 +125,36 @@ class Scheduler(TorchProtocol):
         """The learning rate's curve, as the largest group follows it; of a list, the first."""
         return self._rates.curve
 
+    @property
+    def finished(self) -> bool:
+        """Whether the run has reached its end. A run with no length never does."""
+        end = self._rates.curve.steps
+        return end is not None and self._position >= end
+
     def step(
         self, metric: Any = None, *, tokens: int | None = None, samples: int | None = None
     ) -> None:
-        """Move on by one update, or by its `tokens` or `samples`. Call it after `optimizer.step()`.
+        """Move on by one update. Call it after `optimizer.step()`.
 
-        A `metric` is observed first. A position is never taken here: see `seek`.
+        Args:
+            metric: A validation metric, which is given to `observe` first. It is never taken for
+                a position: see `seek`.
+            tokens: In a run that counts tokens, how many all ranks have used since the last call.
+            samples: The same, in a run that counts samples.
         """
         if metric is None and tokens is None and samples is None and self._counts_updates:
             position = self._position = self._position + 1
         else:
-            position = self._advanced(metric, {"tokens": tokens, "samples": samples})
-        self._rates.advance(position)
-        if self._others:
-            for target in self._others:
-                target.write(position)
+            position = self._move_on(metric, tokens, samples)
+        if not self._advance(position):
+            self._write_after_surprise()
 
-    def _advanced(self, metric: Any, given: dict[str, Any]) -> int:
-        axis, per_update = self._run.axis, self._run.updates_per.get(self._run.axis)
-        for unit, amount in given.items():
-            if amount is not None and unit != axis:
-                raise ScheduleError(
-                    f"step({unit}={shown(amount)}) does not fit a run that counts {axis}. "
-                    f'To count {unit}, give its length as in Scheduler(..., {unit}="10B").'
-                )
-        if given.get(axis) is not None:
-            distance = units.whole(axis, given[axis], least=0)
-            self._watch.once_per_update = False
-        elif per_update is not None:
-            distance = round(1 / per_update)
-        else:
-            raise ScheduleError(f"The run counts {axis}. Call step({axis}=n), with n of all ranks.")
-        if metric is not None and self._plateau:
+    def _move_on(self, metric: Any, tokens: int | None, samples: int | None) -> int:
+        """What `step` does to the position in all but the plainest case."""
+        distance = self._distance({"tokens": tokens, "samples": samples})
+        if metric is not None and self._setup.plateau:
             self.observe(metric)
-        elif metric is not None and not self._nested:
+        elif metric is not None and self._turn is not Turn.SEQUENCE:
             self._warn(
                 "step() ignores its argument and moves on by one update. To go to a position, "
                 "call seek(position); to react to a metric, pass plateau=lrkit.Plateau(...)."
@@ -143,151 +163,224 @@ class Scheduler(TorchProtocol):
         self._calls += 1
         return self._position
 
+    def _distance(self, counts: Mapping[str, Any]) -> int:
+        run = self._setup.run
+        for unit, amount in counts.items():
+            if amount is not None and unit != run.axis:
+                raise ScheduleError(
+                    f"step({unit}={shown(amount)}) does not fit a run that counts {run.axis}. "
+                    f'To count {unit}, give its length as in Scheduler(..., {unit}="10B").'
+                )
+        if counts.get(run.axis) is not None:
+            distance = units.whole(run.axis, counts[run.axis], least=0)
+            self._guard.one_step_per_update = False
+            return distance
+        if run.axis not in run.updates_per:
+            raise ScheduleError(
+                f"The run counts {run.axis}. Call step({run.axis}=n), with n of all ranks."
+            )
+        return round(1 / run.updates_per[run.axis])
+
     def seek(self, position: int) -> None:
-        """Go to any position, and write its values."""
-        position = units.whole("position", position, least=0)
-        self._notice_edit()
-        self._position = position
-        self._watch.reset()
-        self._write()
+        """Go to any position, and write its values.
+
+        Args:
+            position: How many updates are finished; on another axis, how many tokens or samples.
+        """
+        self._move_to(units.whole("position", position, least=0))
 
     def observe(self, metric: Any) -> None:
-        """Give the plateau rule a validation metric, the same on all ranks. Warmup ignores it."""
-        if self._plateau is None:
+        """Give the plateau rule a validation metric. It is ignored while the rate warms up.
+
+        Args:
+            metric: A number of any library. It must be the same on all ranks.
+        """
+        plateau, curve = self._setup.plateau, self._rates.curve
+        if plateau is None:
             raise ScheduleError("observe() needs a rule. Pass plateau=lrkit.Plateau(...).")
         value = as_metric(metric)
-        if self._position >= 0 and not warming_up(self.curve, self._position):
-            self._history = after(self._plateau, self._history, value, self.curve(self._position))
-            self._rates.factor = self._history.factor
-            self._write()
+        self._settle()
+        history = replace(self._history, observed_at=max(self._updates, 0))
+        if self._position < 0 or warming_up(curve, self._position):
+            self._history = history
+            return
+        self._history = after(plateau, history, value, curve(self._position))
+        self._write()
 
     def drive(
         self, owner: Any, attribute: str, schedule: Written, *, name: str | None = None
     ) -> None:
-        """Schedule `owner.attribute` too. Unless the schedule has a peak, its value now is that.
+        """Schedule an attribute of any object too.
 
-        `name` labels it in `current()` and in the state. It defaults to the attribute, with a
-        number added if that is taken.
+        Args:
+            owner: The object.
+            attribute: The name of its attribute, which holds a number or a tensor of one.
+            schedule: What it follows. Unless that has a peak, the attribute's value now is that.
+            name: Its label in `current()` and in the state. It defaults to `attribute`, with a
+                number added if that is taken.
         """
-        driven = [(id(t.owner), t.attribute) for t in self._others if isinstance(t, Attribute)]
-        if (id(owner), attribute) in driven:
-            raise ScheduleError(f"{shown(attribute)} is driven already. Call drive() once for it.")
-        taken = [target.name for target in self._targets]
-        labels = [attribute, *(f"{attribute}_{i + 2}" for i in range(len(taken)))]
+        for each in self._outlets:
+            if isinstance(each, AttributeOutlet) and each.owner is owner:  # noqa: SIM102
+                if each.attribute == attribute:
+                    raise ScheduleError(f"{shown(attribute)} is driven already. Drive it once.")
+        taken = [outlet.name for outlet in self._outlets]
         if name in taken:
             raise ScheduleError(f"name={shown(name)} is taken. Choose another.")
-        name = name or next(label for label in labels if label not in taken)
-        target: Target = Attribute(
-            name, self.optimizer, owner, attribute, self._run, as_schedule("schedule", schedule)
-        )
-        if self._loaded is not None:
-            code, target = target, resume.restored(target, self._loaded)
-            self._warn(
-                resume.overruled(code, target, self._loaded), resume.jump(target, self._loaded)
-            )
-        self._warn(*target.doubts)
-        target.start(max(self._position, 0))
-        self._others.append(target)
+        if not name:
+            name, numbers = attribute, count(2)
+            while name in taken:
+                name = f"{attribute}_{next(numbers)}"
+        outlet = AttributeOutlet(self.optimizer, name, owner, attribute)
+        declared = declare(outlet, as_schedule("schedule", schedule), {})
+        self._follow(replace(self._setup, values=(*self._setup.values, declared)))
+        self._outlets = [*self._outlets, outlet]
+        self._is_settled = False
+        outlet.write(self._outcome.tracks[-1], max(self._position, 0))
+        self._write_if_our_turn()
 
     def current(self) -> dict[str, float]:
-        """Every driven value by name, as the next update will use it."""
-        return {name: value for each in self._targets for name, value in each.current().items()}
+        """Every scheduled value by name, as the next update will use it.
+
+        A group with a name or a schedule of its own adds a key such as "lr/backbone".
+        """
+        current = {}
+        for outlet, track in zip(self._outlets, self._outcome.tracks, strict=True):
+            shared, labelled = [], {}
+            pairs = zip(outlet.written(), outlet.names(), strict=False)
+            for index, (value, name) in enumerate(pairs):
+                if value is None:
+                    continue
+                has_own = track.declared.own_schedule(index) is not None
+                if not has_own:
+                    shared.append(value)
+                if has_own or name is not None:
+                    labelled[f"{track.name}/{index if name is None else name}"] = value
+            current[track.name] = max(shared or labelled.values())
+            current.update(labelled)
+        return current
 
     def state_dict(self) -> dict[str, Any]:
-        """The position, the bases and the plateau's history, as flat builtin values."""
-        targets = {}
-        for target in self._targets:
-            values = target.planned(max(self._position, 0))
-            targets[target.name] = SavedTarget(target.reference, target.bases, values)
-        try:
-            schedule = json.dumps(self._rates.schedule.to_dict())
-        except ScheduleError:  # custom; the schedule comes from the code in any case
-            schedule = "null"
-        return State(
-            position=self._position,
-            updates=self._updates,
-            axis=self._run.axis,
-            targets=targets,
-            history=self._history,
-            first_groups=self._first_groups,
-            steps=self.curve.steps,
-            schedule=schedule,
-            default_lr=self._default_lr,
-        ).to_dict()
+        """The position, the bases and the run's history, as a flat dict of builtin values."""
+        return self._state().to_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Resume from a state of lrkit, torch or transformers. If that fails, nothing changes."""
-        state = read(state_dict, self.optimizer.param_groups)
-        resume.check(state, self._rates, self._first_groups, self._nested)
-        rates = resume.restored(self._rates, state)
-        others = [resume.restored(target, state) for target in self._others]
-        self._warn(self._edit(rates, state), *(resume.jump(t, state) for t in (rates, *others)))
-        if self._loaded is None:
-            self._warn(*map(resume.overruled, self._others, others, repeat(state)))
-        self._rates, self._others, self._loaded = rates, others, state
-        self._position, self._calls, self._history = state.position, state.updates, state.history
-        self._first_groups = state.first_groups
-        self._after_load()
+        """Resume from a saved state. If that fails, nothing changes.
 
-    def _edit(self, rates: Target, state: State | None) -> str | None:
-        """The warning that is due if `rates`, from a checkpoint, overrule the code's."""
-        if self._in_code is not None:
-            return resume.edit(self._in_code, rates)
-        return resume.edited_default(self._default_lr, rates, state) if state else None
-
-    def _notice_edit(self) -> None:
-        """Called when training goes on: until then, a scheduler's state may still be loaded."""
-        if self._loaded is None and self._rates is not self._in_code:
-            self._warn(self._edit(self._rates, None))
-
-    def _optimizer_loaded(self) -> None:
+        Args:
+            state_dict: What `state_dict()` returned, or that of a scheduler of torch or
+                transformers.
+        """
         groups = self.optimizer.param_groups
-        # Where OneCycleLR left its `max_lr`, `initial_lr` is its start and no base.
-        if self._loaded is None and all("initial_lr" in g and "max_lr" not in g for g in groups):
-            bases = [self._rates.base_of(group) for group in groups]
-            reference = self._rates.largest(bases[: self._first_groups])
-            self._rates = self._rates.rebased(reference, bases)
-        self._after_load()
+        state = read(state_dict, groups)
+        resume.check(state, self._setup, len(groups), self._turn is Turn.SEQUENCE)
+        self._restore(state, self._regrouped())
+        self._write_if_our_turn()
+        self._curve_changed()
 
-    def _resize(self, run: Timeline) -> None:
-        """For an adapter that learns the run's true length only after construction."""
-        rates = self._rates.rebased(self._rates.reference, self._rates.bases, run)
-        self._others = [each.rebased(each.reference, each.bases, run) for each in self._others]
-        self._rates, self._run = rates, run
-        self._warn(*(doubt for target in self._targets for doubt in target.doubts))
-        self._write()
-
-    def _after_load(self) -> None:
-        self._watch.reset()
-        self._rates.factor = self._history.factor
-        if not self._nested:  # or else it may be another scheduler's turn
-            self._write()
-
-    def _write(self) -> None:
-        for target in self._targets:
-            target.start(max(self._position, 0))
-
-    def _warn(self, *messages: str | None) -> None:
-        for message in messages:
-            if message is not None and message not in self._warned:
-                warn(message)
-                self._warned.add(message)
+    def _as_written(self) -> tuple[Schedule | None, float | None, dict[str, Any]]:
+        """One schedule that gives the whole curve, if there is one; its peak; the run's sizes."""
+        schedule: Schedule | None = self._schedule
+        if self._course.marks and uses_unit(self._schedule, units.EPOCHS):
+            schedule = None
+        return schedule, self._rates.curve.peak, dict(self._sizes)
 
     @property
-    def _targets(self) -> list[Target]:
-        return [self._rates, *self._others]
+    def _steered(self) -> bool:
+        return bool(self._course.changes)
 
-    @property
-    def _default_lr(self) -> float | None:
-        default = getattr(self.optimizer, "defaults", {}).get("lr")
-        return None if default is None else float(default)
+    def _stage(self) -> Stage:
+        """What the rate follows from this update on, for the run's `lrkit.json`."""
+        schedule, peak, sizes = self._as_written()
+        rates = self._tracks_now()[0]
+        own = {index: rates.declared.own_schedule(index) for index in range(len(rates.shares))}
+        return Stage(
+            schedule=schedule,
+            peak=peak,
+            run=sizes,
+            since=max(self._updates, 0),
+            factor=self._factor,
+            group_peaks=[each or 0.0 for each in rates.peaks()],
+            group_schedules={index: each for index, each in own.items() if each is not None},
+        )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_watch"}
+        values = []
+        for outlet, declared in zip(self._outlets, self._regrouped().values, strict=True):
+            value = {"name": declared.name, "schedule": declared.schedule}
+            more: dict[str, Any] = {"own": dict(declared.own), "names": declared.names}
+            if isinstance(outlet, AttributeOutlet):
+                more.update(owner=outlet.owner, attribute=outlet.attribute)
+            values.append(value | more)
+        ours = {
+            "optimizer": self.optimizer,
+            "values": values,
+            "sizes": self._sizes,
+            "plateau": self._setup.plateau,
+            "guards": self._guarded,
+            "turn": self._turn.value,
+            "state": self.state_dict(),
+        }
+        theirs = {name: each for name, each in vars(self).items() if name not in _ATTRIBUTES}
+        return {_PICKLED: ours, **theirs}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._watch = Watch(self, clock=self._guards and not self._nested)
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        theirs = dict(pickled)
+        if _PICKLED in theirs:
+            ours = theirs.pop(_PICKLED)
+        else:
+            ours, theirs = old_pickles.converted(theirs)
+        optimizer, state = ours["optimizer"], read(ours["state"], ())
+        outlets: list[Outlet] = [RateOutlet(optimizer, in_place=True)]
+        for value in ours["values"][1:]:
+            if "owner" in value:
+                place = value["owner"], value["attribute"]
+                outlets.append(AttributeOutlet(optimizer, value["name"], *place))
+            else:
+                outlets.append(Outlet(optimizer, value["name"], in_place=True))
+        values = tuple(
+            Declared(
+                name=value["name"],
+                schedule=value["schedule"],
+                own=value["own"],
+                names=value["names"],
+                bases=state.tracks[value["name"]].bases,
+                first_groups=state.first_groups,
+                default=state.default_lr if value["name"] == RATE else None,
+            )
+            for value in ours["values"]
+        )
+        setup = Setup(run=Timeline.of(**ours["sizes"]), values=values, plateau=ours["plateau"])
+        self._start(outlets, setup, ours["sizes"], ours["guards"])
+        self._turn = Turn(ours["turn"])
+        self._hold_warnings()  # the original has given them
+        self._restore(state, setup)
+        self._settle()
+        self._warned, self._held = set(self._held or ()), None
+        vars(self).update(theirs)
+        # In a reference cycle the optimizer is still empty here. The first write then subscribes.
+        if vars(optimizer) and hasattr(optimizer, "param_groups"):
+            self._subscribe()
 
     def __repr__(self) -> str:
-        return f"<Scheduler of {self._rates.schedule!r} at position {self._position}>"
+        return f"<Scheduler of {self._schedule!r} at position {self.position}>"
+
+
+def _check_keyword(name: str, written: Any, optimizer: Any) -> None:
+    """Refuse a further keyword that is a slip, and no key of the groups."""
+    if name in _OF_THE_SCHEDULE:
+        raise ScheduleError(f"{name}= belongs to the schedule, as in lrkit.cosine({name}=...).")
+    if isinstance(written, int | float) and name not in optimizer.param_groups[0]:
+        known = (*units.RUN_KEYWORDS, "guards")
+        raise ScheduleError(
+            f"{name}={written} is no argument of Scheduler. {suggestion(name, known)}"
+        )
+
+
+def _own_attributes() -> frozenset[str]:
+    """The names of the attributes that a pickle holds in another form, or not at all."""
+    blank = Scheduler.__new__(Scheduler)
+    blank._start([RateOutlet(None)], Setup(run=Timeline.of(), values=()), {}, guarded=False)
+    return frozenset({*vars(blank), "_held", "_get_lr_called_within_step"})
+
+
+_ATTRIBUTES = _own_attributes()
