@@ -1,6 +1,7 @@
 import copy
 import io
 import json
+import warnings
 from itertools import permutations
 from pathlib import Path
 
@@ -148,6 +149,33 @@ def test_a_state_of_format_1_loads():
     )
     scheduler.observe(2.0)  # the second bad one in a row
     assert rates(optimizer) == approx([0.0025, 0.00025])
+
+
+def test_a_state_of_format_2_loads_and_is_saved_as_it_was():
+    """It is 5 updates into a cool-down of 20, which began at half the peak."""
+    state = json.loads((Path(__file__).parent / "samples/state-2.json").read_text())
+    optimizer, scheduler = started(0, 0.1, 0.01)
+    scheduler.load_state_dict(state)
+    details = json.loads(scheduler.state_dict()["targets"])
+    for key in "course", "elapsed", "observed_at", "notes":
+        assert details[key] == json.loads(state["targets"])[key]
+    used = train(optimizer, scheduler, 15)
+    assert used == [approx([0.0025 * left, 0.00025 * left]) for left in range(15, 0, -1)]
+    assert scheduler.finished
+
+
+def test_a_distributed_checkpoint_of_format_1_loads(tmp_path):
+    """It fills the keys of a new state from the old checkpoint, and refuses any that it lacks."""
+    import torch.distributed.checkpoint as dcp
+
+    old = json.loads((Path(__file__).parent / "samples/state-1.json").read_text())
+    _, scheduler = started(0, 0.1, 0.01)
+    assert list(scheduler.state_dict()) == list(old)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "torch.distributed is")  # there is no process group
+        dcp.save({"scheduler": old}, checkpoint_id=tmp_path)
+        dcp.load({"scheduler": scheduler}, checkpoint_id=tmp_path)
+    assert scheduler.get_last_lr() == approx([0.025, 0.0025])
 
 
 GOOD = started(80)[1].state_dict()

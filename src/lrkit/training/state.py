@@ -23,7 +23,7 @@ from lrkit.training.track import RATE, Values
 
 __getattr__ = legacy.moved_from(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class SavedTrack(NamedTuple):
@@ -75,7 +75,13 @@ class State:
 
     def to_dict(self) -> dict[str, Any]:
         """Flat, with fixed keys and builtin values."""
-        details = {name: track._asdict() for name, track in self.tracks.items()}
+        details = {
+            "tracks": {name: track._asdict() for name, track in self.tracks.items()},
+            "course": _course_to_data(self.course),
+            "elapsed": self.elapsed,
+            "observed_at": self.history.observed_at,
+            "notes": self.notes,
+        }
         return {
             "format_version": FORMAT_VERSION,
             "position": self.position,
