@@ -3,6 +3,8 @@
     python benchmarks/logs.py [accuracy|speed] [RUNS]
 
 Accuracy is measured on the simulated runs of tests/logs/runs.py, from seeds that no test uses.
+"Odd" runs have lengths that are not round, factors that are no powers of two, and rates that are
+rounded or cut.
 """
 
 import os
@@ -25,33 +27,45 @@ FIRST_SEED = 2_000_000
 COSINE = {"type": "cosine", "peak": 3e-4, "warmup": 100}
 
 
-def drawn(folder, count, fault, share):
+def drawn(folder, count, fault, share, odd):
     for seed in range(FIRST_SEED, FIRST_SEED + count):
-        run = runs.draw(seed, fault, share)
+        run = runs.draw(seed, fault, share, odd)
         yield run, run.log(folder)
 
 
 def accuracy(folder, count):
-    print(f"{'':32}{'runs':>6}{'right':>7}{'open':>6}{'wrong':>7}")
+    print(f"{'':40}{'runs':>6}{'right':>7}{'open':>7}{'wrong':>7}")
 
     def row(label, marks):
-        print(f"{label:32}{len(marks):6}", *(f"{marks.count(m):6}" for m in "row"), flush=True)
+        counts = (f"{marks.count(mark):7}" for mark in ("right", "open", "wrong"))
+        print(f"{label:40}{len(marks):6}", *counts, sep="", flush=True)
 
-    def marks(number, fault, share, aided=True):
-        for run, log in drawn(folder, number, fault, share):
+    def marks(number, fault, share, odd, aided=True):
+        for run, log in drawn(folder, number, fault, share, odd):
             found = (check(log, run.args, run.steps) if aided else check(log)).findings
-            yield "r" if runs.is_right(run, found) else "o" if runs.is_owned_up(run, found) else "w"
+            if runs.is_right(run, found):
+                yield "right"
+            else:
+                yield "open" if runs.is_owned_up(run, found) else "wrong"
 
-    for share, part in (1, "whole run"), (0.05, "first 5%"):
-        row(f"check, faulty, {part}", [*marks(count, None, share)])
-        row(f"check, healthy, {part}", [*marks(5 * count, "none", share)])
-        row(f"no schedule, healthy, {part}", [*marks(count // 2, "none", share, aided=False)])
-    for fault, label in ("none", "healthy"), ("lagging", "lagging"):
-        found = [(run, identify(log)) for run, log in drawn(folder, count // 2, fault, 1)]
-        presets = [run.args["type"] == each.schedule.to_dict()["type"] for run, each in found]
-        numbers = [runs.has_true_numbers(run, each) for run, each in found]
-        row(f"identify, {label}: preset", ["r" if right else "w" for right in presets])
-        row(f"identify, {label}: numbers", ["r" if right else "w" for right in numbers])
+    def marked(are_right):
+        return ["right" if is_right else "wrong" for is_right in are_right]
+
+    for odd, kind in (False, "round"), (True, "odd"):
+        for share, part in (1, "whole run"), (0.05, "first 5%"):
+            row(f"{kind}: check, faulty, {part}", [*marks(count, None, share, odd)])
+            row(f"{kind}: check, healthy, {part}", [*marks(5 * count, "none", share, odd)])
+            unaided = marks(count // 2, "none", share, odd, aided=False)
+            row(f"{kind}: no schedule, healthy, {part}", [*unaided])
+        for fault, label in ("none", "healthy"), ("lagging", "lagging"):
+            found = [(run, identify(log)) for run, log in drawn(folder, count // 2, fault, 1, odd)]
+            presets = [run.args["type"] == each.schedule.to_dict()["type"] for run, each in found]
+            row(f"{kind}: identify, {label}: preset", marked(presets))
+            numbers = [runs.has_true_numbers(run, each) for run, each in found]
+            row(f"{kind}: identify, {label}: numbers", marked(numbers))
+            if fault == "none":
+                honest = [not runs.invented(run, each) for run, each in found]
+                row(f"{kind}: identify, nothing invented", marked(honest))
 
 
 def measured(*words):

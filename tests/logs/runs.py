@@ -29,6 +29,18 @@ ROUNDINGS = {
     "3 digits": "{:.2e}".format,
     "8 decimals": "{:.8f}".format,
 }
+# Some programs cut the digits off, as slicing the text of a number does.
+CUTS = {
+    "cut to 3 digits": lambda rate: cut(rate, 3),
+    "cut to 5 digits": lambda rate: cut(rate, 5),
+}
+# Most faults come in powers of two. These come from 3, 5, 6 or 7 devices, or from a wrong count.
+ODD_FACTORS = [1.25, 1.5, 2.5, 3, 5, 6, 7, 12, 1.37]
+
+
+def cut(rate, digits):
+    mantissa, exponent = f"{rate:.14e}".split("e")
+    return f"{mantissa[: digits + 1]}e{exponent}"
 
 
 def rates_of(args, steps, t, swings=False):
@@ -51,7 +63,7 @@ def rates_of(args, steps, t, swings=False):
 
 
 def write(path, steps, rates, rounding="none"):
-    spell = ROUNDINGS.get(rounding, rounding)
+    spell = (ROUNDINGS | CUTS).get(rounding, rounding)
     pairs = zip(np.asarray(steps).tolist(), np.asarray(rates).tolist(), strict=True)
     path.write_text("step,lr\n" + "".join(f"{step},{spell(rate)}\n" for step, rate in pairs))
     return path
@@ -82,8 +94,10 @@ class Run:
         return ((self.rates < low) | (self.rates > high)).sum() >= 3
 
 
-def draw_schedule(rng, shape):
+def draw_schedule(rng, shape, odd=False):
     steps = rng.choice([400, 1000, 2500, 12_000, 100_000, rng.randrange(500, 30_000)])
+    if odd:
+        steps = rng.randrange(200, rng.choice([2000, 30_000]))
     peak = rng.choice([1e-5, 2e-5, 5e-5, 1e-4, 2.5e-4, 3e-4, 6e-4, 1e-3, 4e-3, 0.1])
     share = rng.choice([0.02, 0.03, 0.05, 0.1])
     warmup = rng.choice([math.ceil(share * steps), int(float(f"{share * steps:.0e}")), 0])
@@ -103,14 +117,14 @@ def draw_schedule(rng, shape):
     return args, steps
 
 
-def faulty(rng, args, steps, fault, t):
+def faulty(rng, args, steps, fault, t, odd=False):
     """The rates of updates `t` under a fault, and the fault's detail."""
     peak, seen = args["peak"], int(t[-1])
     if fault == "too-fast":
-        factor = rng.choice([2, 3, 4, 8])
+        factor = rng.choice(ODD_FACTORS if odd else [2, 3, 4, 8])
         return rates_of(args, steps, factor * t, rng.random() < 0.5), {"factor": factor}
     if fault == "too-slow":
-        factor = rng.choice([2, 3, 4, 8, 16])
+        factor = rng.choice(ODD_FACTORS if odd else [2, 3, 4, 8, 16])
         if rng.random() < 0.5:
             return rates_of(args, steps, t / factor), {"factor": factor}
         later = {"milestones": [m * factor for m in args.get("milestones", [])]}
@@ -127,25 +141,31 @@ def faulty(rng, args, steps, fault, t):
     if fault == "rebound":
         return rates_of(args, steps, t, swings=True), {"at_step": steps}
     if fault == "wrong-peak":
-        factor = rng.choice([0.1, 0.25, 0.5, 2, 4, 8, 10, peak])
+        factor = rng.choice(ODD_FACTORS if odd else [0.1, 0.25, 0.5, 2, 4, 8, 10, peak])
         return factor * rates_of(args, steps, t), {"factor": factor}
     skips = [rng.randrange(seen // 3) for _ in range(rng.randint(2, 6))] * (fault == "lagging")
     return rates_of(args, steps, np.maximum(t - sum(t > skip for skip in skips), 0)), {}
 
 
-def draw(seed, fault=None, share=1.0):
-    """A run whose log covers `share` of it. If it has a fault, the log shows that."""
+def draw(seed, fault=None, share=1.0, odd=False):
+    """A run whose log covers `share` of it. If it has a fault, the log shows that.
+
+    An `odd` one has a length that is not round, a factor that is no power of two, and rates that
+    are rounded or cut.
+    """
     rng = random.Random(seed)
     fault = fault or rng.choice(FAULTS)
     while True:
-        args, steps = draw_schedule(rng, "cosine" if fault == "rebound" else rng.choice(SHAPES))
+        shape = "cosine" if fault == "rebound" else rng.choice(SHAPES)
+        args, steps = draw_schedule(rng, shape, odd)
         stop = int(steps * (rng.uniform(1.15, 1.8) if fault == "rebound" else share))
         fitting = [n for n in (1, 5, 10, 20, 25, 50, 100, 500) if 15 <= stop / n <= 3000]
         if not fitting:
             continue
-        run = Run(args, steps, fault, rng.choice(fitting), rng.choice([*ROUNDINGS]))
+        roundings = ["5 digits", "3 digits", "8 decimals", *CUTS] if odd else [*ROUNDINGS]
+        run = Run(args, steps, fault, rng.choice(fitting), rng.choice(roundings))
         run.labels, run.offset = np.arange(run.every, stop + 1, run.every), rng.choice([-1, 0])
-        run.rates, run.detail = faulty(rng, args, steps, fault, run.labels + run.offset)
+        run.rates, run.detail = faulty(rng, args, steps, fault, run.labels + run.offset, odd)
         is_legible = run.rounding != "8 decimals" or not 0 < run.rates.max() < 1e-6
         if is_legible and (fault == "none" or run.shows):
             return run
@@ -164,9 +184,20 @@ def is_right(run, findings):
 
 def is_owned_up(run, findings):
     """Whether a finding says that the log leaves the true cause, or its factor, open."""
-    evidence = findings[0].evidence if findings else ""
-    is_open = findings and findings[0].code == run.fault and "does not settle" in evidence
-    return bool(is_open) or run.fault in evidence.partition("So far")[2]
+    return bool(findings) and run.fault in [each.code for each in findings[0].alternatives]
+
+
+def invented(run, found):
+    """What an answer of `identify` claims about a healthy run that did not happen."""
+    args = found.schedule.to_dict()
+    claims = {
+        "another preset": args["type"] != run.args["type"],
+        "skipped updates": any("skips" in note for note in found.notes),
+        "a warmup": "warmup" in args and not run.args["warmup"],
+        "a start": "start" in args,
+        "a floor": "end" in args and not run.args.get("end"),
+    }
+    return [claim for claim, is_made in claims.items() if is_made]
 
 
 def error_of(run, found):

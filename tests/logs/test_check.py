@@ -96,8 +96,16 @@ def test_a_cause_that_only_comes_close_is_not_blamed(log):
     assert [finding.code for finding in report.findings] == ["mismatch"]
 
 
-def test_one_wrong_row_in_a_long_log_is_seen(log):
+def test_one_odd_row_in_a_long_log_is_a_note(log):
     path = log(lambda t: cosine(t, 30_000) * (1 + 0.05 * (t == 12_344)), np.arange(1, 30_001))
+    report = check(path, COSINE, 30_000)
+    assert report.findings == []
+    assert "The row at step 12345 lies off the curve" in " ".join(report.notes)
+
+
+def test_two_wrong_rows_side_by_side_in_a_long_log_are_seen(log):
+    wrong = [12_344, 12_345]
+    path = log(lambda t: cosine(t, 30_000) * (1 + 0.05 * np.isin(t, wrong)), np.arange(1, 30_001))
     assert verdict(check(path, COSINE, 30_000)) == [("mismatch", {"at_step": 12_345})]
 
 
@@ -132,7 +140,10 @@ def test_lagging_is_harmless_and_placed(log):
 def test_early_in_the_warmup_it_names_the_causes_that_it_cannot_tell_apart(log):
     (finding,) = check(log(lambda t: cosine(2 * t), LABELS[:4]), COSINE, 2000).findings
     assert finding.code == "too-fast"
-    assert "wrong-peak by a factor of 2; a warmup of another length" in finding.evidence
+    others = [(each.code, each.detail) for each in finding.alternatives]
+    assert others == [("wrong-peak", {"factor": 2}), ("mismatch", {})]
+    assert "a peak 2 times the intended one (wrong-peak); a warmup of another" in finding.evidence
+    assert finding.to_dict()["alternatives"][0]["factor"] == 2
 
 
 def test_a_slow_decay_shows_a_few_rows_after_the_warmup(log):
@@ -144,7 +155,7 @@ def test_a_plateau_that_goes_on_does_not_settle_the_factor(log):
     wsd = COSINE | {"type": "wsd", "decay": 400}
     (finding,) = check(log(lambda t: rates_of(wsd, 8000, t)), wsd, 2000).findings
     assert finding.code == "too-slow"
-    assert "does not settle" in finding.evidence
+    assert "too-slow" in [each.code for each in finding.alternatives]
 
 
 @pytest.mark.parametrize(
@@ -198,7 +209,7 @@ def test_rows_by_epoch_are_checked_against_a_schedule_in_updates(tmp_path):
     path = tmp_path / "log.csv"
     path.write_text("epoch,lr\n" + "".join(f"{e},{cosine(50 * e + 49)}\n" for e in range(40)))
     assert check(path, COSINE, 2000, steps_per_epoch=50).findings == []
-    assert "--steps-per-epoch" in " ".join(check(path, COSINE, 2000).notes)
+    assert "steps_per_epoch=" in " ".join(check(path, COSINE, 2000).notes)
 
 
 @pytest.mark.parametrize(

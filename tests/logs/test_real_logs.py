@@ -51,7 +51,7 @@ def test_each_public_log_is_identified_and_raises_no_alarm(shared, index):
     path, truth = entries(shared, "public-logs", "file")[index]
     log = read(path)
     found = identify(log)
-    assert found.schedule.to_dict()["type"] == truth["shape"].replace("one_cycle_", "")
+    assert found.preset == truth["shape"].replace("one_cycle_", "")
     assert found.steps == pytest.approx(truth["total_steps"], rel=0.01)
     curve = lrkit.load(found.to_dict()["schedule"]).over(found.steps)
     errors = np.abs(curve(log.steps) - log.rates) / truth["peak"]

@@ -7,7 +7,7 @@ import typer
 from lrkit.cli.options import AsJson, Plot, RunOptions, takes_run
 from lrkit.cli.output import print_json, writable
 from lrkit.cli.reading import LogPath, ReadOptions, takes_reading
-from lrkit.cli.words import one_schedule
+from lrkit.cli.words import one_config
 from lrkit.report.logs import intended_line, rates_picture, verdict
 from lrkit.report.text import display, written
 
@@ -21,6 +21,14 @@ Meant = Annotated[
         help="What was meant: a config file, or a preset and its key=value words.",
     ),
 ]
+BatchesPerUpdate = Annotated[
+    int,
+    typer.Option(
+        metavar="N",
+        show_default=False,
+        help="The log's steps count batches, and N of them make one update.",
+    ),
+]
 
 
 @takes_run
@@ -30,15 +38,16 @@ def check(
     run: RunOptions,
     reading: ReadOptions,
     words: Meant = None,
+    batches_per_update: BatchesPerUpdate = 1,
     as_json: AsJson = False,
     plot: Plot = None,
 ) -> None:
     """Check a training log against the schedule that was meant. Exits with 1 on a fault."""
     from lrkit import logs
 
-    schedule = one_schedule(words) if words else None
+    schedule = one_config(words) if words else None
     log = reading.read(path)
-    report = logs.check(log, schedule, **run.keywords())
+    report = logs.check(log, schedule, batches_per_update=batches_per_update, **run.keywords())
     line = intended_line(log, report)
     if plot:
         rates_picture(log, line, with_loss=True).save(writable(plot))

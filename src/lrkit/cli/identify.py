@@ -1,14 +1,10 @@
 """`lrkit identify`."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated
-
 from lrkit.cli.options import AsJson, Plot
 from lrkit.cli.output import print_json, writable
-from lrkit.cli.reading import LogPath, ReadOptions, _column, takes_reading
+from lrkit.cli.reading import LogPath, ReadOptions, takes_reading
 from lrkit.report.logs import identified, identified_line, rates_picture
-from lrkit.report.text import Text, display, notes, written
+from lrkit.report.text import display, written
 
 
 @takes_reading
@@ -26,13 +22,4 @@ def identify(
     if as_json:
         print_json(found.to_dict())
     else:
-        display([rates_picture(log, line), *identified(log, found), *written(plot)])
-
-
-StepColumn = Annotated[str | None, _column("steps")]
-LrColumn = Annotated[str | None, _column("learning rates")]
-LossColumn = Annotated[str | None, _column("losses")]
-
-
-def print_notes(sentences: Sequence[str], plot: Path | None) -> None:
-    display([Text(), *notes(sentences), *written(plot)])
+        display([rates_picture(log, line), *identified(found), *written(plot)])

@@ -10,11 +10,10 @@ from lrkit.errors import ScheduleError, ScheduleWarning, spelled, warn
 from lrkit.forecast.law import Floats, warmup_of
 from lrkit.forecast.runs import Run, check_length
 from lrkit.logs import Log, identify, read
-from lrkit.logs.rows import Rows, most_skips
+from lrkit.logs.fitting.rows import Grade, Rows
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
 
-STRAY_ROWS = 0.01  # the share of a log's rows that may lie far from the schedule that was given
 # A log "starts late" if it misses more rows than this. If it then starts at its peak, early in the
 # run, what it left out was the warmup.
 MISSING_ROWS, AT_PEAK, LONGEST_WARMUP = 3, 0.99, 0.25
@@ -57,16 +56,15 @@ def _checked_curve(schedule: Schedule, log: Log, label: str) -> Curve:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ScheduleWarning)  # the run need not be over
         curve = schedule.over(log.total_steps or int(rows.last) + 1, peak=rows.top)
-        if not rows.exact(curve):  # the log may have missed the peak, or stopped before the end
+        if not rows.match(curve, Grade.EXACT):  # the log may miss the peak, or the end
             found = identify(log)
             other = schedule.over(
                 found.steps, peak=found.schedule.over(found.steps).peak or rows.top
             )
-            curve = min(curve, other, key=rows.spread)
-    far = rows.far(curve, reach=most_skips(rows.last))
-    if far.mean() <= STRAY_ROWS:
+            curve = min(curve, other, key=rows.misfit)
+    if rows.match(curve):
         return curve
-    row = int(far.argmax())
+    row = int(rows.far(curve).argmax())
     raise ScheduleError(
         f"{label} does not follow {schedule!r}: at step {log.steps[row]:.0f} it logs a rate of "
         f"{log.rates[row]:.4g}, not {curve(log.steps[row]):.4g}. Check its warmup, peak and "

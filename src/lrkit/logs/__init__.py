@@ -1,8 +1,8 @@
 """Read a training log, identify its schedule, and check it against the one that was meant."""
 
-from lrkit.logs.checking.check import Report, check
-from lrkit.logs.checking.findings import Finding
-from lrkit.logs.identifying.identify import Identified, identify
+from lrkit.logs.check import Report, check
+from lrkit.logs.findings import Alternative, Finding
+from lrkit.logs.identify import Identified, identify
 from lrkit.logs.reading import Log, read
 
-__all__ = ["Finding", "Identified", "Log", "Report", "check", "identify", "read"]
+__all__ = ["Alternative", "Finding", "Identified", "Log", "Report", "check", "identify", "read"]

@@ -24,9 +24,9 @@ def rates_picture(log: "Log", beside: Line | None, with_loss: bool = False) -> P
     return Picture(panels, log.unit)
 
 
-def identified_line(log: "Log", found: "Identified") -> Line:
+def identified_line(log: "Log", found: "Identified") -> Line | None:
     """The curve that was identified, at the log's rows."""
-    return Line(log.steps, found.schedule.over(found.steps)(log.steps.clip(0)), "identified")
+    return None if found.fitted is None else Line(log.steps, found.fitted, "identified")
 
 
 def intended_line(log: "Log", report: "Report") -> Line | None:
@@ -34,26 +34,31 @@ def intended_line(log: "Log", report: "Report") -> Line | None:
     return None if report.intended is None else Line(log.steps, report.intended, "intended")
 
 
-def identified(log: "Log", found: "Identified") -> Iterator[Block]:
+def identified(found: "Identified") -> Iterator[Block]:
     """The schedule as a line to paste, how well it fits, and the notes."""
     error = f"{100 * found.max_error:.2g}% of the peak" if found.max_error > _NO_ERROR else "none"
     yield Text()
     yield Text(repr(found.schedule), "bold")
-    yield Text(f"over {found.steps} {log.unit}s. Largest error: {error}.")
+    yield Text(f"over {found.steps} {found.unit}s. Largest error: {error}.")
     yield Text()
     yield from notes(found.notes)
 
 
 def verdict(report: "Report") -> Iterator[Block]:
     """Each finding with its reason and its fix, or that there is none; then the notes."""
+    from lrkit.logs.findings import NOTHING_TO_COMPARE
+
+    compared = report.intended is not None
+    if not compared:
+        yield Text()
+        yield Text(NOTHING_TO_COMPARE, "bold")
     for finding in report.findings:
         yield Text()
         yield Text(f"{finding.code}: {finding.evidence}", "bold" if report.ok else "bold red")
         yield Text(f"  Why: {finding.reason}")
         yield Text(f"  Fix: {finding.fix}")
     if not report.findings:
-        compared = report.intended is not None
         yield Text()
         yield Text("The log follows the schedule." if compared else "Nothing looks wrong.", "bold")
     yield Text()
-    yield from notes(report.notes)
+    yield from notes(note for note in report.notes if note != NOTHING_TO_COMPARE)

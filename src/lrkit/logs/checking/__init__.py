@@ -1,1 +1,0 @@
-"""Whether a log follows the schedule that was meant and, if not, why."""

@@ -1,0 +1,219 @@
+"""`identify`: the simplest preset that explains a log."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import Any, Literal
+
+import numpy as np
+
+from lrkit.logs import findings, positions
+from lrkit.logs.fitting import tuning
+from lrkit.logs.fitting.rows import Grade, Rows
+from lrkit.logs.log import Floats, Log
+from lrkit.logs.presets import knots
+from lrkit.logs.presets.fit import Fit, RunLength
+from lrkit.logs.presets.search import Found, Loosened, preset_of, sketch_of
+from lrkit.logs.reading import read
+from lrkit.schedule.base import Schedule
+from lrkit.schedule.kinds import from_dict
+
+
+@dataclass(frozen=True)
+class Identified:
+    """What `identify` found. `schedule.over(steps)` is the curve.
+
+    Args:
+        schedule: A preset with its peak, an expression built on one, or knots if no preset fits.
+        steps: Where the decay ends or, for a schedule with no end, how long the run is.
+        max_error: The largest difference from a logged rate, as a share of the peak.
+        notes: How the log was read, and what it cannot settle.
+        preset: The name of the preset that `schedule` is built on, or None if none fits.
+        unit: What `steps` and the schedule's lengths count.
+        length_is_known: Whether the log states the run's planned length, or its decay shows it.
+        fitted: The schedule's rate for each of the log's rows.
+    """
+
+    schedule: Schedule
+    steps: int
+    max_error: float
+    notes: tuple[str, ...]
+    # Older pickles lack the fields below, and find these plain defaults on the class.
+    preset: str | None = field(default=None, repr=False, compare=False)
+    unit: Literal["step", "epoch"] = field(default="step", repr=False, compare=False)
+    length_is_known: bool = field(default=False, repr=False, compare=False)
+    fitted: Floats | None = field(default=None, repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `lrkit identify --json` prints."""
+        found = {"schedule": self.schedule.to_dict(), "steps": self.steps}
+        return found | {"max_error": self.max_error, "notes": list(self.notes)}
+
+
+def identify(log: Log | str | PathLike[str]) -> Identified:
+    """The simplest preset that explains a log, with round numbers where they fit as well.
+
+    Args:
+        log: A log, or the file or folder of one.
+    """
+    log, are_updates_known = positions.with_best_guess(log if isinstance(log, Log) else read(log))
+    rows = without_negative(Rows.of(log))
+    length = RunLength.of(rows, positions.planned_length(log), positions.epoch_length(log))
+    found = preset_of(rows, length) or sketch_of(rows, length)
+    identified = described(log, Rows.of(log), length, found)
+    return identified if are_updates_known else _in_shares(identified)
+
+
+def without_negative(rows: Rows) -> Rows:
+    """No schedule gives a negative rate, so it is fitted to the other rows."""
+    is_negative = rows.rates < -rows.slack
+    if is_negative.all():
+        return replace(rows, rates=np.zeros(len(rows)))
+    if rows.rates.min() >= 0:
+        return rows
+    return replace(rows, rates=np.maximum(rows.rates, 0))[~is_negative]
+
+
+def described(log: Log, rows: Rows, length: RunLength, found: Found | None) -> Identified:
+    """The result for what was found in a log's rows, or for knots through them if nothing was."""
+    fit = found.fit if found else knots.traced(without_negative(rows), length.steps)
+    offset = rows.best_offset(fit.curve)
+    if found and found.match.grade is Grade.EXACT and not found.loosened:
+        offset = found.match.offset
+    fitted = rows.predicted(fit.curve, offset)
+    if found and found.match.warmup_is_ahead:
+        ahead = rows.predicted(fit.curve, offset + 1)
+        fitted = np.where(rows.steps + offset < fit.warmup, ahead, fitted)
+    error = np.abs(fitted - rows.rates).max() / (fit.curve.peak or rows.top or 1)
+    notes = [*log.notes, *_about_log(log, rows)]
+    if found is None:
+        notes.append("No preset fits, so these knots trace the log. `lrkit check` may tell why.")
+    else:
+        notes += [*_about_fit(found), *_about_alignment(found, log, offset)]
+        notes += unsettled(fit, without_negative(rows), length)
+    return Identified(
+        fit.schedule,
+        fit.steps,
+        float(f"{error:.3g}"),
+        tuple(notes),
+        fit.preset,
+        log.unit,
+        length_is_known=length.is_stated or fit.decay_end is not None,
+        fitted=fitted,
+    )
+
+
+def _in_shares(identified: Identified) -> Identified:
+    """Where the number of updates is a guess, lengths hold only as shares of the run."""
+    written = identified.schedule.to_dict()
+    if not identified.length_is_known:
+        return identified
+    for name in ("warmup", "decay"):
+        if isinstance(written.get(name), int):
+            # Rounded down, since a share of the run is rounded up to whole updates.
+            written[name] = f"{math.floor(1e4 * written[name] / identified.steps) / 100:g}%"
+    return replace(identified, schedule=from_dict(written))
+
+
+def _about_log(log: Log, rows: Rows) -> Iterator[str]:
+    if log.unit == "epoch":
+        yield "The log has a row for each epoch, so the lengths here count epochs."
+    if log.is_multiplier:
+        yield "The log holds a factor on the rate, so the peak here is that factor's."
+    if (is_negative := rows.rates < -rows.slack).any():
+        step = rows.steps[is_negative.argmax()]
+        yield f"The rate is negative from step {step:.12g} on. That is a fault, and is not fitted."
+
+
+def _about_fit(found: Found) -> Iterator[str]:
+    fit, match = found.fit, found.match
+    if found.loosened is Loosened.WARMUP:
+        yield "No preset has this log's warmup, so the line only sketches that. The rest fits."
+    elif found.loosened is Loosened.EVERYWHERE:
+        yield "No preset fits the log. This one is only a sketch of it."
+    elif match.grade is Grade.NEAR:
+        yield "No preset gives the logged rates to their last digit; this one comes close."
+    elif match.skipped:
+        yield (
+            f"The log falls {len(match.skipped)} behind this schedule, as when fp16 training skips "
+            "updates. That accounts for the error."
+        )
+    if found.odd_steps:
+        yield findings.odd_rows_note(found.odd_steps)
+    if fit.stair:
+        yield f"The rate changes only once in {fit.stair} updates, as with one step per epoch."
+    if fit.swings:
+        yield f"The cosine ends at {fit.decay_end}, and then rises again."
+
+
+def _about_alignment(found: Found, log: Log, offset: float) -> Iterator[str]:
+    """Say so wherever the line, read at a row's own step, does not give that row's rate."""
+    fit = found.fit
+    if found.loosened or (fit.preset == "constant" and not fit.warmup):
+        return
+    if offset % 1:
+        yield "Each row holds the rate at the middle of its epoch: the line, shifted by half."
+    elif offset:
+        sign = "+" if offset > 0 else "-"
+        yield (
+            f"The row at {log.unit} s holds the line's rate for {log.unit} s {sign} "
+            f"{abs(offset):g}, counted from 0. To get it at s, add .shift({offset:g})."
+        )
+    if found.match.warmup_is_ahead:
+        yield "The log's warmup is shifted one step ahead of the line's, as if counted from 1."
+
+
+def unsettled(fit: Fit, rows: Rows, length: RunLength) -> Iterator[str]:
+    """Notes on the other numbers, or other presets, that would have left the same log."""
+    if len(rows) == 1:
+        yield "A single row settles nothing but its own rate."
+    elif not rows.top:
+        yield "The rate is 0 throughout, so nothing was trained. Is the scheduler ever stepped?"
+    elif fit.preset == "constant" and rows.last <= fit.warmup + rows.interval / 2:
+        yield (
+            "The rate is still rising. The log settles the slope of the warmup, but not its "
+            "length, the peak or what follows."
+        )
+    else:
+        yield from _unsettled_start(fit, rows)
+        yield from _unsettled_end(fit, rows, length)
+
+
+def _unsettled_start(fit: Fit, rows: Rows) -> Iterator[str]:
+    first = rows.steps[0]
+    rows_in_warmup = int((rows.steps < fit.warmup).sum())
+    if rows_in_warmup == 1:
+        yield "Only one row lies in the warmup, so its shape and its start are assumed."
+    elif rows_in_warmup == 0 and first > 1:
+        if rows.top < (1 - tuning.NEGLIGIBLE_OF_RATE) * (fit.curve.peak or 0):
+            yield f"The log begins at {first:.12g}, so the warmup and the peak are extrapolated."
+        else:
+            yield f"The log begins at step {first:.12g}, too late for a shorter warmup to show."
+
+
+def _unsettled_end(fit: Fit, rows: Rows, length: RunLength) -> Iterator[str]:
+    is_over = length.is_stated and rows.last + rows.interval >= length.steps
+    if fit.preset == "constant" and not is_over:
+        yield "The rate is still on its plateau. If the run goes on, it may be wsd or multistep."
+    if fit.preset == "multistep" and rows.interval > 1:
+        yield f"Each milestone is the roundest number between two rows, {rows.interval:g} apart."
+    end = fit.decay_end
+    if end is None or fit.swings:
+        return
+    if length.is_stated and abs(end - length.steps) > 1 + rows.position_error:
+        yield f"The decay ends at {end}, but the log says that the run has {length.steps} steps."
+    elif rows.last > (1 + tuning.IDLE_SHARE) * end:
+        yield f"The decay ends at {end}, and the log goes on to {rows.last:.12g} at its floor."
+    elif not is_over and rows.last + 2 * rows.interval < end:
+        what = "the end is" if length.is_stated else "the length and the end are"
+        yield f"The log covers {percent(rows.last / end)} of the run, so {what} extrapolated."
+    elif fit.preset in ("linear", "exponential") and fit.curve(end) and not length.is_stated:
+        yield "The log does not state the run's length. A longer run with a lower end fits as well."
+
+
+def percent(share: float) -> str:
+    """A share below 1 with two digits, and never rounded up to 100%."""
+    return f"{min(100 * share, 99):.2g}%"

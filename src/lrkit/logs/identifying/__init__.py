@@ -1,1 +1,0 @@
-"""Which schedule a log follows."""

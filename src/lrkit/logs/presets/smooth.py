@@ -1,0 +1,260 @@
+"""The hypotheses that a log follows one of the smooth families."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from lrkit.logs.fitting import patterns, tuning
+from lrkit.logs.fitting.explain import Candidate, Hypothesis
+from lrkit.logs.fitting.roundness import digits
+from lrkit.logs.fitting.rows import Grade, Rows
+from lrkit.logs.fitting.solve import Values
+from lrkit.logs.presets import families, snapping
+from lrkit.logs.presets.family import POSITIONS, Family, Rise, Warmup
+from lrkit.logs.presets.fit import Fit, RunLength, proposed
+from lrkit.logs.presets.fitter import Fitter
+from lrkit.logs.presets.snapping import Snapped
+
+_CURVED_RISES = (Rise("cosine"), Rise("logarithmic"), Rise("exponential"), Rise("linear", 2))
+_ROWS_FOR_A_SHAPE = 4  # fewer rows in a warmup fit any shape
+_REFITS = 3  # how often rows that the sample lacks may send the search back
+_ADDED_ROWS = 60  # each time
+_MOST_EPOCH_JUMPS = 12
+
+
+def hypotheses(
+    rows: Rows, length: RunLength, only: Iterable[Family] | None = None
+) -> Iterator[Hypothesis[Fit]]:
+    """Three for each family: that it fits exactly, with skipped updates, and nearly.
+
+    Args:
+        rows: What was logged.
+        length: How long the run seems to be.
+        only: The families to try, if not all.
+    """
+    priors = families.known() if only is None else [(family, 0.0) for family in only]
+    searches: list[_Search] = []
+    for family, prior in _suited(rows, length, priors, with_variants=only is None):
+        search = _Search(family, rows, length, searches)
+        searches.append(search)
+        yield Hypothesis(search.exact, prior, worst_grade=Grade.EXACT)
+        if rows.may_lag and not family.stair:
+            lag_prior = prior if length.is_stated else prior + tuning.LAGGED_PRESET
+            yield Hypothesis(search.lagged, lag_prior, Grade.LAGGED, Grade.LAGGED)
+        yield Hypothesis(search.near, prior, Grade.NEAR)
+
+
+def _suited(
+    rows: Rows, length: RunLength, priors: Iterable[tuple[Family, float]], with_variants: bool
+) -> Iterator[tuple[Family, float]]:
+    """The families that the outline of the rows allows, with the shape of their warmup."""
+    is_one_hill = patterns.is_one_hill(rows)
+    first_hill = rows if is_one_hill else rows[: (patterns.first_valley(rows) or 0) + 1]
+    first_top, last_top = first_hill.summit
+    rise = _rise(first_hill.sample)
+    after_top = rows[first_top:]
+    stair = patterns.period(after_top, patterns.changes(after_top), length.epoch)
+    warmup_in_stairs = len(patterns.changes(rows[: first_top + 1])) <= 1 + (
+        rows.steps[first_top] / (stair or 1)
+    )
+    for family, prior in priors:
+        if family.swings == is_one_hill:
+            continue
+        if (
+            family.preset == "constant"
+            and np.ptp(after_top.rates) > 5 * tuning.NEGLIGIBLE * rows.top
+        ):
+            continue
+        if family.preset in ("wsd", "t5") and first_top == last_top:
+            continue
+        if family.joint is not Warmup.BEFORE and first_top == 0:
+            continue  # with no row in the warmup, these are the plain preset
+        if family.preset == "one_cycle":
+            if rise.shape != "cosine" and not 0 < first_top < _ROWS_FOR_A_SHAPE:
+                continue
+            if rise.shape != "cosine" or rows.rates[0] < tuning.NEGLIGIBLE * rows.top:
+                prior = tuning.UNUSUAL_PRESET  # torch's starts at 4% of its peak
+        elif family.joint is not Warmup.FACTOR:
+            family = replace(family, rise=rise)
+        yield family, prior
+        if with_variants and stair and family.preset not in ("constant", "exponential"):
+            if warmup_in_stairs and family.preset != "one_cycle":
+                family = replace(family, rise=_rise(first_hill.sample, stair))
+            in_stairs = replace(family, stair=stair, warmup_in_stairs=warmup_in_stairs)
+            yield in_stairs, prior + tuning.SURPRISE
+    if with_variants and is_one_hill:
+        for family in _edens(rows, length):
+            yield family, tuning.UNUSUAL_PRESET
+
+
+def _rise(rows: Rows, stair: int | None = None) -> Rise:
+    """The shape of the warmup: linear, unless another fits much better."""
+    first_top = rows.summit[0]
+    rising = rows[:first_top]
+    if first_top < _ROWS_FOR_A_SHAPE:
+        return Rise()
+    if not stair and np.ptp(rising.rates) == 0:
+        return Rise("step") if rising.top > 0 else Rise()
+
+    def error(rise: Rise) -> float:
+        family = replace(families.CONSTANT, rise=rise, stair=stair, warmup_in_stairs=bool(stair))
+        fitter = Fitter.forgiving(family, rising)
+        guess = {"peak": rows.top, "warmup": rows.steps[first_top], "start": rising.rates[0]}
+        with np.errstate(all="ignore"):
+            return fitter.typical(fitter.fit(guess, rounds=25))
+
+    if (linear_error := error(Rise())) < 0.5:
+        return Rise()
+    curved_error, curved = min((error(rise), rise) for rise in _CURVED_RISES)
+    return curved if tuning.CURVED_WARMUP * curved_error < linear_error else Rise()
+
+
+def _edens(rows: Rows, length: RunLength) -> Iterator[Family]:
+    """Eden needs the length of an epoch: the log's, that between its small drops, or none."""
+    if rows.rates[0] < 0.45 * rows.top or len(rows) < 2 * _ROWS_FOR_A_SHAPE:
+        return  # it starts at half its peak, or above
+    drops = np.sort(patterns.jumps(rows, _MOST_EPOCH_JUMPS, least=rows.slack))
+    epoch = patterns.period(rows, drops, length.epoch) or length.epoch
+    if epoch and epoch < rows.last:
+        yield families.eden(round(epoch), is_first_epoch=False)
+    else:
+        yield families.eden(round(epoch or length.steps + 1), is_first_epoch=True)
+
+
+@dataclass
+class _Search:
+    """Proposes the numbers of one family. Its three hypotheses share one first fit."""
+
+    family: Family
+    rows: Rows
+    length: RunLength
+    rivals: list[_Search] = field(repr=False)  # those of all families, itself included
+
+    def __post_init__(self) -> None:
+        if self.family.stair:
+            self.length = replace(self.length, epoch=self.family.stair)
+
+    @cached_property
+    def _fitter(self) -> Fitter:
+        return Fitter.forgiving(self.family, self._away_from_jump(self.rows.sample))
+
+    def _away_from_jump(self, rows: Rows) -> Rows:
+        """Least squares cannot move a jump across a row, so the rows beside it are left out."""
+        has_jump = self.family.joint is Warmup.OVER or self.family.rise.shape == "step"
+        if not has_jump or self.family.stair or len(rows) < 2 * _ROWS_FOR_A_SHAPE:
+            return rows
+        top = self.rows.steps[self.rows.summit[0]]
+        return rows[(rows.steps < top) | (rows.steps > top + 1)]
+
+    @cached_property
+    def _rough(self) -> Values | None:
+        """The best numbers, round or not, unless even they are far off."""
+        fitter = self._fitter
+        values = fitter.first_fit()
+        if fitter.typical(values) > tuning.HOPELESS:
+            return None
+        drift = self.rows.drift + self.rows.most_skips(self.rows.last) / 4
+        return values if fitter.rows.far(fitter.rate(values), drift).mean() <= 0.1 else None
+
+    @cached_property
+    def _error(self) -> float:
+        return np.inf if self._rough is None else self._fitter.typical(self._rough)
+
+    @cached_property
+    def _exact(self) -> Snapped | None:
+        if self._rough is None:
+            return None
+        best = None
+        for reading in self.rows.readings[:2]:  # as rounded, and as cut off
+            snapped = self._exact_in(reading, self._rough)
+            if snapped and (best is None or snapped.cost + tuning.SURPRISE < best.cost):
+                best = snapped
+            if best and best.cost <= tuning.SURPRISE:
+                break
+        return best and self._counted_from_0(best)
+
+    def _exact_in(self, rows: Rows, rough: Values) -> Snapped | None:
+        """Fit a sample of the rows, add those that the result misses, and fit again."""
+        sample = self._away_from_jump(rows.sample)
+        for _ in range(_REFITS):
+            snapped = snapping.exact(Fitter.forgiving(self.family, sample), rough, self.length)
+            if snapped is None:
+                return None
+            misses = rows.misses(partial(self.family.rates, snapped.values), snapped.offset)
+            if not misses.any():
+                return snapped
+            missed = np.flatnonzero(misses)
+            missed = missed[:: len(missed) // _ADDED_ROWS + 1]
+            sample = rows[np.union1d(rows.steps.searchsorted(sample.steps), missed)]
+        return None
+
+    def _counted_from_0(self, snapped: Snapped) -> Snapped:
+        """A warmup of (t + 1) / 101, as in nanoGPT, is one of 100 that starts at 1/101."""
+        values, family = snapped.values, self.family
+        is_plain = family.rise == Rise() and family.joint is Warmup.BEFORE and family.fall
+        is_ahead = self.rows.offsets[0] == 0 and snapped.offset == 1
+        if not is_plain or not is_ahead or family.stair or values["start"] or values["warmup"] < 2:
+            return snapped
+        earlier = values | {name: values[name] - 1 for name in POSITIONS if name in values}
+        if digits(earlier["warmup"]) + 1 > digits(values["warmup"]):
+            return snapped
+        earlier["start"] = float(f"{values['peak'] / values['warmup']:.8g}")
+        return Snapped(earlier, snapped.offset - 1, snapped.cost)
+
+    def exact(self) -> Iterator[Candidate[Fit]]:
+        if self._exact:
+            yield from self._proposed(self._exact)
+
+    def lagged(self) -> Iterator[Candidate[Fit]]:
+        """Skipped updates are claimed only where no numbers do without them.
+
+        The exception is a log that states its length, and would otherwise decay past it.
+        """
+        if self._rough is None or not self._is_among_the_closest():
+            return
+        if self._exact:
+            end = self._exact.values.get("steps", 0)
+            if not (self.length.is_stated and end > self.length.steps + 1):
+                return
+        for snapped in snapping.lagged(self._fitter, self._rough, self.length):
+            ends_with_run = snapped.values.get("steps") == self.length.steps
+            if self._exact and not ends_with_run:
+                continue
+            # Writing an expression is slow, so the numbers are tried first as they are.
+            if self.rows.sample.match(self._fitter.rate(snapped.values), Grade.LAGGED):
+                if self.length.is_stated and not ends_with_run:
+                    snapped = snapped._replace(cost=snapped.cost + tuning.LAGGED_PRESET)
+                if self.rows.match(self._fitter.rate(snapped.values), Grade.LAGGED):
+                    yield from self._proposed(snapped)
+                    return
+
+    def near(self) -> Iterator[Candidate[Fit]]:
+        if self._rough is not None and self._is_among_the_closest():
+            for snapped in snapping.near(self._fitter, self._rough, self.length):
+                yield from self._proposed(snapped)
+
+    def _is_among_the_closest(self) -> bool:
+        """Rounding is slow, and not worth it for a family that another has fitted far better."""
+        tried = [rival._error for rival in self.rivals if "_rough" in vars(rival)]
+        return self._error <= 3 * min(tried) + 1
+
+    def _proposed(self, snapped: Snapped) -> Iterator[Candidate[Fit]]:
+        family, values = self.family, snapped.values
+        decay_end = int(values["steps"]) if family.fall else None
+        steps = max(self.length.steps, values["warmup"])
+        if decay_end and not family.swings:
+            steps = decay_end
+        yield from proposed(
+            family.preset,
+            partial(family.written, values),
+            steps,
+            snapped.cost,
+            warmup=values["warmup"],
+            decay_end=decay_end,
+            swings=family.swings,
+            stair=family.stair,
+        )

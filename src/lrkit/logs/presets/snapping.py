@@ -1,0 +1,216 @@
+"""From fitted numbers to the round ones that a person would have written."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice, product
+from typing import NamedTuple
+
+import numpy as np
+
+from lrkit.logs.fitting import patterns, tuning
+from lrkit.logs.fitting.roundness import roundest
+from lrkit.logs.fitting.rows import Rows
+from lrkit.logs.fitting.solve import Values
+from lrkit.logs.presets import unknowns
+from lrkit.logs.presets.family import POSITIONS
+from lrkit.logs.presets.fit import RunLength
+from lrkit.logs.presets.fitter import Fitter
+
+# Numbers can stand in for each other where rows are few, so several get to be rounded first.
+_ORDERS = (
+    ("steps", "warmup", "peak", "turn", "end"),
+    ("end", "peak", "warmup", "steps", "turn"),
+    ("peak", "warmup", "steps", "end", "turn"),
+)
+# These bound the time that a search takes.
+_FITS_PER_ORDER = 24
+_CHOICES_PER_NUMBER = 3
+_MOST_FAILED_ORDERS = 4
+_LAG_TRIALS = 100
+
+
+class Snapped(NamedTuple):
+    """Round values, the offset under which they fit, and how unlikely they are."""
+
+    values: Values
+    offset: float
+    cost: float
+
+
+def exact(fitter: Fitter, rough: Values, length: RunLength) -> Snapped | None:
+    """The roundest values that give each of the fitter's rows to its last digit."""
+    rows = fitter.rows
+    for offset in rows.offsets[: 1 if fitter.family.fits_any_offset else None]:
+        strict = replace(fitter, tolerance=rows.slack, offset=offset)
+        values = strict.fit(_moved(rough, offset - fitter.offset), rounds=25)
+        # Rates such as 1.5e-5, 3e-5, 4.5e-5 are short because they are round, not because they
+        # were rounded. If they fit far better than rounding would let them, so must round numbers.
+        has_many_rates = len(set(rows.rates.tolist())) > 3 * len(values)
+        is_unrounded = has_many_rates and strict.worst(values) < 0.01
+        values = strict.within_tolerance(values)
+        if strict.worst(values) <= 2:
+            return _roundest(_Snapper(strict, length, 0.5 if is_unrounded else 1), values)
+        if strict.typical(values) > 4 * _error_of_one_step(strict):
+            break  # no other offset can make up for that
+    return None
+
+
+def _moved(values: Values, by: float) -> Values:
+    return values | {name: values[name] + by for name in POSITIONS if name in values}
+
+
+def _error_of_one_step(fitter: Fitter) -> float:
+    return 1 + float(np.sqrt(np.mean((patterns.slopes(fitter.rows) / fitter.tolerance) ** 2)))
+
+
+def near(fitter: Fitter, rough: Values, length: RunLength) -> Iterator[Snapped]:
+    """The roundest values that fit about as well as the best ones, by ever looser standards."""
+    for room in (1.15, 3):
+        limit = room * max(fitter.typical(rough), 0.1)
+        if snapped := _roundest(_Snapper(fitter, length, limit, is_exact=False), rough):
+            yield snapped
+
+
+@dataclass
+class _Snapper:
+    """Fixes one number after another at its roundest, and lets the others make up for it."""
+
+    fitter: Fitter
+    length: RunLength
+    limit: float  # of the worst error or, if not `is_exact`, of the typical one
+    is_exact: bool = True
+    fits_left: int = _FITS_PER_ORDER
+
+    def refitted(self, values: Values, fixed: Collection[str]) -> tuple[Values, float]:
+        """The values after those that are free have moved, and the error in units of the limit."""
+        error_of = self.fitter.worst if self.is_exact else self.fitter.typical
+        error, has_free = error_of(values), len(fixed) < len(values)
+        if error > self.limit and has_free:
+            self.fits_left -= 1
+            values = self.fitter.fit(values, fixed, rounds=8)
+            if self.is_exact:
+                values = self.fitter.within_tolerance(values, fixed)
+            error = error_of(values)
+        if self.is_exact and has_free:
+            error /= 1.2  # the solver may just have missed the narrow range that holds
+        return values, error / self.limit
+
+    def snap(self, values: Values, fixed: list[str], order: tuple[str, ...]) -> Values | None:
+        """Round values for all numbers that are not fixed yet, taken in this order."""
+        free = [name for name in (*order, *values) if name in values and name not in fixed]
+        if not free:
+            return values if unknowns.are_allowed(values, self.fitter) else None
+        fixed = [*fixed, free[0]]
+        for trial in islice(self._fitting_choices(free[0], values, fixed), _CHOICES_PER_NUMBER):
+            if snapped := self.snap(trial, fixed, order):
+                return snapped
+        return None
+
+    def _fitting_choices(self, name: str, values: Values, fixed: list[str]) -> Iterator[Values]:
+        growths: list[float] = []  # the error per distance from the fitted value, at each bad miss
+        for choice in unknowns.choices(name, values, self.fitter, self.length):
+            distance = abs(choice - values[name])
+            # Once two misses agree on how fast the error grows, hopeless choices need no fit.
+            agree = len(growths) > 1 and max(growths[-2:]) < 3 * min(growths[-2:])
+            if self.fits_left <= 0 or (agree and growths[-1] * distance > 10):
+                continue
+            trial, error = self.refitted(values | {name: choice}, fixed)
+            if error <= 1:
+                yield trial
+            elif distance and error > 10:
+                growths.append(error / distance)
+
+
+def _roundest(snapper: _Snapper, values: Values) -> Snapped | None:
+    """Try the plainest kinds of warmup first: none, then one from 0, then one from any level."""
+    found: list[Snapped] = []
+    if snapper.fitter.rows.summit[0] == 0:
+        found += _with_pinned(snapper, values, {"start": 0.0, "warmup": 0.0})
+    # An unseen warmup costs this much by itself.
+    if not any(each.cost <= tuning.SURPRISE + tuning.LENGTH_DIGIT for each in found):
+        found += _with_pinned(snapper, values, {"start": 0.0})
+    if not found:
+        found += _with_pinned(snapper, values, {})
+    return min(found, key=lambda each: each.cost, default=None)
+
+
+def _with_pinned(snapper: _Snapper, values: Values, pinned: Values) -> list[Snapped]:
+    found: list[Snapped] = []
+    failures = 0
+    for (aligned, start), order in product(_alignments(snapper, values, pinned), _ORDERS):
+        if snapped := replace(aligned, fits_left=_FITS_PER_ORDER).snap(start, [*pinned], order):
+            cost = unknowns.cost(snapped, aligned.fitter, snapper.length)
+            found.append(Snapped(snapped, aligned.fitter.offset, cost))
+            if cost < 1.6 * tuning.LENGTH_DIGIT:  # one round length: nothing is much plainer
+                break
+        else:
+            failures += 1
+            if failures > _MOST_FAILED_ORDERS + 2 * len(found):
+                break
+    return found
+
+
+def _alignments(
+    snapper: _Snapper, values: Values, pinned: Values
+) -> Iterator[tuple[_Snapper, Values]]:
+    """The values under each offset with which they can fit, the likeliest first."""
+    for offset in snapper.fitter.rows.offsets:
+        moved = _moved(values, offset - snapper.fitter.offset)
+        aligned = replace(snapper, fitter=replace(snapper.fitter, offset=offset))
+        start, error = aligned.refitted(moved | pinned, pinned)
+        if error <= 1:
+            yield aligned, start
+
+
+def lagged(fitter: Fitter, rough: Values, length: RunLength) -> list[Snapped]:
+    """Round values that might fit if updates were skipped, the likeliest first."""
+    warmups: list[Values] = [{"start": 0.0}]
+    if fitter.rows.summit[0] == 0:
+        warmups.append({"start": 0.0, "warmup": 0})
+    ends: list[Values] = [{"steps": length.steps}, {}]
+    ends += [{"end": share * rough["peak"]} for share in (0, 0.1, 0.01)]
+    numbers: dict[tuple[float, ...], None] = {}
+    for pinned in [*(warmup | end for warmup, end in product(warmups, ends)), {}]:
+        if pinned.keys() <= rough.keys():
+            values = fitter.fit(rough | pinned, pinned)
+            if fitter.typical(values) <= 2 * fitter.typical(rough) + 3:
+                choices = [_choices_with_lag(name, values, fitter, length) for name in rough]
+                numbers |= dict.fromkeys(product(*choices))
+    trials = [dict(zip(rough, each, strict=True)) for each in numbers]
+    found = [
+        Snapped(values, fitter.offset, unknowns.cost(values, fitter, length))
+        for values in trials
+        if unknowns.are_allowed(values, fitter)
+    ]
+    return sorted(found, key=lambda each: each.cost)[:_LAG_TRIALS]
+
+
+def _choices_with_lag(name: str, values: Values, fitter: Fitter, length: RunLength) -> list[float]:
+    """The few round numbers that a fitted one may stand for, if skips have distorted the fit."""
+    value, rows = values[name], fitter.rows
+    choices = unknowns.choices(name, values, fitter, length)
+    if not choices:
+        return []
+    if name in POSITIONS:
+        if name == "turn":
+            choices.insert(0, length.steps - round(values["steps"] - value))
+        return _positions_before(value, choices, rows)
+    if name == "start":
+        return choices[: 1 if value < tuning.NEGLIGIBLE / 2 * rows.top else 2]
+    room, count = 0.03 * abs(value), 2
+    if name == "end":
+        room, count = room + tuning.NEGLIGIBLE / 2 * rows.top, 3
+    close = [choice for choice in choices if abs(choice - value) <= room][:count]
+    if name == "peak" and "steps" not in values:
+        close.append(float(f"{rows.top:.8g}"))
+    return close
+
+
+def _positions_before(value: float, choices: list[float], rows: Rows) -> list[float]:
+    """Skips make every turn of the curve seem later than it is."""
+    low, high = max(value - rows.most_skips(value) - 2, 0), value + 3
+    choices = [*choices, roundest(low, high), roundest(max(value - 6, 0), high)]
+    choices += [round(value) - back for back in range(4)]
+    return [choice for choice in dict.fromkeys(choices) if low <= choice <= high][:7]
