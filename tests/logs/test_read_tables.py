@@ -211,11 +211,10 @@ def test_a_line_that_a_crash_ran_into_the_next(load):
         (CLEAN.replace("0.00075", "#DIV/0!"), {}, "line 3 has '#DIV/0!' in 'lr'"),
         (CLEAN.replace(".", ","), {}, "line 2 has 5 cells.*decimal commas"),
         (CLEAN.replace("2.5,", '"2.5,'), {}, "line 2 opens a quote"),
-        ("step 1 | lr 1e-3\nstep 2 | lr 9e-4\n", {}, "line 1 is free text"),
         ("step,lr\n500,0.3\n1k,0.2\n2k,0.1\n", {}, "line 3 has '1k' in 'step'"),
         ("step,lr\n1,-3\n2,-4\n", {}, "negative"),
         ("step,\x1b[31meta\n1,2\n", {}, r"\\x1b\[31meta"),
-        (b"\x1f\x8b\x08\x00\xff\xfe", {}, "neither text nor"),
+        (b"PK\x03\x04\x00\xff\xfe", {}, "neither text nor"),
     ],
 )
 def test_a_refusal_names_the_cause(load, text, columns, message):

@@ -40,6 +40,7 @@ class Habits:
         bias_columns: Rates of which one may warm up downwards, as that of the biases does in YOLO.
         logs_mean_rate: Whether the logged rate is the mean over the parameter groups, and so
             lies below the configured one when groups are scaled.
+        logs_epoch_mean: Whether the logged rate is the mean over an epoch's steps.
         may_replace_peak: Whether the program may choose its own peak, whatever its config says.
         steps_may_count_batches: Whether its step counter may count batches instead of updates.
     """
@@ -51,6 +52,7 @@ class Habits:
     logs_mean_rate: bool = False
     may_replace_peak: bool = False
     steps_may_count_batches: bool = False
+    logs_epoch_mean: bool = False
 
 
 @dataclass(frozen=True, eq=False)

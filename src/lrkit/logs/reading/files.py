@@ -1,127 +1,84 @@
-"""Open a file or a folder, and hand it to the reader of its format."""
+"""Read the files of one log, each by the format that suits it."""
 
-import json
-import os
 import re
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from lrkit.errors import ScheduleError
+from lrkit.logs.formats import names, pattern
+from lrkit.logs.formats.base import HEAD_BYTES, Format, NotALogError, Request, Source
+from lrkit.logs.formats.console import text
 from lrkit.logs.log import Log
-from lrkit.logs.reading import delimited, events, folders, names, records
 from lrkit.logs.reading.assemble import assemble
-from lrkit.logs.reading.table import NotALogError, Table
+from lrkit.logs.reading.opening import STANDARD_INPUT, opened
+from lrkit.logs.reading.table import Table
 
-MAX_BYTES = 2_000_000_000
-MAX_ROWS = 10_000_000
-_HEAD = 1 << 20
-
-Asked = tuple[str | None, str | None, str | None]
+_RATE_WORD = re.compile(r"(?i)(?<![a-z])lr|learn\w*.?rate|\bvalue\b")
 
 
-def read(
-    path: str | os.PathLike[str],
-    *,
-    step: str | None = None,
-    lr: str | None = None,
-    loss: str | None = None,
-) -> Log:
-    """Read the steps, learning rates and losses of a log file or a run's folder.
-
-    The columns are found by their names; `step`, `lr` and `loss` name others. The result's
-    `notes` say what was used and what was left out. A file that is unreadable or ambiguous
-    raises `ScheduleError`.
-    """
-    place = Path(path).expanduser()
-    try:
-        if place.is_dir():
-            return _read_folder(place, (step, lr, loss))
-        return _read_files([place], (step, lr, loss))
-    except ScheduleError as error:
-        raise ScheduleError(f"Cannot read {str(path)!r}: {error}") from None
-    except OSError as error:
-        raise ScheduleError(
-            f"Cannot read {str(error.filename or path)!r}: {error.strerror}."
-        ) from None
-
-
-def _read_folder(folder: Path, asked: Asked) -> Log:
-    failures = []
-    for rivals in folders.candidates(folder):
-        logs: dict[str, Log] = {}
-        shown = [str(paths[-1].relative_to(folder)) for paths in rivals]
-        for name, paths in zip(shown, rivals, strict=True):
+def read_files(paths: list[Path], request: Request) -> Log:
+    """One log from files that follow each other in time, such as those of a restarted run."""
+    notes: list[str] = []
+    with ExitStack() as stack:
+        sources = []
+        for path in paths:
             try:
-                logs[name] = log = _read_files(paths, asked)
-            except NotALogError as error:
-                failures.append(f"In {name!r}, {error}")
-                continue
-            except ScheduleError as error:
-                raise ScheduleError(f"in {name!r}, {error}") from None
-            if len(logs) > 1:
-                offered = [*logs, *shown[shown.index(name) + 1 :]]
-                raise ScheduleError(f"it holds several logs. Name one: {names.listing(offered)}.")
-            used = names.listing(path.relative_to(folder) for path in paths)
-            last = ", the last of its series" * bool(re.search(r"(checkpoint-|version_)\d", name))
-            logs[name] = replace(log, notes=(f"The log is {used}{last}.", *log.notes))
-        if logs:
-            return logs.popitem()[1]
-    hint = "Name a trainer_state.json, an event file, or a log in CSV, TSV or JSON Lines."
-    raise ScheduleError(f"it holds no log of learning rates. {failures[0] if failures else hint}")
+                sources.append(stack.enter_context(opened(path, request, notes)))
+            except NotALogError:
+                if path == paths[-1] and not sources:
+                    raise  # else it is an empty file among others
+        last_source, formats = sources[-1]
+        if formats[0] is pattern.PATTERN:
+            formats = formats[:1]
+        earlier = [(source, its_formats[0]) for source, its_formats in sources[:-1]]
+        refusals = []
+        for file_format in formats:
+            try:
+                log = _read([*earlier, (last_source, file_format)], request, notes)
+            except NotALogError as refusal:
+                refusals.append(refusal)
+            else:
+                _refuse_chart_of_loss(log, paths[-1], request)
+                return replace(log, files=tuple(p for p in paths if p != STANDARD_INPUT))
+        raise refusals[0]
 
 
-def _read_files(paths: list[Path], asked: Asked) -> Log:
-    if not all(path.is_file() for path in paths) and paths[0].exists():
-        raise ScheduleError("it is no ordinary file. Save the log to a file first.")
-    size = sum(path.stat().st_size for path in paths)
-    if size > MAX_BYTES:
-        raise ScheduleError(
-            f"it has {size / 1e9:.1f} GB, and the limit is {MAX_BYTES / 1e9:g} GB. "
-            "Export the step, rate and loss alone, or every tenth row."
-        )
-    if not size:
-        raise NotALogError("it is empty.")
-    table = Table(asked)
-    with paths[0].open("rb") as file:
-        head = file.read(_HEAD)
-    if len(paths) > 1 or events.is_events(head):
-        events.load(paths, table)
-    else:
-        _load_text(paths[0], head, table)
-    log = assemble(table, *asked)
-    if names.is_value(log.columns["lr"]) and not asked[1] and "loss" in names.words(paths[0].stem):
+def _read(sources: list[tuple[Source, Format]], request: Request, notes: list[str]) -> Log:
+    table = Table(request)
+    table.notes += notes
+    for source, file_format in sources:
+        table.begin_file(source.path, file_format)
+        try:
+            for block in file_format.blocks(source, table.wants):
+                table.add(block)
+        except RecursionError:
+            raise NotALogError("its JSON is nested too deeply to be a log.") from None
+        except ScheduleError as error:
+            if _may_have_rates(table, source):
+                raise
+            raise NotALogError(str(error)) from None  # broken, but no log in any case
+
+    def text_between(after: int, before: int) -> str:
+        (first_file, first_line), (index, last_line) = table.locate(after), table.locate(before)
+        source, file_format = sources[index]
+        if file_format.row_end != b"\n":
+            return ""
+        return text.between(source, first_line if first_file == index else 0, last_line, HEAD_BYTES)
+
+    return assemble(table, text_between)
+
+
+def _may_have_rates(table: Table, source: Source) -> bool:
+    if table.seen and table.request.lr is None:
+        return any(names.rate_rank(name) is not None for name in table.seen)
+    return not source.is_text or bool(table.request.lr or _RATE_WORD.search(source.head_text))
+
+
+def _refuse_chart_of_loss(log: Log, path: Path, request: Request) -> None:
+    """TensorBoard's download calls any metric "Value", and names it only in the file's name."""
+    if names.is_value(log.columns["lr"]) and not request.lr and "loss" in names.words(path.stem):
         raise NotALogError(
             "by its name it holds a loss. Download the learning rate, or insist with "
             f"--lr-column {log.columns['lr']!r}."
         )
-    return log
-
-
-def _load_text(path: Path, head: bytes, table: Table) -> None:
-    with path.open(encoding=json.detect_encoding(head), errors="replace") as text:
-        start = text.read(_HEAD)
-        if "\0" in start[:1000] and "\ufffd" in start[:1000]:
-            raise NotALogError(
-                "it is neither text nor an event file. Unpack it, or export it as CSV."
-            )
-        if not start.strip():
-            raise NotALogError("it is empty.")
-        is_json = records.is_json(start)
-        _check_rows(path, b"}" if is_json else b"\n")
-        text.seek(0)
-        try:
-            (records if is_json else delimited).load(text, table)
-        except RecursionError:
-            raise ScheduleError("its JSON is nested too deeply to be a log.") from None
-
-
-def _check_rows(path: Path, row_end: bytes) -> None:
-    """Counting bytes is quick, so that a refusal does not wait for the parser."""
-    rows = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            rows += block.count(row_end)
-            if rows > MAX_ROWS:
-                raise ScheduleError(
-                    f"it has more than {MAX_ROWS:,} rows, which is the limit. Keep every tenth."
-                )

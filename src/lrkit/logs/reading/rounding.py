@@ -7,14 +7,24 @@ import numpy as np
 
 from lrkit.logs.log import Floats
 
-_SAMPLE = 2000
+_SAMPLE = 2000  # distinct rates whose digits are counted
+_FULL_DIGITS = 12  # rates with more were written in full, by a 32-bit or a 64-bit float
+_FULL_ERROR = 1e-14  # as a share of the rate: what some arithmetic in 64 bits leaves
+_FLOAT32_DIGITS = range(7, 10)  # a 32-bit float that is printed briefly has so many
+_FEWEST_DIGITS = 3  # rates with fewer may be round values that were chosen, such as 0.1 and 0.01
+_FEWEST_STAIRS = 2
+_FEWEST_BENDS = 6
+_TINY = 1e-300
 
 
 def resolution(rates: Floats, zero: str) -> Floats:
     """The absolute rounding error that each rate may carry, judged from the digits in use.
 
-    `zero` is how the log spells a rate of 0, if that is known.
+    Args:
+        rates: The rates, in the order of the run.
+        zero: How the log spells a rate of 0, if that is known.
     """
+    rates = np.abs(rates)
     if decimals := re.fullmatch(r"\s*0[.,](00+)\s*", zero):
         return np.full_like(rates, 10.0 ** -len(decimals[1]) / 2)
     distinct = np.unique(rates[rates > 0])
@@ -24,23 +34,27 @@ def resolution(rates: Floats, zero: str) -> Floats:
     spelled = [Decimal(repr(rate)).normalize().as_tuple() for rate in sample.tolist()]
     digits = max(len(number.digits) for number in spelled)
     last_place = min(int(number.exponent) for number in spelled)
-    single = rates * float(np.finfo(np.float32).eps)
-    if digits > 12:
+    float32_error = rates * float(np.finfo(np.float32).eps)
+    if digits > _FULL_DIGITS:
         with np.errstate(over="ignore"):
-            return single if (distinct.astype(np.float32) == distinct).all() else rates * 1e-14
+            is_float32 = (distinct.astype(np.float32) == distinct).all()
+        return float32_error if is_float32 else rates * _FULL_ERROR
     # Either a fixed number of decimals was written, or of significant digits.
     unit = np.full_like(rates, 10.0**last_place)
     leading = [int(n.exponent) + len(n.digits) for n in spelled if n.digits != (1,)]
     if max(leading, default=last_place + digits) - digits > last_place:
         unit = last_digit(np.maximum(rates, distinct[0]), digits)
-    if digits < 3 and not _looks_rounded(rates, unit):
+    if digits < _FEWEST_DIGITS and not _looks_rounded(rates, unit):
         return np.zeros_like(rates)
-    return unit / 2 + single * (7 <= digits <= 9)
+    if digits in _FLOAT32_DIGITS:
+        return unit / 2 + float32_error
+    return unit / 2
 
 
 def last_digit(values: Floats, digits: int) -> Floats:
     """What the last of so many significant digits is worth."""
-    magnitudes = np.floor(np.log10(np.maximum(values, 1e-300)) + 1e-12)
+    # The nudge keeps a power of ten from falling just short of its own magnitude.
+    magnitudes = np.floor(np.log10(np.maximum(values, _TINY)) + 1e-12)
     return np.asarray(10.0 ** (magnitudes - digits + 1))
 
 
@@ -54,4 +68,4 @@ def _looks_rounded(rates: Floats, unit: Floats) -> bool:
     stairs = smallest & (lengths[1:] > 1) & (lengths[:-1] > 1)
     # A line through round values bends at a few rows; a rounded curve bends all along.
     bends = ~np.isclose(np.diff(rates[starts], 2), 0, atol=1e-9 * rates.max())
-    return bool(stairs.sum() >= 2 or bends.sum() >= 6)
+    return np.count_nonzero(stairs) >= _FEWEST_STAIRS or np.count_nonzero(bends) >= _FEWEST_BENDS

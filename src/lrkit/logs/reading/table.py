@@ -1,46 +1,60 @@
-"""The columns of a log that may matter, gathered a block of rows at a time."""
+"""The columns of a log that may matter, gathered from a format's blocks."""
 
+import re
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import repeat
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from lrkit.errors import ScheduleError
+from lrkit.logs.formats import names, numbers
+from lrkit.logs.formats.base import (
+    Block,
+    Cells,
+    Format,
+    LineKind,
+    Lines,
+    Note,
+    Numbers,
+    PlannedLength,
+    Request,
+    Rollback,
+    Text,
+)
 from lrkit.logs.log import Floats, Indices
-from lrkit.logs.reading import names, numbers
 
 MAX_COLUMNS = 100_000
-_MAX_JUNK = 1000
-_MAX_LOSSES = 20
+_MOST_JUNK = 1000  # cells of a column that are no number, and are kept for messages
+_JUNK_CHARACTERS = 40
+_MOST_LOSSES = 20  # of equally likely ones; the first is used, so the rest need not be read
+_MOST_GROUPS = 64  # rates that are read from a cell with a list
+_COUNT_WITH_TOTAL = re.compile(r"\s*\d+\s*/\s*\d+\s*")
 
-Label = TypeVar("Label")
-Part = tuple[int, str]
-
-
-class NotALogError(ScheduleError):
-    """The file is no log of learning rates. In a folder, the next one may be."""
+Key = TypeVar("Key")
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Column:
-    """The numbers of one column and their rows. Most columns of a log are mostly empty."""
+    """The numbers of one column. Most columns of a log are mostly empty.
 
-    row_blocks: list[Indices] = field(default_factory=list)
-    value_blocks: list[Floats] = field(default_factory=list)
-    junk: dict[int, str] = field(default_factory=dict)  # the first cells that are no number
-    first_zero: str = ""  # as it is spelled: "0.0000" gives away fixed decimals
+    Args:
+        rows: The rows that hold a number, rising.
+        values: The numbers.
+        junk: The first cells that are no number, by row.
+        zero: How a 0 is spelled: "0.0000" shows that the decimals are fixed.
+        has_point: Whether whole numbers are written with a decimal point, as 1.0 is.
+    """
 
-    @cached_property
-    def rows(self) -> Indices:
-        return np.concatenate(self.row_blocks)
-
-    @cached_property
-    def values(self) -> Floats:
-        return np.concatenate(self.value_blocks)
+    rows: Indices
+    values: Floats
+    junk: dict[int, str] = field(default_factory=dict)
+    zero: str = ""
+    has_point: bool = False
 
     def at(self, rows: Indices) -> Floats:
         """The values on those rows; NaN where there is none."""
@@ -51,23 +65,57 @@ class Column:
         places = np.searchsorted(self.rows, rows).clip(max=len(self.rows) - 1)
         return np.where(self.rows[places] == rows, self.values[places], np.nan)
 
+    def only(self, which: Any) -> "Column":
+        """The column with just the entries that a mask or a list of places picks."""
+        return Column(self.rows[which], self.values[which], self.junk, self.zero, self.has_point)
+
+
+class _Owner(NamedTuple):
+    """Whose metrics a row holds: the number of its run, and a prefix for its phase and group."""
+
+    run: int
+    prefix: str
+
 
 class Table:
-    """What a reader found in a file. Rows are numbered as the user would look them up."""
+    """What was found in the files of one log. Their rows are numbered through."""
 
-    def __init__(self, asked: Iterable[str | None]) -> None:
-        self.asked = [name for name in asked if name is not None]
-        self.source = ""
-        self.row_name = "line"
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.formats: list[Format] = []
+        self.files: list[Path] = []
+        self.file_starts: list[int] = []  # what is added to the row numbers of each file
         self.total_steps: int | None = None
         self.notes: list[str] = []
-        self.seen: dict[str, bool] = {}  # every name in the file, and whether it may matter
-        self._columns: dict[tuple[int, str], Column] = defaultdict(Column)
+        self.texts: dict[str, str] = {}
+        self.rollbacks: list[Rollback] = []
+        self.seen: dict[str, bool] = {}  # every name in the files, and whether it may matter
+        self.line_kinds: list[LineKind] = []
+        self._pieces: dict[tuple[int, str], list[Column]] = defaultdict(list)
+        self._junk_counts = Counter[str]()
+        self._lines: list[Column] = []
+        self._earlier_kinds = self._last_row = self._run = 0
         self._runs: dict[str, int] = {}
-        self._run = 0
-        self._losses = Counter[tuple[str, tuple[int, ...]]]()
+        self._losses = Counter[object]()
         self._keys: dict[str, str] = {}  # the first spelling of each
         self._marks_thousands = False
+
+    def begin_file(self, path: Path, file_format: Format) -> None:
+        self.file_starts.append(self._last_row + 1 if self.files else 0)
+        self.files.append(path)
+        self.formats.append(file_format)
+        self._earlier_kinds = len(self.line_kinds)
+
+    def locate(self, row: int) -> tuple[int, int]:
+        """The index of the file that a row is in, and the row's number there."""
+        index = bisect_right(self.file_starts, row) - 1
+        return index, row - self.file_starts[index]
+
+    def where(self, row: int) -> str:
+        """A row as the user would look it up, such as "line 3"."""
+        index, number = self.locate(row)
+        place = f"{self.formats[index].row_name} {number}"
+        return f"{place} of {self.files[index].name!r}" if len(self.files) > 1 else place
 
     def wants(self, name: str) -> bool:
         if name not in self.seen:
@@ -75,114 +123,162 @@ class Table:
                 raise ScheduleError(
                     f"it has more than {MAX_COLUMNS:,} columns, which is the limit."
                 )
-            asked = [*self.asked, *map(names.metric_of, self.asked)]
+            asked = [*self.request.columns, *map(names.metric_of, self.request.columns)]
             self.seen[name] = any(names.same(name, ask) for ask in asked) or self._may_matter(name)
         return self.seen[name]
 
-    def add(self, rows: Indices, header: list[str], cells: Callable[[str], Sequence[Any]]) -> None:
-        """Add a block of rows, given the names of its columns and a way to get their cells."""
-        key, value = (next(filter(test, header), None) for test in (names.is_key, names.is_value))
-        if key is None or value is None:
-            key = value = None
-        parts = self._parts(header, cells, len(rows))
-        if not self._columns:
-            rates = (name for name in header if names.rate_rank(name) is not None)
-            self._marks_thousands = any(numbers.has_decimal_comma(cells(name)) for name in rates)
-        for name in header:
-            if key and name == value:
-                self.source = "MLflow" if {"key", "timestamp"} <= {*header} else self.source
-                self._add_long(rows, header, parts, cells(key), cells(name))
-            elif name != key and self.wants(name):
-                column = cells(name)
-                if parts is None or names.step_rank(name) is not None:
-                    self._add(0, name, rows, column, None)
-                    continue
-                for (run, prefix), places in _groups(parts).items():
-                    self._add(run, prefix + name, rows, column, places)
+    def add(self, block: Block) -> None:
+        match block:
+            case Cells():
+                self._add_cells(block)
+            case Numbers(name, rows, values, zero, has_point):
+                self.seen[name] = True
+                column = Column(self._numbered(rows), values, {}, zero, has_point)
+                self._pieces[0, name].append(column)
+            case Lines(rows, places, kinds):
+                self.line_kinds += kinds[len(self.line_kinds) - self._earlier_kinds :]
+                places = places + self._earlier_kinds
+                self._lines.append(Column(self._numbered(rows), places.astype(float)))
+            case Note(text):
+                self.notes.append(text)
+            case PlannedLength(steps):
+                if 0 < steps < np.inf:
+                    self.total_steps = round(steps)
+            case Rollback(row, step):
+                self.rollbacks.append(Rollback(row + self.file_starts[-1], step))
+            case Text(name, text):
+                self.texts[name] = text
 
-    def add_numbers(self, name: str, rows: Indices, values: Floats, run: int = 0) -> Column:
-        column = self._columns[run, name]
-        column.row_blocks.append(rows)
-        column.value_blocks.append(values)
-        return column
-
-    def set_total(self, steps: float) -> None:
-        if 0 < steps < np.inf:
-            self.total_steps = round(steps)
-
-    def columns(self) -> dict[str, Column]:
+    def take_columns(self) -> dict[str, Column]:
         """The columns that hold anything. Among several runs, a name starts with its run."""
         runs, named = list(self._runs), {}
-        for (run, name), column in self._columns.items():
+        for run, name in list(self._pieces):
+            column = _joined(self._pieces.pop((run, name)))
             if len(runs) > 1 and names.step_rank(name) is None:
                 name = runs[run] + names.RUN_SEPARATOR + name
             if len(column.rows) or column.junk:
                 named[name] = column
         return named
 
+    def take_lines(self) -> Column | None:
+        """For free text, the place in `line_kinds` of each line's kind; else None."""
+        pieces, self._lines = self._lines, []
+        return _joined(pieces) if pieces else None
+
+    def _numbered(self, rows: Indices) -> Indices:
+        if self.file_starts[-1]:
+            rows = rows + self.file_starts[-1]
+        if len(rows):
+            self._last_row = max(self._last_row, int(rows[-1]))
+        return rows
+
     def _may_matter(self, name: str) -> bool:
-        """Of many losses that are equally likely the first is used, so the rest go unread."""
         if rank := names.loss_rank(name):
             self._losses[names.run_of(name), rank] += 1
-            return self._losses[names.run_of(name), rank] <= _MAX_LOSSES
+            return self._losses[names.run_of(name), rank] <= _MOST_LOSSES
         return names.is_known(name)
 
-    def _parts(
-        self, header: list[str], cells: Callable[[str], Sequence[Any]], size: int
-    ) -> list[Part] | None:
-        """The run of each row and a prefix for its names, where columns tell rows apart."""
+    def _add_cells(self, block: Cells) -> None:
+        if not len(block.rows):
+            for name in block.names:
+                self.wants(name)
+            return
+        rows = self._numbered(block.rows)
+        key = next(filter(names.is_key, block.names), None)
+        value = next(filter(names.is_value, block.names), None)
+        if key is None or value is None:
+            key = value = None
+        owners = self._owners(block)
+        if not self._pieces:
+            rates = (name for name in block.names if names.rate_rank(name) is not None)
+            self._marks_thousands = any(numbers.has_decimal_comma(block.column(n)) for n in rates)
+        for name in block.names:
+            if key and name == value:
+                self._add_by_key(rows, block, owners, key, name)
+            elif name == key:
+                self.seen[name] = False
+            elif self.wants(name):
+                cells = block.column(name)
+                if owners is None or names.step_rank(name) is not None:
+                    self._add_column(0, name, rows, cells)
+                    continue
+                for (run, prefix), places in _places_of(owners).items():
+                    self._add_column(run, prefix + name, rows, cells, places)
+
+    def _owners(self, block: Cells) -> list[_Owner] | None:
+        """The owner of each row, where columns tell runs, phases or groups apart."""
         tests = names.is_run, names.is_phase, names.is_group
-        run, phase, group = (next(filter(test, header), None) for test in tests)
-        if not (run or phase or group or self._run):
+        run, phase, group = (next(filter(test, block.names), None) for test in tests)
+        if self._lines or not (run or phase or group or self._run):
             return None
+        size = len(block.rows)
         runs = []
-        for cell in cells(run) if run else [None] * size:
+        for cell in block.column(run) if run else [None] * size:
             if cell is not None and cell != "":  # a row that names no run goes on with the last
                 self._run = self._runs.setdefault(str(cell), len(self._runs))
             runs.append(self._run)
         prefixes = [""] * size
-        if phase:
-            prefixes = ["val/" * names.is_validation(str(cell)) for cell in cells(phase)]
-        elif group:
-            prefixes = [f"group {cell}/" for cell in cells(group)]
-        return list(zip(runs, prefixes, strict=True))
+        if group:
+            prefixes = [_group_prefix(cell) for cell in block.column(group)]
+        for place, cell in enumerate(block.column(phase) if phase else ()):
+            if names.is_validation(str(cell)):
+                prefixes[place] = f"val/{prefixes[place]}"
+        return list(map(_Owner, runs, prefixes))
 
-    def _add_long(
-        self,
-        rows: Indices,
-        header: list[str],
-        parts: list[Part] | None,
-        keys: Sequence[Any],
-        values: Sequence[Any],
+    def _add_by_key(
+        self, rows: Indices, block: Cells, owners: list[_Owner] | None, key: str, value: str
     ) -> None:
         """One value a row, as MLflow exports: each key becomes a column."""
-        texts = list(map(str, keys))
+        if "timestamp" in block.names:
+            self.seen.setdefault("timestamp", False)
+        keys = list(map(str, block.column(key)))
         spelling = {
-            key: self._keys.setdefault(names.folded(key).rstrip("."), key.strip())
-            for key in dict.fromkeys(texts)
+            text: self._keys.setdefault(names.folded(text).rstrip("."), text.strip())
+            for text in dict.fromkeys(keys)
         }
-        labels = zip(parts or repeat((0, "")), map(spelling.__getitem__, texts), strict=False)
-        for ((run, prefix), name), places in _groups(labels).items():
+        labels = zip(owners or repeat(_Owner(0, "")), map(spelling.__getitem__, keys), strict=False)
+        values = block.column(value)
+        for ((run, prefix), name), places in _places_of(labels).items():
             # Epochs and steps of several runs, or beside the table's own, would run together.
-            clashes = name in header or (run and names.step_rank(name) is not None)
+            clashes = name in block.names or (run and names.step_rank(name) is not None)
             if name not in ("", "None") and not clashes and self.wants(name):
-                self._add(run, prefix + name, rows, values, places)
+                self._add_column(run, prefix + name, rows, values, places)
 
-    def _add(
-        self, run: int, name: str, rows: Indices, cells: Sequence[Any], places: list[int] | None
+    def _add_column(
+        self,
+        run: int,
+        name: str,
+        rows: Indices,
+        cells: Sequence[Any],
+        places: list[int] | None = None,
     ) -> None:
         if places and len(places) < len(cells):
             rows, cells = rows[places], [cells[place] for place in places]
-        kept, values, junk = numbers.parse(
-            self._whole(name, cells) if names.is_count(name) else cells
-        )
-        column = self.add_numbers(name, rows[kept], values, run)
-        junk = junk[: _MAX_JUNK - len(column.junk)]
-        column.junk.update((int(rows[place]), str(cells[place])[:40]) for place in junk)
-        if len(kept) and not values[0]:
-            column.first_zero = column.first_zero or str(cells[kept[0]])
+        example = next(filter(None, cells), None)
+        if names.step_rank(name) is not None and _COUNT_WITH_TOTAL.fullmatch(str(example)):
+            parts = [str(cell).partition("/") for cell in cells]
+            self._add_parsed(run, names.total_of(name), rows, [part[2] for part in parts])
+            cells = [part[0] for part in parts]
+        if names.is_count(name):
+            cells = self._without_thousands(name, cells)
+        self._add_parsed(run, name, rows, cells)
+        if names.rate_rank(name) is not None and len(numbers.items(example)) > 1:
+            lists = list(map(numbers.items, cells))
+            for index in range(min(len(numbers.items(example)), _MOST_GROUPS)):
+                items = [each[index] if index < len(each) else None for each in lists]
+                self._add_parsed(run, f"{name}[{index}]", rows, items)
 
-    def _whole(self, name: str, counts: Sequence[Any]) -> Sequence[Any]:
+    def _add_parsed(self, run: int, name: str, rows: Indices, cells: Sequence[Any]) -> None:
+        filled, values, bad = numbers.parse(cells)
+        bad = bad[: _MOST_JUNK - self._junk_counts[name]]
+        self._junk_counts[name] += len(bad)
+        junk = {int(rows[place]): str(cells[place])[:_JUNK_CHARACTERS] for place in bad}
+        zero = "" if values.all() else str(cells[filled[np.argmin(values != 0)]])
+        if len(filled) < len(rows):
+            rows = rows[filled]
+        self._pieces[run, name].append(Column(rows, values, junk, zero))
+
+    def _without_thousands(self, name: str, counts: Sequence[Any]) -> Sequence[Any]:
         """Among steps "1,500" and "1.500" are 1500, though as a rate or a loss both are 1.5."""
         grouped = numbers.has_thousands(counts)
         if grouped or (grouped is None and self._marks_thousands):
@@ -194,9 +290,22 @@ class Table:
         return counts
 
 
-def _groups(labels: Iterable[Label]) -> dict[Label, list[int]]:
-    """The places of each label."""
-    groups: dict[Label, list[int]] = defaultdict(list)
-    for place, label in enumerate(labels):
-        groups[label].append(place)
-    return groups
+def _group_prefix(cell: Any) -> str:
+    return "" if cell is None or cell == "" else f"group {cell}/"
+
+
+def _joined(pieces: list[Column]) -> Column:
+    return Column(
+        np.concatenate([piece.rows for piece in pieces]),
+        np.concatenate([piece.values for piece in pieces]),
+        {row: cell for piece in pieces for row, cell in piece.junk.items()},
+        next((piece.zero for piece in pieces if piece.zero), ""),
+        pieces[0].has_point,
+    )
+
+
+def _places_of(keys: Iterable[Key]) -> dict[Key, list[int]]:
+    places: dict[Key, list[int]] = defaultdict(list)
+    for place, key in enumerate(keys):
+        places[key].append(place)
+    return places

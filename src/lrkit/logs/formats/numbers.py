@@ -17,6 +17,7 @@ _MISSING = {"", "-", "--", "–", "—", "n/a", "#n/a", "na", "<na>", "none", "n
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[.,'’_\s]\d{3})+|\d{1,3}")
 _DECIMAL_COMMA = re.compile(r"\s*(0,\d|\d,\d+[eE])")
 _WRAPPED = re.compile(r"(?:tensor|(?:np\.|numpy\.)?float\d*)\(([^,()]*)(?:, \w+=[^()]*)?\)")
+_SAMPLE = 50  # cells that show how a column is spelled
 _SPELLING = str.maketrans({"−": "-", "'": None, "’": None, " ": None})
 
 
@@ -71,6 +72,15 @@ def number(cell: Any) -> float | None:
     return float(text.replace(",", ""))
 
 
+def items(cell: Any) -> list[Any]:
+    """The items of a cell that holds a list, such as a rate for each group; else none."""
+    if isinstance(cell, list):
+        return cell
+    if isinstance(cell, str) and cell.strip().startswith(("[", "(")):
+        return _WRAPPED.sub(r"\1", cell.strip())[1:-1].split(",")
+    return []
+
+
 def number_or_nan(cell: Any) -> float:
     with suppress(ValueError, TypeError, OverflowError):
         value = number(cell)
@@ -79,7 +89,7 @@ def number_or_nan(cell: Any) -> float:
 
 
 def has_decimal_comma(cells: Sequence[Any]) -> bool:
-    return any(isinstance(cell, str) and _DECIMAL_COMMA.match(cell) for cell in cells[:50])
+    return any(isinstance(cell, str) and _DECIMAL_COMMA.match(cell) for cell in cells[:_SAMPLE])
 
 
 def has_thousands(counts: Sequence[Any]) -> bool | None:
@@ -92,7 +102,9 @@ def has_thousands(counts: Sequence[Any]) -> bool | None:
     texts = [text for cell in counts if (text := str(cell).strip())[:1].isdecimal()]
     if all(map(str.isdecimal, texts)) or not all(map(_GROUPED.fullmatch, texts)):
         return False
-    return None if all(re.fullmatch(r"\d+\.000", text) for text in texts) else True
+    if all(re.fullmatch(r"\d+\.000", text) for text in texts):
+        return None
+    return True
 
 
 def without_thousands(counts: Sequence[Any]) -> list[Any]:

@@ -1,0 +1,166 @@
+"""Find the files in a run's folder that may be its log, by their names and places alone."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from lrkit.errors import ScheduleError
+
+MAX_DEPTH = 5
+MAX_ENTRIES = 100_000
+_PACKED = re.compile(r"\.(gz|xz|bz2)$")
+_CHECKPOINT = re.compile(r"checkpoint-\d+")
+# What a trainer numbers or dates at each start: version_3, slurm-81234.out, Jan01_12-00-00_host.
+_START_MARK = re.compile(
+    r"version_\d+|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d[^/]*|run-\d{8}_\d{6}-\w+"
+    r"|(?<![\d.])\d{2,4}([-_.]\d\d){2,}|(?<![\d])(?<!\d\.)\d{5,}"
+)
+# Folders inside a run's folder that hold its logs.
+_INSIDE_A_RUN = re.compile(
+    r"checkpoint-\d+|checkpoints?|logs?|runs|tb|tensorboard|tb_logs|vis_data|files|wandb|train"
+    r"|validation|val|eval|metrics"
+)
+_NOT_SEARCHED = frozenset({"node_modules", "site-packages", "__pycache__", "venv"})
+
+
+@dataclass(frozen=True)
+class LogName:
+    """A name that logs have.
+
+    Args:
+        pattern: A regular expression for the file's name in lower case, without .gz or the like.
+        is_joined: Whether all such files of a run together make one log.
+        handicap: How many folders deeper another log may lie, and still be preferred.
+    """
+
+    pattern: str
+    is_joined: bool = False
+    handicap: int = 0
+
+
+_CHECKPOINT_STATE = LogName(r"checkpoint-\d+/trainer_state\.json")
+_MLFLOW_METRIC = LogName(r"(?!)", is_joined=True)  # known by its folder, not by its name
+_EVENTS = LogName(r".*tfevents.*", is_joined=True)
+
+LOG_NAMES = (  # likeliest first
+    LogName(r"trainer_state\.json"),
+    LogName(r"trainer_log\.jsonl"),
+    _CHECKPOINT_STATE,  # older than a log beside it
+    LogName(r"metrics\.csv"),
+    _EVENTS,
+    _MLFLOW_METRIC,
+    LogName(r".*(log|history|metrics|results|summary|progress)[^/]*\.(csv|tsv|jsonl|ndjson)"),
+    LogName(r".*(log|history|metrics|scalars)[^/]*\.json"),
+    LogName(r".*\.(csv|tsv|jsonl|ndjson)"),
+    # Console text has fewer digits than a table of the same run.
+    LogName(
+        r".*\.(log|out)(\.\w+)?|(.*[^a-z])?(log|stdout|train|score)[^/]*\.txt|log|stdout",
+        handicap=2,
+    ),
+    LogName(r".*\.(err|txt|o\d+|e\d+)|stderr|\d[\d_]+\.json", handicap=MAX_DEPTH),
+)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Files that may together be one log, oldest first."""
+
+    files: tuple[Path, ...]
+    name: LogName
+
+    @property
+    def is_checkpoint(self) -> bool:
+        return self.name is _CHECKPOINT_STATE
+
+    @property
+    def modified(self) -> float:
+        return max(path.stat().st_mtime for path in self.files)
+
+    def series(self, folder: Path) -> str:
+        """Its path without the marks of one start. Starts of one script share their series."""
+        place = self.files[-1].parent if self.name.is_joined else self.files[-1]
+        path = place.relative_to(folder).as_posix()
+        return _CHECKPOINT.sub("*", _START_MARK.sub("*", _PACKED.sub("", path)))
+
+
+def candidates(folder: Path) -> list[list[Candidate]]:
+    """The possible logs in a folder, in ranks with the likeliest first, each in natural order."""
+    ranks: dict[tuple[int, int], dict[Path, list[Path]]] = defaultdict(lambda: defaultdict(list))
+    for path in _files(folder):
+        name = log_name(path)
+        if name is None:
+            continue
+        home = _home(path, name)
+        depth = max(len(home.parts) - len(folder.parts), 0)
+        ranks[depth + name.handicap, LOG_NAMES.index(name)][
+            home if name.is_joined else path
+        ].append(path)
+    found = []
+    for rank in sorted(ranks):
+        logs = [
+            sorted(files, key=lambda path: natural(path.name)) for files in ranks[rank].values()
+        ]
+        logs.sort(key=lambda files: natural(str(files[-1])))
+        found.append([Candidate(tuple(files), LOG_NAMES[rank[1]]) for files in logs])
+    return found
+
+
+def log_name(path: Path) -> LogName | None:
+    """The entry of `LOG_NAMES` that a file matches, if any."""
+    name = _PACKED.sub("", path.name.lower())
+    if _CHECKPOINT_STATE_MATCHES(f"{path.parent.name}/{name}"):
+        return _CHECKPOINT_STATE
+    found = next((each for each in LOG_NAMES if re.fullmatch(each.pattern, name)), None)
+    if found is None and _metrics_folder(path):
+        return _MLFLOW_METRIC
+    return found
+
+
+_CHECKPOINT_STATE_MATCHES = re.compile(_CHECKPOINT_STATE.pattern).fullmatch
+
+
+def _metrics_folder(path: Path) -> Path | None:
+    """MLflow keeps a run's metrics in `metrics`, beside its `meta.yaml` and `params`."""
+    for folder in path.parents:
+        if folder.name == "metrics" and (not path.suffix or (folder.parent / "params").is_dir()):
+            return folder
+    return None
+
+
+def _home(path: Path, name: LogName) -> Path:
+    """The folder that a file counts as being in."""
+    folder = path.parent
+    if name is _CHECKPOINT_STATE:
+        return folder.parent
+    if name is _MLFLOW_METRIC:
+        return (_metrics_folder(path) or folder).parent
+    # TensorBoard's add_scalars("lr", {"head": ...}) writes into a folder "lr_head".
+    is_one_series = re.match(r"(?i)(\w+_)?(lrs?|learning.?rates?|loss(es)?)_[^\d]", folder.name)
+    if name is _EVENTS and is_one_series and any(folder.parent.glob("*tfevents*")):
+        return folder.parent
+    return folder
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    entries = 0
+    for root, folders, files in os.walk(folder):
+        entries += len(folders) + len(files)
+        if entries > MAX_ENTRIES:
+            raise ScheduleError(
+                f"it holds more than {MAX_ENTRIES:,} files. Name the log, or one run's folder."
+            )
+        here = Path(root)
+        if len(here.relative_to(folder).parts) >= MAX_DEPTH:
+            folders.clear()
+        folders[:] = [name for name in folders if name[0] != "." and name not in _NOT_SEARCHED]
+        for name in files:
+            if name[0] != "." and (here / name).is_file():
+                yield here / name
+
+
+def natural(text: str) -> list[str]:
+    """A key that sorts checkpoint-900 before checkpoint-1000."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", text)]

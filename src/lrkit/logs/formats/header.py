@@ -1,0 +1,112 @@
+"""Find the header of a table in text, and the mark that separates its cells."""
+
+import csv
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from lrkit.logs.formats import names, numbers
+
+SEPARATORS = "\t;,| "  # preferred first
+HEADER_WITHIN = 200  # lines
+_ROWS_BELOW = 5  # lines under a possible header, among which one must look like its row
+_SNIFFED_CHARACTERS = 1000
+_COUNTED_CELLS = 50
+_LONGEST_HEADER = 1 << 20
+# A name with its value, as in "lr 1e-3" or "step: 10". A header holds no such pair.
+_FREE_TEXT = re.compile(
+    r"(?i)(\blr|learning.rate|loss)['\"]?[\s:=]+\[?\d+(\.\d|e-)"
+    r"|\b(step|epoch|iter|lr)['\"]?\s*[:=]\s*\[?\d"
+)
+
+Row = list[str]
+
+
+@dataclass(frozen=True)
+class Header:
+    """The line that names a table's columns: its index from 0, and its separator."""
+
+    line: int
+    separator: str
+
+
+def find(lines: list[str], asked: Sequence[str]) -> Header | None:
+    """The line that most looks like the header of a log; None if the lines are no table."""
+    best, found = (-1, False, 0), None
+    for index, line in enumerate(lines[:HEADER_WITHIN]):
+        if len(line) > _LONGEST_HEADER or (index and not re.search(r"[^\W\d_]{2}", line)):
+            continue
+        try:
+            # The header alone decides: the commas in the rows below may be decimal ones.
+            separator = _separator(line)
+            row, *below = split([line, *lines[index + 1 : index + 1 + _ROWS_BELOW]], separator)
+        except csv.Error:
+            continue
+        columns = column_names(row, separator)
+        if _FREE_TEXT.search(" ".join(map(names.metric_of, columns))):
+            continue
+        roles = count_roles(columns, asked)
+        has_rows = any(len(other) == len(columns) and count_numbers(other) > 1 for other in below)
+        if roles == 2 and has_rows and not count_numbers(row):
+            return Header(index, separator)
+        score = roles, separator != " " or has_rows, len(row)
+        if score > best and _heads_most_lines(lines[index:], columns, separator):
+            best, found = score, Header(index, separator)
+    return found
+
+
+def _separator(line: str) -> str:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(SEPARATORS)
+    return sniffer.sniff(line.strip()[:_SNIFFED_CHARACTERS], SEPARATORS).delimiter
+
+
+def _heads_most_lines(lines: list[str], header: Row, separator: str) -> bool:
+    """Whether the lines under the first are rows of a table, and not sentences."""
+    below = [line for line in lines[1:HEADER_WITHIN] if line.strip()]
+    if not below:
+        return len(lines) <= _ROWS_BELOW and (separator != " " or count_roles(header, ()) == 2)
+    numeric = 0
+    for line in below:
+        cells = [cell.strip('" ') for cell in line.split(separator.strip(" ") or None)]
+        is_row = count_numbers(cells) > 0
+        if separator == " ":  # any sentence splits at spaces, so more must fit
+            is_row = len(cells) == len(header) and count_numbers(cells) > len(cells) / 2
+        if is_row and not _FREE_TEXT.search(line):
+            numeric += 1
+    return numeric > len(below) / 2
+
+
+def split(lines: Iterable[str], separator: str) -> Iterator[Row]:
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def column_names(row: Row, separator: str) -> Row:
+    """Names that are trimmed, not empty and distinct."""
+    if separator == " " and row[:1] == ["#"]:  # as numpy.savetxt writes it
+        row = row[1:]
+    header, count = [], Counter[str]()
+    for place, cell in enumerate(row, 1):
+        name = cell.strip() or f"column {place}"
+        count[name] += 1
+        header.append(name if count[name] == 1 else f"{name} ({count[name]})")
+    return header
+
+
+def count_numbers(row: Row) -> int:
+    filled = [cell for cell in row if cell][:_COUNTED_CELLS]
+    return len([cell for cell in filled if not math.isnan(numbers.number_or_nan(cell))])
+
+
+def count_roles(header: Row, asked: Sequence[str]) -> int:
+    """How many of the two columns that a log needs, a position and a rate, the names offer."""
+    offered = [ask for ask in asked if any(names.same(name, ask) for name in header)]
+    if any(names.step_rank(name) is not None for name in header):
+        offered.append("position")
+    if any(names.rate_rank(name) is not None for name in header):
+        offered.append("rate")
+    return min(2, len(offered))

@@ -1,0 +1,144 @@
+"""A log that is one JSON document: a list of records, or a list for each column."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from lrkit.errors import ScheduleError
+from lrkit.logs.formats import names, numbers, records
+from lrkit.logs.formats.base import (
+    HEAD_BYTES,
+    Block,
+    Cells,
+    Format,
+    NotALogError,
+    Note,
+    PlannedLength,
+    Source,
+    Wants,
+)
+from lrkit.logs.formats.names import RateRank, StepRank
+
+MAX_RECORD = 16 << 20  # characters that are parsed in one piece
+_TITLE_LINES = 10  # that may stand above the document
+_SHOWN_CHARACTERS = 80
+_CHART_COLUMNS = ("Wall time", "Step", "Value")  # of TensorBoard's download, which names none
+_HISTORY = re.compile(r'"log_history"\s*:\s*\[')
+_DOCUMENT = re.compile(r'^[ \t]*(\[\s*(\{|\[|\])|\{\s*["}])', re.MULTILINE)
+_LIST_OF_RECORDS = re.compile(r"\[(?=\s*\{)")
+_GAP = re.compile(r"[\s,]*")
+_TOTAL = re.compile(r'"(?:max_steps|total_steps)"\s*:\s*"?([\d.eE+]+)')
+
+
+def _is_document(source: Source) -> bool:
+    """Whether the file is JSON, and not console text that starts by printing its settings."""
+    text = source.head_text
+    start = _DOCUMENT.search(text)
+    if not start or text.count("\n", 0, start.start()) > _TITLE_LINES:
+        return False
+    try:
+        end = records.DECODER.raw_decode(text, start.start(1))[1]
+    except (ValueError, RecursionError):
+        return True  # it goes on beyond the head, or is broken, which the reader will say
+    rest = text[end:].strip()
+    return rest.startswith("{") or rest.count("\n") < _TITLE_LINES
+
+
+def _is_trainer_state(source: Source) -> bool:
+    return bool(_HISTORY.search(source.head_text))
+
+
+def _blocks(source: Source, wants: Wants) -> Iterator[Block]:
+    with source.open_text() as text:
+        head = text.read(HEAD_BYTES)
+        document = _DOCUMENT.search(head)
+        start = document.start(1) if document else 0
+        opening = _HISTORY.search(head) or _LIST_OF_RECORDS.search(head, start)
+        if not opening:
+            yield from _whole_document(head[start:] + text.read(MAX_RECORD))
+            return
+        buffer, next_row = head[opening.end() :], 1
+        while True:
+            more = text.read(max(records.BLOCK_CHARACTERS, len(buffer)))
+            parsed, buffer, has_ended = _leading_records(buffer + more)
+            yield records.as_cells(parsed, next_row)
+            next_row += len(parsed)
+            if has_ended or not more or len(buffer) > MAX_RECORD:
+                break
+        if not has_ended:
+            if "}" in buffer or len(buffer) > MAX_RECORD:
+                shown = buffer[:_SHOWN_CHARACTERS]
+                raise ScheduleError(f"record {next_row} is not valid JSON: {shown!r}. Mend it.")
+            yield Note(f"The file ends early, after record {next_row - 1}.")
+        if total := _TOTAL.search(head[: opening.end()] + buffer + text.read(HEAD_BYTES)):
+            yield PlannedLength(numbers.number_or_nan(total[1]))
+
+
+def _leading_records(buffer: str) -> tuple[list[Any], str, bool]:
+    """The whole records at the start of the buffer, the rest, and whether the list has ended."""
+    end = _after_gap(buffer, 0)
+    last_brace = buffer.rfind("}") + 1
+    parsed = records.parse_many(buffer[end:last_brace])
+    if parsed:
+        end = _after_gap(buffer, last_brace)
+    with suppress(ValueError):  # one by one, if that brace is inside a record or after the list
+        while True:
+            record, after = records.DECODER.raw_decode(buffer, end)
+            parsed.append(record)
+            end = _after_gap(buffer, after)
+    return parsed, buffer[end:], buffer.startswith("]", end)
+
+
+def _after_gap(buffer: str, start: int) -> int:
+    gap = _GAP.match(buffer, start)
+    assert gap is not None  # it matches the empty text too
+    return gap.end()
+
+
+def _whole_document(text: str) -> Iterator[Block]:
+    """A list for each column, TensorBoard's download, or indented records one after another."""
+    if len(text) > MAX_RECORD:
+        raise ScheduleError(
+            f"JSON that is no list of records may have {MAX_RECORD >> 20} MB at most. "
+            "Save it as CSV or JSON Lines."
+        )
+    try:
+        document = records.DECODER.raw_decode(text)[0]
+    except json.JSONDecodeError as error:
+        raise NotALogError(f"it is not valid JSON: {error}.") from None
+    documents, rest, _ = _leading_records(text)
+    if len(documents) > 1:
+        yield records.as_cells(documents, 1)
+        if "{" in rest:
+            yield Note(f"What follows record {len(documents)} is not valid JSON.")
+    elif isinstance(document, list):
+        rows = [row for row in document if len(numbers.items(row)) == len(_CHART_COLUMNS)]
+        yield records.as_cells([dict(zip(_CHART_COLUMNS, row, strict=False)) for row in rows], 1)
+    else:
+        yield _lists_as_columns(dict(records.flattened(document)))
+
+
+def _lists_as_columns(document: records.Record) -> Cells:
+    lists = {name: cells for name, cells in document.items() if isinstance(cells, list) and cells}
+    if not lists:
+        raise NotALogError("it holds settings, not a log: no list of steps or records.")
+    sizes = {name: len(cells) for name, cells in lists.items() if _has_every_row(name)}
+    if len(set(sizes.values())) > 1:
+        raise NotALogError(f"its lists {names.listing(sizes)} differ in length.")
+    size = max(sizes.values() or map(len, lists.values()))
+    # A shorter list, such as a validation loss, belongs to steps that the file does not give.
+    header = [name for name in lists if len(lists[name]) == size]
+    return Cells(np.arange(1, size + 1), header, lists.__getitem__)
+
+
+def _has_every_row(name: str) -> bool:
+    counts_steps = names.step_rank(name) in (StepRank.UPDATES, StepRank.STEPS)
+    return counts_steps or names.rate_rank(name) is RateRank.RATE
+
+
+TRAINER_STATE = Format("transformers", _is_trainer_state, _blocks, "record", row_end=b"}")
+JSON = Format("JSON", _is_document, _blocks, "record", row_end=b"}")

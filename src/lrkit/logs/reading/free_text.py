@@ -1,0 +1,465 @@
+"""Find the rows of training among the lines of free text, and give each its position.
+
+A table has a row for each step. Console text also has settings, validation and summaries, which
+use the same names, and it may print the position, the rate and the loss on separate lines. Here
+it is reduced to the columns that a table would have.
+"""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lrkit.logs.formats import names
+from lrkit.logs.formats.base import LineKind, NotALogError
+from lrkit.logs.formats.names import RateRank
+from lrkit.logs.log import Floats, Indices
+from lrkit.logs.reading import choose, counters
+from lrkit.logs.reading.choose import Columns
+from lrkit.logs.reading.counters import Position
+from lrkit.logs.reading.table import Column, Table
+
+_SETTINGS = re.compile(
+    r"(?i)seed|workers|batch.?size|weight.?decay|warm.?up|dropout|momentum|epochs|patience"
+    r"|hidden|layers|interval|beta|accum|freq|max.?(len|step|iter|epoch)"
+)
+_FEWEST_SETTINGS = 3  # a line with so many of those names and no loss is a dump of settings
+_SHARED_NAMES = 0.4  # kinds of line that share so many of their names are the same report
+_FEWEST_APART = 3  # rates on lines of their own, before they count as a log
+_ADVANCING_SHARE = 0.7  # of such rates must find the position further on than the last did
+_MOST_TRIED = 12  # kinds of line with a rate
+_RARE_LINES = 2  # a layout that occurs no more often than this may be a damaged line
+_SPIKE = 10  # times the highest rate of the common layouts; a lost exponent gives more
+_LARGEST_RATE = 1000  # plain SGD on language models uses 30
+_EXAMPLE_CHARACTERS = 160
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """Free text as a table: its columns, and which of them give the position."""
+
+    columns: Columns
+    position: Position
+
+
+def training_rows(table: Table, columns: Columns, lines: Column) -> TrainingRows:
+    for kind in table.line_kinds:
+        for name in kind.names:
+            table.seen.setdefault(name, False)
+    return _Text(table, _split_groups(columns), lines).training_rows()
+
+
+def _split_groups(columns: Columns) -> Columns:
+    """Lines such as "Group 1 lr: 0.1" give each group a column."""
+    groups = columns.pop(names.GROUP, None)
+    if groups is None or not choose.varies(groups.values):
+        return columns
+    for name in [name for name in columns if names.is_rate(name)]:
+        group_of_row = groups.at(columns[name].rows)
+        if np.isfinite(group_of_row).mean() > 0.5:
+            column = columns.pop(name)
+            for group in np.unique(group_of_row[np.isfinite(group_of_row)])[:_MOST_TRIED]:
+                columns[f"group {group:g}/{name}"] = column.only(group_of_row == group)
+    return columns
+
+
+def _is_settings(kind: LineKind) -> bool:
+    if any(names.loss_rank(name) for name in kind.names if not _SETTINGS.search(name)):
+        if len(kind.names) < 10 * _FEWEST_SETTINGS:  # among hundreds, some name has "loss" in it
+            return False
+    return len(list(filter(_SETTINGS.search, kind.names))) >= _FEWEST_SETTINGS
+
+
+def _is_alike(first: LineKind, second: LineKind) -> bool:
+    if first.is_validation != second.is_validation:
+        return False
+    one, other = set(first.names), set(second.names)
+    adds_to_it = one <= other or other <= one  # as when some rows report validation too
+    if adds_to_it and min(len(one), len(other)) > 1:
+        return True
+    return len(one & other) >= _SHARED_NAMES * len(one | other)
+
+
+def _is_count(name: str) -> bool:
+    return names.step_rank(name) is not None or names.is_counter(name)
+
+
+@dataclass(frozen=True)
+class _Report:
+    """The lines that report one column in the usual way, and the commonest kind among them."""
+
+    name: str
+    column: Column
+    kind: LineKind
+
+
+class _Text:
+    def __init__(self, table: Table, columns: Columns, lines: Column) -> None:
+        self.table, self.columns, self.lines = table, columns, lines
+        self.kinds = table.line_kinds
+        self.request = table.request
+
+    def training_rows(self) -> TrainingRows:
+        reports = self._rate_reports()
+        refusals = []
+        for report in reports[:_MOST_TRIED]:
+            try:
+                position, counts = self._position(report)
+            except NotALogError as refusal:
+                refusals.append(refusal)
+                continue
+            return self._as_table(report, reports, position, counts)
+        raise refusals[0] if refusals else NotALogError(self._why_no_rates())
+
+    # Which lines report a column.
+
+    def _kinds_of(self, rows: Indices) -> Indices:
+        return self.lines.at(rows).astype(np.intp)
+
+    def _reports(self, name: str) -> list[_Report]:
+        """The families of alike lines that hold a column, largest first, without settings."""
+        column = self.columns[name]
+        kind_of_row = self._kinds_of(column.rows)
+        sizes = np.bincount(kind_of_row)
+        places = sorted(np.flatnonzero(sizes).tolist(), key=lambda place: -sizes[place])
+        if self.request.pattern is None:
+            places = [place for place in places if not _is_settings(self.kinds[place])]
+        reports: list[_Report] = []
+        while places and len(reports) < _MOST_TRIED:
+            commonest = self.kinds[places[0]]
+            is_member = np.zeros(len(sizes), bool)
+            is_member[[p for p in places if _is_alike(commonest, self.kinds[p])]] = True
+            places = [place for place in places if not is_member[place]]
+            members = is_member[kind_of_row]
+            family = column if members.all() else column.only(members)
+            reports.append(_Report(name, family, commonest))
+        return sorted(reports, key=lambda report: -len(report.column.rows))
+
+    def _rate_reports(self) -> list[_Report]:
+        """The likeliest rows of training first: those of which there are most."""
+        if self.request.lr is not None:
+            asked = choose.asked_column(self.table, self.columns, self.request.lr, "--lr-column")
+            found = [asked]
+        else:
+            found = [name for name in self.columns if names.rate_rank(name) is not None]
+        reports = [report for name in found for report in self._reports(name)]
+        reports = [r for r in reports if not np.median(r.column.values) > _LARGEST_RATE]
+        most = max((len(report.column.rows) for report in reports), default=0)
+
+        def order(report: _Report) -> tuple[object, ...]:
+            size = len(report.column.rows)
+            rank = names.rate_rank(report.name)
+            has_step = any(
+                names.is_position(n) and not names.is_epoch(n) for n in report.kind.names
+            )
+            is_frequent = size >= most / 2
+            return (
+                rank is RateRank.POSSIBLE,
+                report.kind.is_validation,
+                not is_frequent,
+                not (is_frequent and has_step),
+                -size,
+                rank or 0,
+            )
+
+        return sorted(reports, key=order)
+
+    # The position of each rate.
+
+    def _position(self, report: _Report) -> tuple[Position, dict[str, Floats]]:
+        """The position's columns, and the values of every count on the report's rows."""
+        rows = report.column.rows
+        own = [name for name in report.kind.names if name in self.columns and _is_count(name)]
+        counts = {name: self.columns[name].at(rows) for name in own}
+        if self.request.step is not None or (self.request.pattern and not self._has_counts()):
+            return self._asked_position(rows, counts)
+        position = counters.position_among(counts, self._totals(counts, rows))
+        if position is None or not self._is_a_log(report, position, counts):
+            return self._position_from_other_lines(report)
+        if position.epoch is None and not names.is_epoch(position.step):
+            position = replace(position, epoch=self._epoch_from_other_lines(rows, counts))
+        return position, counts
+
+    def _has_counts(self) -> bool:
+        return any(map(_is_count, self.columns))
+
+    def _totals(self, counts: dict[str, Floats], rows: Indices) -> dict[str, Floats]:
+        totals = {name: self.columns.get(names.total_of(name)) for name in counts}
+        found = {name: column.at(rows) for name, column in totals.items() if column}
+        return {name: values for name, values in found.items() if np.isfinite(values).any()}
+
+    def _asked_position(
+        self, rows: Indices, counts: dict[str, Floats]
+    ) -> tuple[Position, dict[str, Floats]]:
+        asked = self.request.step or names.ROW
+        if asked == names.ROW and asked not in self.columns:
+            self.columns[asked] = Column(rows, np.arange(len(rows), dtype=float))
+        step = choose.asked_column(self.table, self.columns, asked, "--step-column")
+        counts[step] = self._on_or_near(step, rows)
+        epoch = next(filter(names.is_epoch, counts), None) or counters.epoch_around(step, counts)
+        return Position(step, epoch or self._epoch_from_other_lines(rows, counts)), counts
+
+    def _is_a_log(self, report: _Report, position: Position, counts: dict[str, Floats]) -> bool:
+        """Settings that are printed at each start hold a rate and an epoch too, but no loss."""
+        steps = counts[position.step]
+        if position.epoch and not choose.varies(steps):
+            steps = counts[position.epoch]
+        has_loss = any(map(names.loss_rank, report.kind.names))
+        if has_loss or self.request.pattern is not None:
+            return choose.varies(steps) or len(steps) == 1 or not self._has_other_counts(report)
+        return choose.mostly_rises(steps) or _advances(steps)
+
+    def _has_other_counts(self, report: _Report) -> bool:
+        others = [name for name in self.columns if name not in report.kind.names]
+        return any(choose.mostly_rises(self.columns[n].values) for n in filter(_is_count, others))
+
+    def _count_reports(self) -> list[_Report]:
+        """For each count, the lines that report it during training."""
+        found = []
+        for name in filter(_is_count, self.columns):
+            reports = [r for r in self._reports(name) if choose.varies(r.column.values)]
+            reports.sort(key=lambda report: report.kind.is_validation)
+            found += reports[:1]
+        return found
+
+    def _epoch_from_other_lines(self, rows: Indices, counts: dict[str, Floats]) -> str | None:
+        """A line such as "Epoch 3/10" may stand above or below that epoch's steps."""
+        step_restarts = np.zeros(len(rows) - 1, bool)
+        for values in counts.values():
+            step_restarts |= np.diff(values) < 0
+        best, most_agreeing = None, 0
+        for report in self._count_reports():
+            if names.is_epoch(report.name):
+                epochs = _from_neighbours(report.column, rows, by_distance=False)
+                agreeing = int(np.count_nonzero(step_restarts & (np.diff(epochs) > 0)))
+                if best is None or agreeing > most_agreeing:
+                    best, most_agreeing = (report.name, epochs), agreeing
+        if best is None:
+            return None
+        counts[best[0]] = best[1]
+        return best[0]
+
+    def _position_from_other_lines(self, report: _Report) -> tuple[Position, dict[str, Floats]]:
+        rows = report.column.rows
+        reports = self._count_reports()
+        counts = {each.name: _from_neighbours(each.column, rows) for each in reports}
+        counts = {name: values for name, values in counts.items() if choose.varies(values)}
+        named = [name for name in counts if names.is_position(name) or name == names.BAR]
+        advancing = {name: counts[name] for name in named if _advances(counts[name])}
+        if len(rows) >= _FEWEST_APART:
+            # If there is one rate to an epoch, it is the epoch's, whichever step came last.
+            for name in filter(names.is_epoch, advancing):
+                return Position(name, name), counts
+            position = counters.position_among(advancing, {})
+            if position is not None:
+                epoch = next(filter(names.is_epoch, counts), None)
+                return Position(position.step, epoch), counts
+            for each in reports:  # unnamed counts mean something only beside each other
+                together = {n: counts[n] for n in each.kind.names if n in counts}
+                position = counters.position_among(together, {})
+                if position and _advances(counts[position.step]):
+                    return position, counts
+        raise NotALogError(self._why_no_position(report))
+
+    def _on_or_near(self, name: str, rows: Indices) -> Floats:
+        own = self.columns[name].at(rows)
+        if np.isfinite(own).mean() > 0.5:
+            return own
+        reports = sorted(self._reports(name), key=lambda report: report.kind.is_validation)
+        return _from_neighbours(reports[0].column, rows) if reports else own
+
+    # The table.
+
+    def _as_table(
+        self, main: _Report, reports: list[_Report], position: Position, counts: dict[str, Floats]
+    ) -> TrainingRows:
+        rows = main.column.rows
+        usable = np.isfinite(counts[position.step]) & ~self._damaged(main)
+        found: Columns = {main.name: main.column if usable.all() else main.column.only(usable)}
+        is_apart = position.step not in main.kind.names
+        found |= self._other_rates(main, reports, is_apart)
+        found |= self._losses(found[main.name])
+        other_rows = [column.rows for column in found.values() if column is not found[main.name]]
+        for name in dict.fromkeys(filter(None, [position.step, position.epoch])):
+            found[name] = self._count_on_all_rows(name, rows, counts[name], other_rows)
+        for name, column in self.columns.items():
+            describes_position = names.described_by(name) in (position.step, position.epoch)
+            if name not in found and (describes_position or _is_fact(name)):
+                found[name] = column
+        if is_apart and position.step != names.ROW:
+            self.table.notes.append(
+                f"The rate has lines of its own, such as {_shown(main.kind)}. Each takes its "
+                f"{position.step!r} from the nearest line that has one."
+            )
+        else:
+            self.table.notes.append(f"The rows are lines such as {_shown(main.kind)}.")
+        if position.step == names.ROW:
+            self.table.notes.append("The rows are counted from 0, as if each were one step.")
+        return TrainingRows(found, position)
+
+    def _damaged(self, report: _Report) -> np.ndarray:
+        """Rows whose rate lost its exponent, as when two processes write into one line."""
+        kind_of_row = self._kinds_of(report.column.rows)
+        is_rare = np.bincount(kind_of_row)[kind_of_row] <= _RARE_LINES
+        values = report.column.values
+        if is_rare.mean() > 1 / _SPIKE:
+            return np.zeros(len(values), bool)
+        damaged = is_rare & (values >= 1) & (values > _SPIKE * values[~is_rare].max())
+        if damaged.any():
+            example = _shown(self.kinds[kind_of_row[damaged.argmax()]])
+            self.table.notes.append(
+                f"Lines that look damaged are left out: {damaged.sum()}, such as {example}."
+            )
+        return np.asarray(damaged)
+
+    def _other_rates(self, main: _Report, reports: list[_Report], is_apart: bool) -> Columns:
+        """The rates on the same lines, or on lines of their own that come as often."""
+        found = {}
+        for name in main.kind.names:
+            if name != main.name and name in self.columns and names.rate_rank(name) is not None:
+                column = self.columns[name]
+                found[name] = column.only(np.isin(column.rows, main.column.rows))
+        for report in reports:
+            comes_as_often = abs(len(report.column.rows) - len(main.column.rows)) <= 1
+            has_own_lines = is_apart or report.name.startswith(names.GROUP)
+            if report.name != main.name and comes_as_often and has_own_lines:
+                found.setdefault(report.name, report.column)
+        return found
+
+    def _losses(self, rates: Column) -> Columns:
+        """The losses on the rate's lines, if it has any, and those on lines of their own."""
+        if self.request.loss is not None:
+            asked = [
+                choose.asked_column(self.table, self.columns, self.request.loss, "--loss-column")
+            ]
+        else:
+            asked = []
+        beside, apart = {}, {}
+        for name in [*asked, *filter(names.loss_rank, self.columns)]:
+            column = self.columns[name]
+            if np.array_equal(column.rows, rates.rows):
+                beside[name] = column
+                continue
+            on_rate_lines = np.isin(column.rows, rates.rows)
+            if np.count_nonzero(on_rate_lines) > len(rates.rows) / 2:
+                beside[name] = column.only(on_rate_lines)
+            elif reports := self._reports(name):
+                apart[name] = reports[0].column
+        if any(not names.is_validation(name) for name in beside):
+            apart = {n: c for n, c in apart.items() if names.is_validation(n) or n in asked}
+        return beside | apart
+
+    def _count_on_all_rows(
+        self, name: str, rate_rows: Indices, at_rates: Floats, other_rows: list[Indices]
+    ) -> Column:
+        """A position's column, with a value for the losses and rates on other lines too."""
+        rows, values = [rate_rows], [at_rates]
+        for others in other_rows:
+            if not np.array_equal(others, rate_rows):
+                others = np.setdiff1d(others, np.concatenate(rows), assume_unique=True)
+                if len(others):
+                    rows.append(others)
+                    values.append(self._on_or_near(name, others))
+        column = replace(
+            self.columns[name], rows=np.concatenate(rows), values=np.concatenate(values)
+        )
+        return column.only(np.argsort(column.rows)) if len(rows) > 1 else column
+
+    # Refusals.
+
+    def _why_no_position(self, report: _Report) -> str:
+        rates = report.column.values
+        if not choose.varies(rates) and not any(map(names.loss_rank, report.kind.names)):
+            return (
+                f"it states a learning rate only as a setting: {_shown(report.kind)}. No line "
+                f"reports the rate during training. {self._offer()}"
+            )
+        if len(rates) < _FEWEST_APART:
+            return (
+                f"it has too few rates to be a log: {len(rates)}, in lines such as "
+                f"{_shown(report.kind)}. {self._offer()}"
+            )
+        others = [name for name in report.kind.names if name != report.name]
+        candidates = f" The other numbers there are {names.listing(others)}." if others else ""
+        return (
+            f"no step or epoch counts up with {report.name!r}, in lines such as "
+            f"{_shown(report.kind)}.{candidates} Name the position with --step-column, count "
+            f"the lines with --step-column {names.ROW}, or describe them with --pattern."
+        )
+
+    def _why_no_rates(self) -> str:
+        for kind in self.kinds:
+            if any(map(names.is_rate, kind.names)) and _is_settings(kind):
+                return (
+                    f"it states a learning rate only among settings: {_shown(kind)}. No line "
+                    f"reports the rate during training. {self._offer()}"
+                )
+        return f"no line has a number that is named like a learning rate. {self._offer()}"
+
+    def _offer(self) -> str:
+        """The commonest line with several numbers, in case the rate is among them."""
+        sizes = Counter(self.lines.values.astype(int).tolist())
+        common = [
+            self.kinds[place]
+            for place, size in sizes.most_common()
+            if size >= _FEWEST_APART and len(self.kinds[place].names) > 1
+        ]
+        common = [kind for kind in common if not _is_settings(kind)]
+        common.sort(key=lambda kind: not any(map(names.loss_rank, kind.names)))
+        if not common:
+            return "Log the rate with each step."
+        numbers = [name for name in common[0].names if names.described_by(name) == name]
+        return (
+            f"Lines such as {_shown(common[0])} have {names.listing(numbers)}. If one of these "
+            "is the rate, name it with --lr-column, or use --pattern."
+        )
+
+
+def _is_fact(name: str) -> bool:
+    """Whether a column tells about the run's length or its skipped updates."""
+    if names.described_by(name) == names.BAR:
+        return True
+    return names.is_total(name) or names.is_total_epochs(name) or names.is_skipped(name)
+
+
+def _advances(steps: Floats) -> bool:
+    """Whether most rows lie further on than the row before, or than its copies from other ranks."""
+    steps = steps[np.isfinite(steps)]
+    changes = np.diff(steps)
+    if len(changes) < _FEWEST_APART - 1:
+        return False
+    if np.mean(changes > 0) >= _ADVANCING_SHARE:
+        return True
+    copies = np.diff(np.flatnonzero(changes))
+    is_even = len(copies) >= _FEWEST_APART and np.mean(copies == np.median(copies)) > 0.5
+    return bool(is_even and np.median(copies) <= _MOST_TRIED and choose.mostly_rises(steps))
+
+
+def _from_neighbours(column: Column, rows: Indices, by_distance: bool = True) -> Floats:
+    """For each row, the value on the last line above it, or else always on the next below it."""
+    last = len(column.rows) - 1
+    above = np.searchsorted(column.rows, rows, side="right") - 1
+    below = np.searchsorted(column.rows, rows)
+    lacking_above, lacking_below = np.count_nonzero(above < 0), np.count_nonzero(below > last)
+    use_below = lacking_below < lacking_above
+    if by_distance:
+        distance_above = np.median(np.abs(rows - column.rows[above.clip(0)]))
+        distance_below = np.median(np.abs(column.rows[below.clip(max=last)] - rows))
+        # Lines that alternate evenly are equally far; then the side that leaves none out wins.
+        if lacking_above == lacking_below or (lacking_above and lacking_below):
+            use_below = bool(distance_below < distance_above)
+        elif max(distance_above, distance_below) > 2 * min(distance_above, distance_below):
+            use_below = bool(distance_below < distance_above)
+    if not use_below:
+        return np.where(above >= 0, column.values[above.clip(0)], np.nan)
+    values = column.values[below.clip(max=last)]
+    # The steps below the last summary of an epoch belong to the next.
+    return np.where(below <= last, values, np.nan if by_distance else values + 1)
+
+
+def _shown(kind: LineKind) -> str:
+    example = " ".join(kind.example.split())
+    if len(example) > _EXAMPLE_CHARACTERS:
+        example = example[: _EXAMPLE_CHARACTERS - 3] + "..."
+    return repr(example)

@@ -1,0 +1,104 @@
+"""One table of trainers: how each is recognised in its log, and how it logs its rate."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from lrkit.logs.formats import events, json_documents, names
+from lrkit.logs.formats.base import Format
+from lrkit.logs.log import Habits
+
+
+@dataclass(frozen=True)
+class Clues:
+    """What a trainer is recognised by: the log's format, and the names in it."""
+
+    format: Format
+    names: Collection[str]
+
+    def has(self, *wanted: str) -> bool:
+        return all(name in self.names for name in wanted)
+
+    def has_any(self, test: Callable[[str], object]) -> bool:
+        return any(test(name) for name in self.names)
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """A row of the table.
+
+    Args:
+        habits: What `identify` and `check` need to know.
+        recognises: Whether a log is this trainer's.
+        source: What the log is called, where `{}` stands for its format.
+        steps_are_epochs: Whether it writes the epoch in the place of the step.
+        counts_log_calls: Whether its own step counts calls of a logging function.
+    """
+
+    habits: Habits
+    recognises: Callable[[Clues], bool]
+    source: str = "{}"
+    steps_are_epochs: bool = False
+    counts_log_calls: bool = False
+
+
+# Version 5 of transformers logs the rate of the update just made, and older ones that of the next.
+_TRANSFORMERS = Habits("transformers", offsets=(-1, 0))
+
+TRAINERS = (  # the first that recognises a log counts
+    Trainer(
+        Habits("LLaMA-Factory", offsets=_TRANSFORMERS.offsets),
+        lambda log: log.has("current_steps"),
+        source="LLaMA-Factory",
+    ),
+    Trainer(_TRANSFORMERS, lambda log: log.format is json_documents.TRAINER_STATE),
+    Trainer(
+        Habits("Lightning", offsets=(0,), steps_may_count_batches=True),
+        lambda log: log.has_any(names.is_monitored) and log.has("step"),
+        source="Lightning {}",
+    ),
+    Trainer(
+        Habits("Weights & Biases"),
+        lambda log: log.has("_step") or log.has_any(names.run_of),
+        source="Weights & Biases",
+        counts_log_calls=True,
+    ),
+    Trainer(Habits("MLflow"), lambda log: log.has("key", "timestamp"), source="MLflow"),
+    Trainer(
+        Habits("Keras"),
+        lambda log: (
+            log.format is events.EVENTS and (log.has("epoch_learning_rate") or log.has("epoch_lr"))
+        ),
+        steps_are_epochs=True,
+    ),
+    Trainer(
+        Habits("mmengine", schedule_column="base_lr"),
+        lambda log: log.has("base_lr", "lr"),
+    ),
+    Trainer(
+        Habits("Ultralytics", bias_columns=("lr/pg0", "lr/pg2"), may_replace_peak=True),
+        lambda log: log.has("lr/pg0", "lr/pg1"),
+        steps_are_epochs=True,
+    ),
+    Trainer(
+        Habits("YOLOv5", bias_columns=("x/lr0", "x/lr2")),
+        lambda log: log.has("x/lr0", "x/lr1"),
+        steps_are_epochs=True,
+    ),
+    Trainer(
+        Habits("timm", logs_mean_rate=True),
+        lambda log: log.has("epoch", "train_loss", "eval_top1", "lr"),
+    ),
+    Trainer(
+        Habits("DeiT and its relatives", logs_epoch_mean=True),
+        lambda log: log.has("epoch", "train_loss", "train_lr") and not log.has("lr"),
+    ),
+    Trainer(  # the dicts that it prints
+        _TRANSFORMERS,
+        lambda log: log.has("loss", "learning_rate", "epoch") and not log.has("step"),
+    ),
+)
+_UNKNOWN = Trainer(Habits(), lambda log: True)
+
+
+def trainer_of(clues: Clues) -> Trainer:
+    return next((trainer for trainer in TRAINERS if trainer.recognises(clues)), _UNKNOWN)

@@ -1,0 +1,135 @@
+"""Open a file, a compressed file or a pipe as a `Source`, within the limits of size."""
+
+import bz2
+import gzip
+import lzma
+import sys
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from lrkit.errors import ScheduleError
+from lrkit.logs.formats import FORMATS
+from lrkit.logs.formats.base import HEAD_BYTES, Format, NotALogError, Request, Source
+
+STANDARD_INPUT = Path("-")
+MAX_BYTES = 2_000_000_000  # unpacked
+MAX_ROWS = 10_000_000
+MAX_LINE = 16 << 20  # bytes; a config that is printed on one line has far fewer
+_BLOCK_BYTES = 1 << 20
+_UNPACKERS: dict[bytes, Callable[[BinaryIO], Any]] = {  # by the first bytes of the file
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ": lzma.open,
+    b"BZh": bz2.open,
+}
+
+
+@contextmanager
+def opened(path: Path, request: Request, notes: list[str]) -> Iterator[tuple[Source, list[Format]]]:
+    """The file as a source, and the formats that recognise it. `notes` is added to."""
+    with ExitStack() as stack:
+        raw: Any = sys.stdin.buffer
+        if path != STANDARD_INPUT:
+            raw = stack.enter_context(path.open("rb"))
+        elif sys.stdin.isatty():
+            raise ScheduleError("standard input is a terminal. Pipe a log into it, or name a file.")
+        is_file = path != STANDARD_INPUT and path.is_file()
+        if is_file and path.stat().st_size > MAX_BYTES:
+            raise _too_large(f"it has {path.stat().st_size / 1e9:.1f} GB")
+        stream = _unpacked(raw, stack)
+        blocks = _blocks(stream, notes)
+        head = b""
+        while len(head) < HEAD_BYTES and (block := next(blocks, b"")):
+            head += block
+        source = Source(path, path, head[:HEAD_BYTES], request)
+        if not head and stream is not raw:
+            raise NotALogError("it is compressed, and nothing can be unpacked from it.")
+        formats = _formats_of(source)
+        limits = _Limits(formats[0].row_end)
+        limits.add(head)
+        if is_file and stream is raw:
+            for block in blocks:
+                limits.add(block)
+        else:  # the formats go back and forth in a file, so they need an ordinary one
+            copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
+            with copy.open("wb") as file:
+                file.write(head)
+                for block in blocks:
+                    limits.add(block)
+                    file.write(block)
+            source = Source(path, copy, source.head, request)
+        yield source, formats
+
+
+def _unpacked(raw: Any, stack: ExitStack) -> Any:
+    start = raw.peek(max(map(len, _UNPACKERS))) if hasattr(raw, "peek") else b""
+    for signature, unpack in _UNPACKERS.items():
+        if start.startswith(signature):
+            return stack.enter_context(unpack(raw))
+    return raw
+
+
+def _blocks(stream: Any, notes: list[str]) -> Iterator[bytes]:
+    try:
+        while block := stream.read1(_BLOCK_BYTES):
+            yield block
+    except EOFError:
+        notes.append("The compressed file ends early. What could be unpacked is used.")
+    except (gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
+        raise NotALogError(f"it cannot be unpacked: {error}.") from None
+
+
+def _formats_of(source: Source) -> list[Format]:
+    if not source.head_text.strip():
+        raise NotALogError("it is empty.")
+    formats = [each for each in FORMATS if each.recognises(source)]
+    if not formats:
+        raise NotALogError(
+            "it is neither text nor an event file, nor one of them in .gz, .xz or .bz2. "
+            "Export it as CSV."
+        )
+    return formats
+
+
+def _too_large(size: str) -> ScheduleError:
+    return ScheduleError(
+        f"{size}, and the limit is {MAX_BYTES / 1e9:g} GB. "
+        "Keep the step, rate and loss alone, or every tenth row."
+    )
+
+
+class _Limits:
+    """Counts bytes and rows as they pass, so that a refusal does not wait for a parser."""
+
+    def __init__(self, row_end: bytes | None) -> None:
+        self.row_end = row_end
+        self.size = self.rows = self.open_row = 0
+
+    def add(self, block: bytes) -> None:
+        self.size += len(block)
+        if self.size > MAX_BYTES:
+            raise _too_large(f"it unpacks to more than {MAX_BYTES / 1e9:g} GB")
+        if self.row_end is None:
+            return
+        ends = [self.row_end]
+        if self.row_end == b"\n" and b"\r" in block:
+            ends.append(b"\r")
+        data = np.frombuffer(block, np.uint8)
+        self.rows += max(int(np.count_nonzero(data == end[0])) for end in ends)
+        if self.rows > MAX_ROWS:
+            raise ScheduleError(
+                f"it has more than {MAX_ROWS:,} rows, which is the limit. Keep every tenth."
+            )
+        last_end = max(map(block.rfind, ends))
+        self.open_row = len(block) - last_end if last_end >= 0 else self.open_row + len(block)
+        if self.open_row > MAX_LINE:
+            what = "line" if self.row_end == b"\n" else "JSON record"
+            raise ScheduleError(
+                f"it has a {what} of more than {MAX_LINE >> 20} MB, which is the limit. "
+                f"Remove that {what}, or save the log as CSV."
+            )

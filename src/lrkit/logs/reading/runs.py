@@ -1,0 +1,173 @@
+"""Choose the log of a folder's run among the files that may be one, by what they hold."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from lrkit.errors import ScheduleError
+from lrkit.logs import folders
+from lrkit.logs.folders import Candidate
+from lrkit.logs.formats import names
+from lrkit.logs.formats.base import NotALogError, Request
+from lrkit.logs.log import Log
+from lrkit.logs.reading.files import read_files
+
+_MOST_RIVALS = 8  # different logs that are read to see whether they are parts of one run
+_MOST_NEWER = 8  # files that are read to see whether a later run has used the folder
+# Seconds. A trainer writes its files side by side, and copying a folder takes less than this too.
+_CLEARLY_LATER = 600
+_FROM_THE_START = 1.5  # logging intervals; a log whose first row lies further on was resumed
+_SAME_WITHIN = 0.02  # of the highest rate; two files of one run differ by a step and by rounding
+
+
+@dataclass(frozen=True)
+class _Found:
+    candidate: Candidate
+    log: Log
+    remark: str = ""
+
+
+def read_folder(folder: Path, request: Request) -> Log:
+    return _Search(folder, request).log()
+
+
+class _Search:
+    def __init__(self, folder: Path, request: Request) -> None:
+        self.folder, self.request = folder, request
+        self.ranks = folders.candidates(folder)
+        self.refusals: list[str] = []
+
+    def log(self) -> Log:
+        for rivals in self.ranks:
+            if found := self._among(rivals):
+                found = self._of_a_later_run(found) or found
+                used = names.listing(map(self._shown, found.log.files))
+                note = f"The log is {used}{found.remark}."
+                return replace(found.log, notes=(note, *found.log.notes))
+        hint = "Name a trainer_state.json, an event file, a table, or what the run printed."
+        reason = self.refusals[0] if self.refusals else hint
+        raise ScheduleError(f"it holds no log of learning rates. {reason}")
+
+    def _shown(self, path: Path) -> str:
+        return str(path.relative_to(self.folder))
+
+    def _read(self, candidate: Candidate) -> _Found | None:
+        name = self._shown(candidate.files[-1])
+        try:
+            return _Found(candidate, read_files(list(candidate.files), self.request))
+        except NotALogError as error:
+            self.refusals.append(f"In {name!r}, {error}")
+            return None
+        except ScheduleError as error:
+            raise ScheduleError(f"in {name!r}, {error}") from None
+
+    def _with_rates(self, candidates: list[Candidate]) -> Iterator[_Found]:
+        return filter(None, map(self._read, candidates))
+
+    def _among(self, rivals: list[Candidate]) -> _Found | None:
+        """The log among equally likely files. They may be starts of one run, or several runs."""
+        series: dict[str, list[Candidate]] = {}
+        for candidate in rivals:
+            series.setdefault(candidate.series(self.folder), []).append(candidate)
+        found: list[_Found] = []
+        for members in series.values():
+            if latest := self._latest(members):
+                found.append(latest)
+            if len(found) > _MOST_RIVALS:
+                break
+        if len(found) < 2:
+            return next(iter(found), None)
+        if len({each.candidate.files[-1].parent for each in found}) == 1:
+            if all(_agree(found[0].log, each.log) for each in found[1:]):
+                if all(not _is_resumed(each.log) for each in found):  # one file for each rank
+                    return max(found, key=lambda each: len(each.log.steps))
+            found.sort(key=lambda each: float(each.log.steps[0]))
+            if all(_continues(b.log, a.log) for a, b in zip(found, found[1:], strict=False)):
+                return self._joined(found)
+        offered = [self._shown(each.candidate.files[-1]) for each in found]
+        more = ", and perhaps others" if len(found) > _MOST_RIVALS else ""
+        raise ScheduleError(f"it holds several logs. Name one: {names.listing(offered)}{more}.")
+
+    def _latest(self, members: list[Candidate]) -> _Found | None:
+        """The last start with rates, joined to the earlier ones that it resumed."""
+        if members[0].name.is_joined:  # event files have their time in their name
+            members = sorted(members, key=lambda each: folders.natural(each.files[-1].name))
+        newest_first = self._with_rates(members[::-1])
+        latest = next(newest_first, None)
+        if latest is None or len(members) == 1:
+            return latest
+        chain = [latest]
+        if not latest.candidate.is_checkpoint:  # which holds the whole history
+            while _is_resumed(chain[0].log) and (earlier := next(newest_first, None)):
+                if _continues(chain[0].log, earlier.log):
+                    chain.insert(0, earlier)
+        if len(chain) > 1:
+            return self._joined(chain)
+        return replace(latest, remark=", the last of its series")
+
+    def _joined(self, parts: list[_Found]) -> _Found:
+        files = [path for part in parts for path in part.log.files]
+        candidate = replace(parts[-1].candidate, files=tuple(files))
+        return _Found(candidate, read_files(files, self.request), ", joined as parts of one run")
+
+    def _of_a_later_run(self, found: _Found) -> _Found | None:
+        """In a folder that was used again, the likeliest file may be left from an older run."""
+        written = found.candidate.modified
+        home = _run_folder(found.candidate)
+        others = [each for rivals in self.ranks for each in rivals]
+        others = [each for each in others if each.files[-1] not in found.log.files]
+        others = [each for each in others if _run_folder(each) == home]
+
+        def is_newer(other: Candidate) -> bool:
+            same_kind = other.files[-1].name == found.candidate.files[-1].name
+            return other.modified > written + (0 if same_kind else _CLEARLY_LATER)
+
+        newer = sorted(filter(is_newer, others), key=lambda each: -each.modified)
+        for candidate in newer[:_MOST_NEWER]:
+            try:
+                later = self._read(candidate)
+            except ScheduleError:
+                continue
+            if later is None:
+                continue
+            if _agree(found.log, later.log) and not _goes_beyond(later.log, found.log):
+                return None
+            older = self._shown(found.log.files[-1])
+            return replace(later, remark=f", since {older!r} is left from an earlier start")
+        return None
+
+
+def _run_folder(candidate: Candidate) -> Path:
+    folder = candidate.files[-1].parent
+    return folder.parent if candidate.is_checkpoint else folder
+
+
+def _is_resumed(log: Log) -> bool:
+    interval = np.median(np.diff(log.steps)) if len(log.steps) > 1 else 1
+    return bool(log.steps[0] > _FROM_THE_START * interval)
+
+
+def _continues(later: Log, earlier: Log) -> bool:
+    same_kind = (later.unit, later.columns["lr"]) == (earlier.unit, earlier.columns["lr"])
+    return same_kind and _is_resumed(later) and bool(earlier.steps[0] < later.steps[0])
+
+
+def _goes_beyond(later: Log, earlier: Log) -> bool:
+    return later.source == earlier.source and bool(later.steps[-1] > earlier.steps[-1])
+
+
+def _agree(first: Log, second: Log) -> bool:
+    """Whether two logs may be of one run, as far as they overlap."""
+    if first.unit != second.unit or first.is_multiplier != second.is_multiplier:
+        return True
+    if first.source == second.source and first.total_steps != second.total_steps:
+        return False
+    _, in_first, in_second = np.intersect1d(first.steps, second.steps, return_indices=True)
+    if first.source == second.source and len(in_first):
+        return bool(np.array_equal(first.rates[in_first], second.rates[in_second]))
+    inside = (second.steps >= first.steps[0]) & (second.steps <= first.steps[-1])
+    gaps = np.abs(np.interp(second.steps, first.steps, first.rates) - second.rates)
+    room = _SAME_WITHIN * first.rates.max() + first.resolution.max() + second.resolution.max()
+    return not inside.any() or bool(np.median(gaps[inside]) <= room)

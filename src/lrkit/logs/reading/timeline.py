@@ -1,0 +1,321 @@
+"""Place a log's rows in the run: from the columns of steps and epochs to rising positions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from lrkit.errors import ScheduleError
+from lrkit.logs.formats import names
+from lrkit.logs.log import Floats, Indices
+from lrkit.logs.reading import order, spacing
+from lrkit.logs.reading.choose import Columns
+from lrkit.logs.reading.counters import Position
+from lrkit.logs.reading.table import Column, Table
+
+_FEWEST_CYCLES = 3  # passes over one range in a table, before they are too many to be restarts
+_LINES_OF_A_HEAD = 20  # between two rows of the first step: then they are not those of two ranks
+_TIE_BREAK = 1e-12  # added to each further row of a rounded position, to keep them all
+_WHOLE_WITHIN = 0.2  # steps; a logging interval that is worked out from epochs must be so near one
+
+
+@dataclass
+class Placed:
+    """The rows of a rate that count, and what their positions mean. See `Log` for the fields."""
+
+    rows: Indices
+    steps: Floats
+    rates: Floats
+    unit: Literal["step", "epoch"]
+    resumes: tuple[float, ...]
+    launch_rows: tuple[int, int]  # the last row of the launch before, and the first of this one
+    launches: int
+    fractional_epochs: bool = False
+    position_error: float = 0.0
+    steps_per_epoch: float | None = None
+    total_steps: int | None = None
+    total_epochs: float | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+class Timeline:
+    """Gives any row its position, as the rows of the rate show it to be counted."""
+
+    def __init__(
+        self, table: Table, columns: Columns, position: Position, is_free_text: bool
+    ) -> None:
+        self.table, self.columns, self.position = table, columns, position
+        self.is_free_text = is_free_text
+        self.step = columns[position.step]
+        self.epoch = None
+        if position.epoch is not None and position.epoch != position.step:
+            self.epoch = columns[position.epoch]
+        self.epoch_length: float | None = None  # where the steps count within the epoch
+        self._epoch_doubt = 0.0
+        self._scale: float | None = None  # steps to an epoch, once a progress bar has shown them
+
+    def at(self, rows: Indices) -> Floats:
+        """The position of each row; NaN where it has none."""
+        steps = self.step.at(rows)
+        for rollback in self.table.rollbacks:
+            steps = np.where((rows < rollback.row) & (steps >= rollback.step), np.nan, steps)
+        if self.epoch is None or self.epoch_length is None:
+            return steps if self._scale is None else np.round(steps * self._scale)
+        return steps + self._epochs_done(rows) * self.epoch_length
+
+    def _epochs_done(self, rows: Indices) -> Floats:
+        assert self.epoch is not None
+        first_epoch = min(np.floor(np.nanmin(self.epoch.values)), 1)
+        return np.asarray(np.floor(self.epoch.at(rows)) - first_epoch)
+
+    def epochs_at(self, rows: Indices) -> Floats | None:
+        """The epoch of each row. Lightning and TensorBoard keep it on another row of that step."""
+        if self.epoch is None:
+            return None
+        own = self.epoch.at(rows)
+        if np.isfinite(own).all():
+            return own
+        positions, epochs = self.at(self.epoch.rows), self.epoch.values
+        known = np.isfinite(positions) & np.isfinite(epochs)
+        if not known.any():
+            return None
+        keep = order.arrange(positions[known]).keep
+        positions, epochs = positions[known][keep], epochs[known][keep]
+        return epochs.take(np.searchsorted(positions, self.at(rows)), mode="clip")
+
+    def place(self, rate: Column, loss: Column | None, steps_are_epochs: bool) -> Placed:
+        """Put the rate's rows in order. Each must have a position."""
+        notes = self._count_through_epochs(rate)
+        by_epoch = steps_are_epochs or names.is_epoch(self.position.step)
+        raw = self.at(rate.rows)
+        if not (is_placed := np.isfinite(raw)).all():
+            rate, raw = rate.only(is_placed), raw[is_placed]
+        is_fractional = by_epoch and (self.step.has_point or bool((raw != np.floor(raw)).any()))
+        is_rounded = is_fractional or names.rounding_of(self.position.step) in self.columns
+        if is_rounded:
+            rate = rate.only(_without_copies(rate, raw, loss))
+            raw = self.at(rate.rows)
+        else:
+            notes += self._doubts(raw, rate.values)
+        ordered = order.arrange(
+            _with_ties_broken(raw) if is_rounded else raw, rate.values, self.is_free_text
+        )
+        starts = ordered.starts
+        if self.is_free_text and not by_epoch and not is_rounded:
+            starts = _with_single_rows(starts, rate.rows, raw)
+        first = starts[-1]
+        placed = Placed(
+            rows=rate.rows[ordered.keep],
+            steps=raw[ordered.keep],
+            rates=rate.values[ordered.keep],
+            unit="epoch" if by_epoch else "step",
+            resumes=ordered.resumes,
+            launch_rows=(int(rate.rows[first - 1]) if first else 0, int(rate.rows[first])),
+            launches=len(starts),
+            fractional_epochs=is_fractional,
+            notes=[*notes, *ordered.notes],
+        )
+        if self.table.rollbacks and not placed.resumes:
+            placed.resumes = tuple(each.step for each in self.table.rollbacks if each.row)
+        self._find_lengths(placed)
+        if is_rounded:
+            self._undo_rounding(placed)
+        return placed
+
+    # Steps that count within the epoch.
+
+    def _count_through_epochs(self, rate: Column) -> list[str]:
+        step_name = self.position.step
+        steps = self.step.at(rate.rows)
+        if self.epoch is None and self.is_free_text and not names.is_epoch(step_name):
+            starts = order.pass_starts(steps)
+            if len(starts) and order.passes_continue(starts, rate.values):
+                passes = np.searchsorted(rate.rows[starts], self.step.rows, side="right")
+                self.epoch = Column(self.step.rows, passes.astype(float))
+        if self.epoch is None:
+            return []
+        epochs = self.epoch.at(rate.rows)
+        known = np.isfinite(epochs) & np.isfinite(steps)
+        if not known.any():
+            return []
+        steps, epochs, rows = steps[known], epochs[known], rate.rows[known]
+        total = self._stated(names.total_of(step_name), rows[-1])
+        if not order.starts_again_each_epoch(steps, epochs):
+            # A log that stays within one epoch shows it by two totals: [3/40][120/390].
+            has_totals = total and self._stated(names.total_of(str(self.position.epoch)), rows[-1])
+            if not has_totals or (np.diff(epochs) > 0).any():
+                return []
+        if total and total >= steps[-1]:
+            self.epoch_length = total
+            return [f"{step_name!r} counts within the epoch, which has {total:.12g} steps."]
+        # Earlier launches may have had epochs of another length.
+        last_launch = order.arrange(epochs * (steps.max() + 1) + steps).keep
+        self.epoch_length, self._epoch_doubt = order.epoch_length(steps[last_launch])
+        return [
+            f"{step_name!r} starts again with each epoch, so steps are counted on, at "
+            f"{self.epoch_length:.12g} an epoch. That is as exact as the logging interval."
+        ]
+
+    def _doubts(self, positions: Floats, rates: Floats) -> list[str]:
+        name = self.position.step
+        starts = order.pass_starts(positions)
+        if len(starts) + 1 >= _FEWEST_CYCLES and not self.is_free_text:
+            if not np.array_equal(rates[: starts[0]], rates[starts[0] : starts[1]]):
+                raise ScheduleError(
+                    f"{name!r} runs over the same range {len(starts) + 1} times, with other rates "
+                    "each time. If these are epochs, add an 'epoch' column or name a count of the "
+                    "whole run with --step-column. If they are runs, keep one, or tell them apart "
+                    "by a 'run' column."
+                )
+        if name != names.BAR and order.repeats_differ(positions, rates):
+            return [
+                f"Rows with the same {name!r} hold different rates, and the last of each is used. "
+                "If another column counts more finely, name it with --step-column."
+            ]
+        return []
+
+    # The run's length.
+
+    def _stated(self, name: str, row: int, since: int = 0) -> float | None:
+        """The last value of a column up to a row, if there is one after `since` and it is above 0."""
+        column = self.columns.get(name)
+        if column is None:
+            return None
+        place = np.searchsorted(column.rows, row, side="right") - 1
+        if place < 0 or column.rows[place] <= since or not 0 < column.values[place] < np.inf:
+            return None
+        return float(column.values[place])
+
+    def _find_lengths(self, placed: Placed) -> None:
+        last, since = int(placed.rows.max()), placed.launch_rows[0]
+        own_total = self._stated(names.total_of(self.position.step), last, since)
+        epochs = self._stated(names.total_of(str(self.position.epoch)), last, since)
+        epochs = epochs or self._stated_once(filter(names.is_total_epochs, self.columns), placed)
+        steps = self._stated_once(filter(names.is_total, self.columns), placed)
+        if placed.unit == "epoch":
+            epochs = own_total or epochs
+        elif self.epoch_length is None:
+            steps = own_total or steps
+        else:
+            placed.steps_per_epoch = self.epoch_length
+            placed.position_error = self._epoch_doubt * float(self._epochs_done(placed.rows).max())
+            steps = epochs * self.epoch_length if epochs and not self._epoch_doubt else None
+        # A length that the log has left far behind is that of something else.
+        if steps and placed.unit == "step" and self.is_free_text and placed.steps[-1] > steps + 1:
+            steps = None
+        placed.total_steps = round(steps) if steps else self.table.total_steps
+        placed.total_epochs = epochs
+
+    def _stated_once(self, candidates: Iterable[str], placed: Placed) -> float | None:
+        """A total that stays the same; one that grows is a count of the steps so far."""
+        for name in candidates:
+            if name == self.position.step:
+                continue
+            on_rows = self.columns[name].at(placed.rows)
+            # In free text, "max_steps: 1000" among the settings may well be overridden.
+            is_announced = names.words(name)[0] in ("total", "num") and " " in name
+            if self.is_free_text and np.isnan(on_rows).all() and not is_announced:
+                continue
+            values = self.columns[name].values
+            if self.is_free_text:
+                values = on_rows[np.isfinite(on_rows)]
+            if len(np.unique(values)) <= len(placed.resumes) + 1:
+                return self._stated(name, int(placed.rows.max()), placed.launch_rows[0])
+        return None
+
+    # Rounded positions.
+
+    def _undo_rounding(self, placed: Placed) -> None:
+        rounded = placed.steps
+        if placed.fractional_epochs:
+            rounding = spacing.rounding_of_epochs(rounded)
+        else:
+            rounding = np.nan_to_num(
+                self.columns[names.rounding_of(self.position.step)].at(placed.rows)
+            )
+        even = spacing.spaced(rounded, rounding)
+        placed.steps, placed.position_error = even.positions, even.error
+        if not placed.fractional_epochs:
+            whole = np.round(even.positions)
+            placed.steps = whole if (np.diff(whole) > 0).all() else even.positions
+            placed.notes.append(
+                f"{self.position.step!r} is rounded, so the rows are taken to be evenly spaced."
+            )
+            return
+        steps = self._steps_by_bar(placed, rounded, rounding, even)
+        if steps is not None:
+            self._scale = scale = float(steps[-1] / even.positions[-1])
+            self.epoch = self.step
+            placed.resumes = tuple(round(each * scale) for each in placed.resumes)
+            placed.steps, placed.unit, placed.position_error = steps, "step", 0.0
+            placed.fractional_epochs = False
+            placed.notes.append("The rows have only an epoch. The progress bar gives their steps.")
+
+    def _steps_by_bar(
+        self, placed: Placed, epochs: Floats, rounding: Floats, even: spacing.Spaced
+    ) -> Floats | None:
+        """The step of each row, if the training's progress bar settles it."""
+        bar, totals = self.columns.get(names.BAR), self.columns.get(names.total_of(names.BAR))
+        if bar is None or totals is None or not np.array_equal(bar.rows, totals.rows):
+            return None
+        above = np.searchsorted(bar.rows, placed.rows, side="right") - 1
+        if np.mean(above >= 0) <= 0.5:
+            return None
+        lengths, times = np.unique(totals.values[above[above >= 0]], return_counts=True)
+        total = lengths[times.argmax()]
+        if total < len(placed.rows):
+            return None
+        bar = bar.only((totals.values == total) & (bar.rows > placed.launch_rows[0]))
+        if not len(bar.rows):
+            return None
+        steps = bar.values[(np.searchsorted(bar.rows, placed.rows, side="right") - 1).clip(0)]
+        if (np.diff(steps) > 0).all() and steps[0] > 0:
+            # The last step of an epoch may be a short one, so allow one step besides the rounding.
+            each = even.positions[-1] / steps[-1]
+            if (np.abs(steps * each - epochs) <= 2 * rounding.max() + each).all():
+                placed.total_steps = placed.total_steps or round(total)
+                return steps
+        # Where output is buffered, rows come in bursts, and the bar beside a row is not its own.
+        # But a bar that has finished tells how many steps the last epoch in the log stands for.
+        if bar.values[-1] != total or even.intervals is None or bar.rows[-1] < placed.rows[0]:
+            return None
+        last_epoch = max(self._last_epoch(placed), float(even.positions[-1]))
+        interval = even.positions[-1] / even.intervals[-1] * total / last_epoch
+        if round(interval) < 1 or abs(interval - round(interval)) > _WHOLE_WITHIN:
+            return None
+        if not 0 <= total - even.intervals[-1] * round(interval) < round(interval):
+            return None
+        placed.total_steps = placed.total_steps or round(total)
+        return np.maximum(even.intervals * round(interval), 1)
+
+    def _last_epoch(self, placed: Placed) -> float:
+        return float(np.nanmax(self.step.values[self.step.rows >= placed.rows[-1]]))
+
+
+def _with_single_rows(starts: tuple[int, ...], rows: Indices, steps: Floats) -> tuple[int, ...]:
+    """The starts of the launches, with those after a launch that got no further than one row."""
+    last = starts[-1]
+    repeats = int(np.argmax(np.append(steps[last:] != steps[last], True)))
+    apart = np.flatnonzero(np.diff(rows[last : last + repeats]) > _LINES_OF_A_HEAD)
+    return (*starts, *(last + apart + 1).tolist())
+
+
+def _with_ties_broken(positions: Floats) -> Floats:
+    places = np.arange(len(positions))
+    first_of_tie = np.maximum.accumulate(np.where(np.diff(positions, prepend=np.nan), places, 0))
+    return positions + (places - first_of_tie) * _TIE_BREAK * np.maximum(positions, 1)
+
+
+def _without_copies(rate: Column, positions: Floats, loss: Column | None) -> np.ndarray:
+    """Which rows are no copy of the row before. Several ranks or loggers may print each row."""
+    every = np.ones(len(positions), bool)
+    contents = [rate.values]
+    if loss is not None:
+        contents.append(np.nan_to_num(loss.at(rate.rows)))
+    is_new = np.any([np.diff(values, prepend=np.nan) != 0 for values in contents], axis=0)
+    copies = np.diff(np.flatnonzero(is_new))
+    # Copies come equally often. Other repeats are a rate and a loss that stand still.
+    if len(copies) < 2 or copies.min() < 2 or np.mean(copies == copies.min()) <= 0.5:
+        return every
+    return np.asarray(is_new | (np.diff(positions, prepend=np.nan) != 0))
