@@ -230,12 +230,12 @@ def _cautions(
     if names.rate_rank(lr) is RateRank.MULTIPLIER:
         notes.append(f"{lr!r} is a factor on the learning rate; the rate itself is not logged.")
     is_own_count = names.step_rank(step) is StepRank.LOG_CALLS or step == "Step"
-    if trainer.counts_log_calls and is_own_count and len(placed.steps) > 1:
-        if np.median(np.diff(placed.steps)) == 1:
-            notes.append(
-                f"{step!r} counts calls of wandb.log unless they pass a step. If a call is not "
-                "one update, export the trainer's own step too."
-            )
+    may_count_calls = trainer.counts_log_calls and is_own_count and len(placed.steps) > 1
+    if may_count_calls and np.median(np.diff(placed.steps)) == 1:
+        notes.append(
+            f"{step!r} counts calls of wandb.log unless they pass a step. If a call is not "
+            "one update, export the trainer's own step too."
+        )
     if resolution.max() > _COARSE * placed.rates.max():
         notes.append(f"The rates are rounded coarsely, by up to {resolution.max():.1g}.")
     return notes

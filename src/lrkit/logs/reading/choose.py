@@ -125,7 +125,7 @@ def _first_change(column: Column) -> float:
 
 def _changes(values: Floats) -> Floats:
     changes = np.diff(values[np.isfinite(values)])
-    return changes[changes != 0]
+    return np.asarray(changes[changes != 0])
 
 
 def varies(values: Floats) -> bool:

@@ -37,10 +37,10 @@ def position_among(counts: dict[str, Floats], totals: dict[str, Floats]) -> Posi
     if step is not None:
         return Position(step, epoch or epoch_around(step, counts))
     # A count that stands still, as in "Iter [0/13]" once an epoch, can still place the row.
-    for name in counts:
-        if epoch in moving and name != epoch and name in totals and name != names.BAR:
-            if names.is_position(name) and np.nanmax(counts[name]) < np.nanmin(totals[name]) - 1:
-                return Position(name, epoch)
+    for name in named:
+        is_within_epoch = epoch in moving and name != epoch and name in totals
+        if is_within_epoch and np.nanmax(counts[name]) < np.nanmin(totals[name]) - 1:
+            return Position(name, epoch)
     best = next(iter(moving or named), None)
     return None if best is None else Position(best, epoch)
 

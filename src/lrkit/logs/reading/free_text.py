@@ -25,6 +25,7 @@ _SETTINGS = re.compile(
     r"|hidden|layers|interval|beta|accum|freq|max.?(len|step|iter|epoch)"
 )
 _FEWEST_SETTINGS = 3  # a line with so many of those names and no loss is a dump of settings
+_MANY_NAMES = 30  # among so many settings, some name may have "loss" in it
 _SHARED_NAMES = 0.4  # kinds of line that share so many of their names are the same report
 _FEWEST_APART = 3  # rates on lines of their own, before they count as a log
 _ADVANCING_SHARE = 0.7  # of such rates must find the position further on than the last did
@@ -65,9 +66,9 @@ def _split_groups(columns: Columns) -> Columns:
 
 
 def _is_settings(kind: LineKind) -> bool:
-    if any(names.loss_rank(name) for name in kind.names if not _SETTINGS.search(name)):
-        if len(kind.names) < 10 * _FEWEST_SETTINGS:  # among hundreds, some name has "loss" in it
-            return False
+    has_loss = any(names.loss_rank(name) for name in kind.names if not _SETTINGS.search(name))
+    if has_loss and len(kind.names) < _MANY_NAMES:
+        return False
     return len(list(filter(_SETTINGS.search, kind.names))) >= _FEWEST_SETTINGS
 
 
@@ -442,14 +443,14 @@ def _from_neighbours(column: Column, rows: Indices, by_distance: bool = True) ->
     above = np.searchsorted(column.rows, rows, side="right") - 1
     below = np.searchsorted(column.rows, rows)
     lacking_above, lacking_below = np.count_nonzero(above < 0), np.count_nonzero(below > last)
-    use_below = lacking_below < lacking_above
+    use_below = bool(lacking_below < lacking_above)
     if by_distance:
         distance_above = np.median(np.abs(rows - column.rows[above.clip(0)]))
         distance_below = np.median(np.abs(column.rows[below.clip(max=last)] - rows))
         # Lines that alternate evenly are equally far; then the side that leaves none out wins.
-        if lacking_above == lacking_below or (lacking_above and lacking_below):
-            use_below = bool(distance_below < distance_above)
-        elif max(distance_above, distance_below) > 2 * min(distance_above, distance_below):
+        one_side_is_complete = (lacking_above == 0) != (lacking_below == 0)
+        is_clear = max(distance_above, distance_below) > 2 * min(distance_above, distance_below)
+        if is_clear or not one_side_is_complete:
             use_below = bool(distance_below < distance_above)
     if not use_below:
         return np.where(above >= 0, column.values[above.clip(0)], np.nan)

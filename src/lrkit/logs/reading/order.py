@@ -118,7 +118,7 @@ def _restarts(positions: Floats) -> Indices:
     interval = positions.take(backs + 1, mode="clip") - positions[backs]
     goes_on = positions.take(backs + 1, mode="clip") <= positions[backs - 1]
     near_zero = goes_on & (positions[backs] <= interval)
-    return backs[(positions[backs] <= positions[0]) | near_zero]
+    return np.asarray(backs[(positions[backs] <= positions[0]) | near_zero])
 
 
 def _are_copies(positions: Floats, rates: Floats) -> bool:

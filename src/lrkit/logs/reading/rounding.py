@@ -68,4 +68,4 @@ def _looks_rounded(rates: Floats, unit: Floats) -> bool:
     stairs = smallest & (lengths[1:] > 1) & (lengths[:-1] > 1)
     # A line through round values bends at a few rows; a rounded curve bends all along.
     bends = ~np.isclose(np.diff(rates[starts], 2), 0, atol=1e-9 * rates.max())
-    return np.count_nonzero(stairs) >= _FEWEST_STAIRS or np.count_nonzero(bends) >= _FEWEST_BENDS
+    return bool(stairs.sum() >= _FEWEST_STAIRS or bends.sum() >= _FEWEST_BENDS)

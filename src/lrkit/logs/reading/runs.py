@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -80,11 +81,10 @@ class _Search:
         if len(found) < 2:
             return next(iter(found), None)
         if len({each.candidate.files[-1].parent for each in found}) == 1:
-            if all(_agree(found[0].log, each.log) for each in found[1:]):
-                if all(not _is_resumed(each.log) for each in found):  # one file for each rank
-                    return max(found, key=lambda each: len(each.log.steps))
+            if all(_is_copy(found[0].log, each.log) for each in found[1:]):
+                return max(found, key=lambda each: len(each.log.steps))
             found.sort(key=lambda each: float(each.log.steps[0]))
-            if all(_continues(b.log, a.log) for a, b in zip(found, found[1:], strict=False)):
+            if all(_continues(b.log, a.log) for a, b in pairwise(found)):
                 return self._joined(found)
         offered = [self._shown(each.candidate.files[-1]) for each in found]
         more = ", and perhaps others" if len(found) > _MOST_RIVALS else ""
@@ -152,6 +152,13 @@ def _is_resumed(log: Log) -> bool:
 def _continues(later: Log, earlier: Log) -> bool:
     same_kind = (later.unit, later.columns["lr"]) == (earlier.unit, earlier.columns["lr"])
     return same_kind and _is_resumed(later) and bool(earlier.steps[0] < later.steps[0])
+
+
+def _is_copy(first: Log, second: Log) -> bool:
+    """Whether two logs have the same rates, as the files of several ranks do."""
+    shared = min(len(first.steps), len(second.steps))
+    has_same_steps = np.array_equal(first.steps[:shared], second.steps[:shared])
+    return has_same_steps and np.array_equal(first.rates[:shared], second.rates[:shared])
 
 
 def _goes_beyond(later: Log, earlier: Log) -> bool:

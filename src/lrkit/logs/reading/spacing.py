@@ -57,7 +57,7 @@ def spaced(rounded: Floats, rounding: Floats) -> Spaced:
         slope, intercept = np.polyfit(np.arange(count), rounded, 1)
         firsts.append(max(round(intercept / slope), 1))
     for first in firsts:
-        intervals = np.arange(count) + float(first)
+        intervals: Floats = np.arange(first, first + count, dtype=np.float64)
         counted = intervals > 0
         if not counted.any():
             continue

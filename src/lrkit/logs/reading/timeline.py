@@ -160,14 +160,14 @@ class Timeline:
     def _doubts(self, positions: Floats, rates: Floats) -> list[str]:
         name = self.position.step
         starts = order.pass_starts(positions)
-        if len(starts) + 1 >= _FEWEST_CYCLES and not self.is_free_text:
-            if not np.array_equal(rates[: starts[0]], rates[starts[0] : starts[1]]):
-                raise ScheduleError(
-                    f"{name!r} runs over the same range {len(starts) + 1} times, with other rates "
-                    "each time. If these are epochs, add an 'epoch' column or name a count of the "
-                    "whole run with --step-column. If they are runs, keep one, or tell them apart "
-                    "by a 'run' column."
-                )
+        cycles = len(starts) + 1 >= _FEWEST_CYCLES and not self.is_free_text
+        if cycles and not np.array_equal(rates[: starts[0]], rates[starts[0] : starts[1]]):
+            raise ScheduleError(
+                f"{name!r} runs over the same range {len(starts) + 1} times, with other rates "
+                "each time. If these are epochs, add an 'epoch' column or name a count of the "
+                "whole run with --step-column. If they are runs, keep one, or tell them apart "
+                "by a 'run' column."
+            )
         if name != names.BAR and order.repeats_differ(positions, rates):
             return [
                 f"Rows with the same {name!r} hold different rates, and the last of each is used. "
@@ -178,7 +178,7 @@ class Timeline:
     # The run's length.
 
     def _stated(self, name: str, row: int, since: int = 0) -> float | None:
-        """The last value of a column up to a row, if there is one after `since` and it is above 0."""
+        """A column's last value after row `since` and up to `row`, if it is above 0."""
         column = self.columns.get(name)
         if column is None:
             return None
@@ -275,7 +275,7 @@ class Timeline:
             each = even.positions[-1] / steps[-1]
             if (np.abs(steps * each - epochs) <= 2 * rounding.max() + each).all():
                 placed.total_steps = placed.total_steps or round(total)
-                return steps
+                return np.asarray(steps)
         # Where output is buffered, rows come in bursts, and the bar beside a row is not its own.
         # But a bar that has finished tells how many steps the last epoch in the log stands for.
         if bar.values[-1] != total or even.intervals is None or bar.rows[-1] < placed.rows[0]:
@@ -287,7 +287,7 @@ class Timeline:
         if not 0 <= total - even.intervals[-1] * round(interval) < round(interval):
             return None
         placed.total_steps = placed.total_steps or round(total)
-        return np.maximum(even.intervals * round(interval), 1)
+        return np.asarray(np.maximum(even.intervals * round(interval), 1))
 
     def _last_epoch(self, placed: Placed) -> float:
         return float(np.nanmax(self.step.values[self.step.rows >= placed.rows[-1]]))
@@ -304,7 +304,7 @@ def _with_single_rows(starts: tuple[int, ...], rows: Indices, steps: Floats) -> 
 def _with_ties_broken(positions: Floats) -> Floats:
     places = np.arange(len(positions))
     first_of_tie = np.maximum.accumulate(np.where(np.diff(positions, prepend=np.nan), places, 0))
-    return positions + (places - first_of_tie) * _TIE_BREAK * np.maximum(positions, 1)
+    return np.asarray(positions + (places - first_of_tie) * _TIE_BREAK * np.maximum(positions, 1))
 
 
 def _without_copies(rate: Column, positions: Floats, loss: Column | None) -> np.ndarray:

@@ -124,7 +124,7 @@ class _Layouts:
     def _useful(self, found: tuple[fields.Field, ...]) -> list[fields.Field]:
         """Of the losses on a line, only the likeliest for training and for validation are read."""
         ranks = {field.name: rank for field in found if (rank := names.loss_rank(field.name))}
-        likeliest = {}
+        likeliest: dict[bool, str] = {}
         for name in sorted(ranks, key=ranks.__getitem__):
             likeliest.setdefault(names.is_validation(name), name)
         useful = []
