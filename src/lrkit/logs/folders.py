@@ -18,11 +18,8 @@ _START_MARK = re.compile(
     r"version_\d+|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d[^/]*|run-\d{8}_\d{6}-\w+"
     r"|(?<![\d.])\d{2,4}([-_.]\d\d){2,}|(?<![\d])(?<!\d\.)\d{5,}"
 )
-# Folders inside a run's folder that hold its logs.
-_INSIDE_A_RUN = re.compile(
-    r"checkpoint-\d+|checkpoints?|logs?|runs|tb|tensorboard|tb_logs|vis_data|files|wandb|train"
-    r"|validation|val|eval|metrics"
-)
+_INSIDE_A_RUN = re.compile(r"checkpoint-\d+|train|validation|val|eval|metrics|params|vis_data")
+_CONFIG = re.compile(r".*\.(yaml|yml|toml)|(args|config|hparams)\.json|\.hydra")
 _NOT_SEARCHED = frozenset({"node_modules", "site-packages", "__pycache__", "venv"})
 
 
@@ -33,23 +30,27 @@ class LogName:
     Args:
         pattern: A regular expression for the file's name in lower case, without .gz or the like.
         is_joined: Whether all such files of a run together make one log.
+        is_proof: Whether such a file shows that its folder is one run's, and not a sweep's.
         handicap: How many folders deeper another log may lie, and still be preferred.
     """
 
     pattern: str
     is_joined: bool = False
+    is_proof: bool = False
     handicap: int = 0
 
 
-_CHECKPOINT_STATE = LogName(r"checkpoint-\d+/trainer_state\.json")
-_MLFLOW_METRIC = LogName(r"(?!)", is_joined=True)  # known by its folder, not by its name
-_EVENTS = LogName(r".*tfevents.*", is_joined=True)
+_CHECKPOINT_STATE = LogName(r"checkpoint-\d+/trainer_state\.json", is_proof=True)
+_MLFLOW_METRIC = LogName(
+    r"(?!)", is_joined=True, is_proof=True
+)  # known by its folder, not by its name
+_EVENTS = LogName(r".*tfevents.*", is_joined=True, is_proof=True)
 
 LOG_NAMES = (  # likeliest first
-    LogName(r"trainer_state\.json"),
-    LogName(r"trainer_log\.jsonl"),
+    LogName(r"trainer_state\.json", is_proof=True),
+    LogName(r"trainer_log\.jsonl", is_proof=True),
     _CHECKPOINT_STATE,  # older than a log beside it
-    LogName(r"metrics\.csv"),
+    LogName(r"metrics\.csv", is_proof=True),
     _EVENTS,
     _MLFLOW_METRIC,
     LogName(r".*(log|history|metrics|results|summary|progress)[^/]*\.(csv|tsv|jsonl|ndjson)"),
@@ -108,18 +109,62 @@ def candidates(folder: Path) -> list[list[Candidate]]:
     return found
 
 
+def runs_in(folder: Path) -> list[Path]:
+    """The runs in a folder, each a folder or a file that `read` takes. One run gives itself."""
+    logs = [(path, name) for path in _files(folder) if (name := log_name(path))]
+    return _runs_among(folder, logs) or [folder]
+
+
+def _runs_among(folder: Path, logs: list[tuple[Path, LogName]]) -> list[Path]:
+    own: list[tuple[Path, LogName]] = []
+    below: dict[Path, list[tuple[Path, LogName]]] = defaultdict(list)
+    for path, name in logs:
+        child = folder / path.relative_to(folder).parts[0]
+        if child == path or _home(path, name) == folder or _INSIDE_A_RUN.fullmatch(child.name):
+            own.append((path, name))
+        else:
+            below[child].append((path, name))
+    if any(name.is_proof for _, name in own):
+        return [folder]
+    runs = [run for child, its_logs in below.items() for run in _runs_among(child, its_logs)]
+    if len(runs) > 1:
+        # A run that died before its first row has left only its config.
+        if len([child for child in below if child in runs]) > 1:
+            runs += [
+                child for child in folder.iterdir() if child not in below and _has_config(child)
+            ]
+        return sorted(runs, key=lambda run: natural(str(run)))
+    # Files side by side are runs, unless their names differ only in the ending or the rank.
+    by_stem: dict[str, Path] = {}
+    for path, name in sorted(own, key=lambda log: LOG_NAMES.index(log[1])):
+        if path.parent == folder and name.handicap < MAX_DEPTH:
+            stem = re.sub(r"[._-]?rank[_-]?\d+", "", _PACKED.sub("", path.name))
+            by_stem.setdefault(Path(stem).stem, path)
+    if not runs and len(by_stem) > 1 and _are_alike(list(by_stem.values())):
+        return sorted(by_stem.values(), key=lambda path: natural(path.name))
+    is_a_run = runs or any(name.handicap < MAX_DEPTH for _, name in own)
+    return [folder] if is_a_run else []
+
+
+def _are_alike(files: list[Path]) -> bool:
+    """Whether files look like the logs of several runs, unlike train.log beside results.csv."""
+    endings = [Path(_PACKED.sub("", path.name)).suffix for path in files]
+    return len(set(endings)) < len(endings) and not _has_config(files[0].parent)
+
+
+def _has_config(folder: Path) -> bool:
+    return folder.is_dir() and any(_CONFIG.fullmatch(path.name) for path in folder.iterdir())
+
+
 def log_name(path: Path) -> LogName | None:
     """The entry of `LOG_NAMES` that a file matches, if any."""
     name = _PACKED.sub("", path.name.lower())
-    if _CHECKPOINT_STATE_MATCHES(f"{path.parent.name}/{name}"):
+    if re.fullmatch(_CHECKPOINT_STATE.pattern, f"{path.parent.name}/{name}"):
         return _CHECKPOINT_STATE
     found = next((each for each in LOG_NAMES if re.fullmatch(each.pattern, name)), None)
     if found is None and _metrics_folder(path):
         return _MLFLOW_METRIC
     return found
-
-
-_CHECKPOINT_STATE_MATCHES = re.compile(_CHECKPOINT_STATE.pattern).fullmatch
 
 
 def _metrics_folder(path: Path) -> Path | None:

@@ -87,6 +87,7 @@ class Log:
         files: The files that the rows came from, oldest first. Empty for standard input.
         launches: How often the run was started from the beginning. The rows are the last start's.
         head: In console text, what that start printed before its first row, such as its settings.
+        folder: The folder that was given as the run, if it was not a file.
     """
 
     steps: Floats
@@ -115,6 +116,7 @@ class Log:
     files: tuple[Path, ...] = ()
     launches: int = 1
     head: str = field(default="", repr=False)
+    folder: Path | None = None
 
     def with_rate(self, other: Series) -> "Log":
         """The same log, with another of its rate columns as `rates`.

@@ -46,7 +46,7 @@ class _Search:
                 found = self._of_a_later_run(found) or found
                 used = names.listing(map(self._shown, found.log.files))
                 note = f"The log is {used}{found.remark}."
-                return replace(found.log, notes=(note, *found.log.notes))
+                return replace(found.log, notes=(note, *found.log.notes), folder=self.folder)
         hint = "Name a trainer_state.json, an event file, a table, or what the run printed."
         reason = self.refusals[0] if self.refusals else hint
         raise ScheduleError(f"it holds no log of learning rates. {reason}")
