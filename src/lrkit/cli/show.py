@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -9,14 +10,15 @@ import typer
 
 from lrkit.cli.options import AsJson, Plot, RunOptions, Words, takes_run
 from lrkit.cli.output import print_json, writable
-from lrkit.cli.words import Named, schedules
-from lrkit.config import load
+from lrkit.cli.words import configs
+from lrkit.config import Config, load
 from lrkit.errors import ScheduleError
 from lrkit.report import curves as report
 from lrkit.report import text
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
 from lrkit.schedule.summary import horizon, relative, summarize
+from lrkit.schedule.units import LENGTH_KEYWORDS
 
 _NO_PEAK = "No peak is given, so values are multiples of the peak. Pass --peak for real ones."
 
@@ -44,14 +46,15 @@ def show(
     lrkit show cosine peak=3e-4 warmup=2000 end=10% --steps 100k
     lrkit show cosine warmup=5% wsd warmup=5% config.yaml --steps 100k --peak 3e-4
     """
-    named = schedules(words)
-    curves, is_relative = _curves(named, run, name)
+    named = configs(words)
+    run = _with_stated_epochs(run, [config for _, config in named])
+    curves, is_relative = _curves([config.schedule for _, config in named], run, name)
     longest = max(map(horizon, curves))
     shown = []
-    for (label, schedule), curve in zip(named, curves, strict=True):
+    for (label, config), curve in zip(named, curves, strict=True):
         summary = summarize(curve, longest if curve.steps is None else None)
-        plain = _plain_expression(schedule, curve, run, name)
-        shown.append(report.ShownCurve(label, plain, curve, summary))
+        plain = _plain_expression(config.schedule, curve, run, name)
+        shown.append(report.ShownCurve(label, plain, curve, summary, config))
     notes = [_NO_PEAK] if is_relative else []
     notes += dict.fromkeys(report.notes(shown, None if run.peak is None else float(run.peak)))
     quantity = f"{name} / peak" if is_relative else name
@@ -69,14 +72,23 @@ def show(
         )
 
 
-def _curves(named: Sequence[Named], run: RunOptions, name: str) -> tuple[list[Curve], bool]:
+def _with_stated_epochs(run: RunOptions, found: Sequence[Config]) -> RunOptions:
+    """The run with the epochs that the configs agree on, if only an epoch's length is given."""
+    stated = {config.epochs for config in found if config.epochs is not None}
+    has_length = any(keyword in run.keywords() for keyword in LENGTH_KEYWORDS)
+    if has_length or run.steps_per_epoch is None or len(stated) != 1:
+        return run
+    return replace(run, epochs=str(stated.pop()))
+
+
+def _curves(schedules: Sequence[Schedule], run: RunOptions, name: str) -> tuple[list[Curve], bool]:
     """The curves, and whether they are all multiples of a peak that is not known."""
     try:
-        return [run.curve(each.schedule, name=name) for each in named], False
+        return [run.curve(each, name=name) for each in schedules], False
     except ScheduleError:
         if run.peak is not None:
             raise
-        curves = [relative(each.schedule, name=name, **run.keywords()) for each in named]
+        curves = [relative(each, name=name, **run.keywords()) for each in schedules]
         if None in curves:
             raise
         return list(filter(None, curves)), True

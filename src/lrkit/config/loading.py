@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lrkit.config import limits, native, objects, ported
+from lrkit.config import limits, native, objects, ported, references
 from lrkit.config.result import Config, NotAConfig
 from lrkit.config.settings import with_sections
 from lrkit.errors import ScheduleError, shown, warn
@@ -159,6 +159,8 @@ def _read_mapping(data: Mapping[Any, Any], folder: Path | None) -> Config:
         return config._replace(weak=match.weak)
     if assumed := nested.find(data, certain=False):
         return assumed
+    for key in data:  # that may be why no tool was recognised
+        references.refuse_repeated(key, data[key])
     if "type" in data:
         return Config(native.read(data))
     raise NotAConfig(

@@ -92,7 +92,7 @@ class Settings:
         if not dot:
             return references.follow(self.data, key, self.data.get(key))
         inside = self.raw(section)
-        if is_list(inside) and name.isdigit():
+        if is_list(inside) and _is_index(name):
             value = inside[int(name)] if int(name) < len(inside) else None
         else:
             value = _as_section(section, inside).get(name)
@@ -108,7 +108,7 @@ class Settings:
         if is_list(value):
             return [f"{key}.{index}" for index in range(len(value))]
         names = [str(name) for name in self.section(key)]
-        if all(name.isdigit() for name in names):  # a list, as a stored schedule holds it
+        if all(map(_is_index, names)):  # a list, as a stored schedule holds it
             return [f"{key}.{name}" for name in sorted(names, key=int)]
         return [key]
 
@@ -335,6 +335,10 @@ def is_list(value: Any) -> bool:
 def is_auto(value: Any) -> bool:
     """Whether a value is the word "auto"."""
     return isinstance(value, str) and value.lower() == "auto"
+
+
+def _is_index(name: str) -> bool:
+    return re.fullmatch(r"[0-9]{1,9}", name) is not None
 
 
 def _is_set(value: Any) -> bool:

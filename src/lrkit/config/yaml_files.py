@@ -12,7 +12,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from lrkit.config import limits, references
-from lrkit.errors import ScheduleError, shown
+from lrkit.errors import ScheduleError
 
 _PYTHON_TAG = "tag:yaml.org,2002:python/"
 _REPEATED_TAG = "tag:lrkit:repeated"
@@ -84,14 +84,16 @@ def _mark_repeated_keys(mapping: MappingNode) -> None:
     for key, value in mapping.value:
         name = key.value if isinstance(key, ScalarNode) else id(key)
         if name in kept:
-            earlier = kept[name][1]
-            if not isinstance(earlier, ScalarNode) or not isinstance(value, ScalarNode):
-                raise ScheduleError(f"The key {shown(name)} is given twice. Remove one.")
-            if (earlier.tag, earlier.value) != (value.tag, value.value):
+            if not _is_same_scalar(kept[name][1], value):
                 kept[name] = key, ScalarNode(_REPEATED_TAG, "", value.start_mark, value.end_mark)
         else:
             kept[name] = key, value
     mapping.value = list(kept.values())
+
+
+def _is_same_scalar(first: Any, second: Any) -> bool:
+    are_scalars = isinstance(first, ScalarNode) and isinstance(second, ScalarNode)
+    return are_scalars and (first.tag, first.value) == (second.tag, second.value)
 
 
 def _refuse_thousands_marks(sequence: SequenceNode) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lrkit.config import Config
 from lrkit.plot import Line, Panel, Picture
 from lrkit.report.text import Block, Text, spreadsheet_text, table
 from lrkit.schedule.base import Schedule
@@ -21,12 +22,13 @@ _CSV_BLOCK = 2**16  # rows that are worked out at once
 
 
 class ShownCurve(NamedTuple):
-    """One curve of the report. `label` is what the user typed for it."""
+    """One curve of the report. `label` is what the user typed, and `config` what was read."""
 
     label: str
     schedule: Schedule
     curve: Curve
     summary: Summary
+    config: Config
 
 
 def blocks(curves: Sequence[ShownCurve]) -> Iterator[Block]:
@@ -52,7 +54,9 @@ def picture(curves: Sequence[ShownCurve], quantity: str, log: bool) -> Picture:
 
 def notes(curves: Sequence[ShownCurve], given_peak: float | None) -> Iterator[str]:
     """Where the picture or the figures are not quite what the user may think."""
-    for label, _, curve, summary in curves:
+    for label, _, curve, summary, config in curves:
+        for note in config.notes():
+            yield note if len(curves) == 1 else f"{label}: {note}"
         if given_peak is not None and curve.peak != given_peak:
             yield f"{label} has a peak of its own, which wins over --peak."
         if curve.steps is None:
@@ -74,6 +78,7 @@ def to_dict(shown: ShownCurve) -> dict[str, Any]:
     return {
         "schedule": shown.schedule.to_dict(),
         "expression": repr(shown.schedule),
+        "tool": shown.config.tool,
         **figures,
         "phases": [phase._asdict() for phase in shown.summary.phases],
     }

@@ -65,8 +65,12 @@ def read(settings: Settings) -> Schedule:
     if not warmup:
         return chain(decay, peak=peak)
     top = decay.over(peak=peak)(warmup - decay_start) if rises else percent(start)
-    rise = ramp(warmup, start=percent(start), end="100%" if top == peak else top)
     handover = max(math.floor(warmup - _EPSILON * total) + 1, 0)
+    if kind != "WarmupCosineLR" and top == peak and handover == warmup and not decay_start:
+        # The usual case, which one preset says more plainly.
+        drops = _drops(settings, kind, total, total)
+        return multistep(peak=peak, warmup=warmup, start=percent(start), **drops).until(total)
+    rise = ramp(warmup, start=percent(start), end="100%" if top == peak else top)
     if handover != warmup:  # in a run of a million iterations or more
         rise = rise.until(handover)
     return chain(rise, decay.shift(handover - decay_start), peak=peak)
@@ -78,6 +82,11 @@ def _decay(settings: Settings, kind: str, total: int, length: int) -> Schedule:
         return ramp(
             length, start="100%", end=settings.number(_IN + "BASE_LR_END", 0), shape="cosine"
         )
+    return multistep(**_drops(settings, kind, total, length)).until(length)
+
+
+def _drops(settings: Settings, kind: str, total: int, length: int) -> dict[str, Any]:
+    """The milestones and the factor of a decay in steps, fitted to `length`."""
     if kind == "WarmupMultiStepLR":
         steps = settings.get(_IN + "STEPS", _milestones, (30_000,))
         if any(step > total for step in steps):
@@ -89,9 +98,7 @@ def _decay(settings: Settings, kind: str, total: int, length: int) -> Schedule:
             raise ScheduleError(f"NUM_DECAYS={drops} is above the limit of {_MAX_DECAYS}.")
         shares = [Fraction(drop + 1, drops + 1) for drop in range(drops)]
     milestones = [max(math.ceil((share - _EPSILON) * length), 0) for share in shares if share < 1]
-    return multistep(milestones=milestones, factor=settings.number(_IN + "GAMMA", 0.1)).until(
-        length
-    )
+    return {"milestones": milestones, "factor": settings.number(_IN + "GAMMA", 0.1)}
 
 
 def _polynomial(
@@ -99,7 +106,7 @@ def _polynomial(
 ) -> Schedule:
     """Here the warmup is a factor on the decay. The floor holds only once the warmup is over."""
     power = settings.get(_IN + "POLY_LR_POWER", units.positive, 0.9)
-    fall = chain(ramp(total, end=0, shape="polynomial", power=power), peak=peak)
+    fall = chain(ramp(total, start="100%", end=0, shape="polynomial", power=power), peak=peak)
     schedule = fall * chain(warmup_factor, hold(1, level=1))
     floor = settings.share(_IN + "POLY_LR_CONSTANT_ENDING", 0)
     if not floor or warmup >= total:

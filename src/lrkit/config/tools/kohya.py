@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from lrkit.config.curves import torch_classes
 from lrkit.config.curves import transformers as curves
 from lrkit.config.curves.transformers import Basics
-from lrkit.config.settings import Settings, percent
+from lrkit.config.settings import Settings, is_list, percent
 from lrkit.config.tool import Data, Evidence, Tool, has_any
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
@@ -24,6 +25,7 @@ _OWN_KEYS = (
 )
 _RATE_KEYS = ("learning_rate", "lr_scheduler", "unet_lr")
 _OTHER_GROUPS = ("text_encoder_lr", "learning_rate_te", "learning_rate_te1", "learning_rate_te2")
+_ARGUMENTS = "lr_scheduler_args"
 _DEFAULT_RATE, _DEFAULT_STEPS = 2e-6, 1600
 _TIMESCALE_WITHOUT_WARMUP = 10_000
 
@@ -53,7 +55,7 @@ def read(settings: Settings) -> Schedule:
     settings.data = {key: value for key, value in flat.items() if value != ""}
     if has_any(settings.data, "lr_warmup", "epoch"):
         _translate_gui_keys(settings)
-    _refuse_other_schedulers(settings)
+    _refuse_adafactors_own_rate(settings)
     steps = _steps(settings)
     basics = Basics(_peak(settings), 0, steps, settings.run_steps)
     if str(settings.raw("optimizer_type")).lower().endswith("schedulefree"):
@@ -78,7 +80,8 @@ def _flattened(data: Data) -> dict[Any, Any]:
     """The keys of all sections in one mapping, as sd-scripts reads a TOML file."""
     flat: dict[Any, Any] = {}
     for key, value in data.items():
-        flat.update(value if isinstance(value, Mapping) else {key: value})
+        is_section = isinstance(value, Mapping) and key != _ARGUMENTS
+        flat.update(value if is_section else {key: value})
     return flat
 
 
@@ -92,17 +95,11 @@ def _translate_gui_keys(settings: Settings) -> None:
     for key in "max_train_steps", "max_train_epochs":
         if key in data and not units.not_negative(key, data[key]):
             del data[key]
-    if "epoch" in data and "max_train_steps" not in data:
-        data.setdefault("max_train_epochs", data["epoch"])
+    if "max_train_steps" not in data:  # the GUI then counts the images
+        data.setdefault("max_train_epochs", data.get("epoch", 1))
 
 
-def _refuse_other_schedulers(settings: Settings) -> None:
-    for key in "lr_scheduler_type", "lr_scheduler_args":
-        if value := settings.raw(key):
-            raise ScheduleError(
-                f"{key}={shown(value)} chooses or changes the scheduler's class, which is not "
-                "modelled. Write that schedule with lrkit."
-            )
+def _refuse_adafactors_own_rate(settings: Settings) -> None:
     is_adafactor = str(settings.raw("optimizer_type")).lower() == "adafactor"
     arguments = str(settings.raw("optimizer_args"))
     if is_adafactor and ("relative_step=False" not in arguments or "warmup_init=True" in arguments):
@@ -157,9 +154,45 @@ def _length(settings: Settings, key: str, basics: Basics) -> int:
     return int(length * basics.total()) if length and isinstance(length, float) else int(length)
 
 
+def _torch_class(settings: Settings, basics: Basics) -> Schedule:
+    """A class of torch, which is stepped with every update."""
+    name = settings.get("lr_scheduler_type", torch_classes.class_name)
+    if basics.warmup:
+        raise ScheduleError(
+            "lr_scheduler_type takes no warmup, and kohya stops with an error. Set it to 0."
+        )
+    settings.note_ignored("lr_scheduler", "lr_scheduler_type takes its place")
+    settings.allow(*(key for key in map(str, settings.data) if key.startswith("lr_")))
+    settings.data[_ARGUMENTS] = _keywords(settings.raw(_ARGUMENTS))
+    total = basics.total()
+    return torch_classes.curve(settings, name, _ARGUMENTS, basics.peak, total).until(total)
+
+
+def _keywords(value: Any) -> Mapping[Any, Any]:
+    """Keywords from a list such as ["T_max=100"], or from the same words in one string."""
+    if isinstance(value, Mapping):
+        return value
+    words = value.split() if isinstance(value, str) else value or []
+    if not is_list(words):
+        raise ScheduleError(f'{_ARGUMENTS}={shown(value)} is not a list such as ["T_max=100"].')
+    keywords: dict[str, Any] = {}
+    for word in words:
+        name, _, text = str(word).partition("=")
+        is_several = text.startswith(("[", "("))
+        keywords[name] = text.strip("[](),").split(",") if is_several else text.strip("'\"")
+    return keywords
+
+
 def _curve(settings: Settings, basics: Basics) -> Schedule:
-    kind = settings.choice("lr_scheduler", _TYPES, "constant")
     basics = basics._replace(warmup=_length(settings, "lr_warmup_steps", basics))
+    if settings.raw("lr_scheduler_type"):
+        return _torch_class(settings, basics)
+    if arguments := settings.raw(_ARGUMENTS):
+        raise ScheduleError(
+            f"{_ARGUMENTS}={shown(arguments)} is modelled only for one of torch's classes in "
+            "lr_scheduler_type. Remove it, or write the schedule with lrkit."
+        )
+    kind = settings.choice("lr_scheduler", _TYPES, "constant")
     cycles = settings.option_of(
         _TYPES_WITH_CYCLES, kind, "lr_scheduler_num_cycles", units.positive, 1
     )

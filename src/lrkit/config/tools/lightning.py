@@ -1,21 +1,20 @@
 """LightningCLI's `config.yaml`, with one of torch's schedulers. It steps that once an epoch."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import math
+from collections.abc import Mapping
 
-from lrkit.config.curves import one_cycle
+from lrkit.config.curves import torch_classes
 from lrkit.config.curves.clocks import by_epoch
-from lrkit.config.settings import Settings, percent, without_zeros
-from lrkit.config.tool import Data, Evidence, Tool, has_any
-from lrkit.errors import ScheduleError, shown
+from lrkit.config.settings import Settings
+from lrkit.config.tool import Data, Evidence, Tool, has_any, has_only
+from lrkit.errors import ScheduleError
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
-from lrkit.schedule.presets import cyclic, endless
-from lrkit.schedule.presets.parts import wave
-from lrkit.schedule.primitives import chain, hold, ramp
+from lrkit.schedule.presets import endless
+from lrkit.schedule.primitives import chain
 
 _ARGUMENTS = "lr_scheduler.init_args"
-_IN = _ARGUMENTS + "."
+_SECTIONS = ("optimizer", "lr_scheduler", "model", "data", "ckpt_path")
 _DEFAULT_EPOCHS = 1000
 # The default `lr` of torch's optimizers.
 _DEFAULT_RATES = {
@@ -27,8 +26,14 @@ _DEFAULT_RATES = {
 
 
 def recognises(data: Data) -> Evidence:
-    """An optimizer or a scheduler with a `class_path`, at the top or under `fit`."""
-    if has_any(_of_fit(data), "optimizer.class_path", "lr_scheduler.class_path"):
+    """An optimizer or a scheduler with a `class_path`, beside `trainer` or with no other key.
+
+    Other programs that use jsonargparse, such as LitGPT, name their optimizer in the same way.
+    """
+    data = _of_fit(data)
+    if not has_any(data, "optimizer.class_path", "lr_scheduler.class_path"):
+        return Evidence.NONE
+    if has_any(data, "trainer", "seed_everything") or has_only(data, *_SECTIONS):
         return Evidence.OWN
     return Evidence.NONE
 
@@ -58,22 +63,21 @@ def read(settings: Settings) -> Schedule:
             if steps
             else endless.constant(peak=peak)
         )
-    kind = settings.get("lr_scheduler.class_path", _scheduler_class)
-    schedule = _CLASSES[kind](settings, peak)
-    if (last := settings.get(_IN + "last_epoch", units.number, -1)) != -1:
-        raise ScheduleError(f"last_epoch={last} resumes a run. Remove it, and use Scheduler.seek.")
-    settings.drop_defaults(_IN + "last_epoch")
-    settings.allow(_IN + "verbose", _ARGUMENTS)
-    settings.refuse_unread_in(_ARGUMENTS)
+    kind = settings.get("lr_scheduler.class_path", torch_classes.class_name)
+    schedule = torch_classes.curve(settings, kind, _ARGUMENTS, peak, None if steps else epochs)
+    if kind in torch_classes.WITH_OWN_PEAK:
+        settings.note_ignored("optimizer.init_args.lr", f"{kind} has rates of its own")
+        settings.note(f"the lengths of {kind} count epochs, since it is stepped once an epoch")
+    settings.allow(_ARGUMENTS)
     settings.refuse_unread_in("lr_scheduler")
     if epochs and not steps:
         total = settings.run_steps(epochs)
         return by_epoch(schedule.until(epochs), total / epochs)
     epoch_length = settings.epoch_length()
-    schedule = by_epoch(schedule.until(units.MAX_LENGTH // round(epoch_length + 1)), epoch_length)
-    if steps and epochs:  # the run ends at whichever comes first
-        steps = min(steps, round(epochs * epoch_length))
-    return schedule.until(steps or settings.run_steps())
+    total = steps or settings.run_steps()
+    if epochs:  # the run ends at whichever limit comes first
+        total = min(total, round(epochs * epoch_length))
+    return by_epoch(schedule.until(math.ceil(total / epoch_length)), epoch_length).until(total)
 
 
 def _limit(settings: Settings, key: str) -> int | None:
@@ -91,108 +95,5 @@ def _peak(settings: Settings) -> float | None:
     peak: float | None = settings.number("optimizer.init_args.lr", default)
     return peak
 
-
-def _scheduler_class(name: str, value: Any) -> str:
-    module, _, kind = str(value).rpartition(".")
-    if kind == "ReduceLROnPlateau":
-        raise ScheduleError(
-            f"{name}={shown(value)} follows a metric, so it has no curve. See lrkit.Plateau."
-        )
-    if module not in ("", "torch.optim.lr_scheduler") or kind not in _CLASSES:
-        raise ScheduleError(
-            f"{name}={shown(value)} is not modelled by lrkit. "
-            f"It reads these classes of torch: {', '.join(_CLASSES)}."
-        )
-    return kind
-
-
-def _step(settings: Settings, peak: float | None) -> Schedule:
-    every = settings.count(_IN + "step_size", least=1)
-    return endless.staircase(peak=peak, every=every, factor=settings.number(_IN + "gamma", 0.1))
-
-
-def _multi_step(settings: Settings, peak: float | None) -> Schedule:
-    milestones = settings.counts(_IN + "milestones")
-    drops = endless.multistep(milestones=milestones, factor=settings.number(_IN + "gamma", 0.1))
-    return chain(drops, peak=peak, length=max(milestones, default=0) + 1)
-
-
-def _exponential(settings: Settings, peak: float | None) -> Schedule:
-    return endless.staircase(peak=peak, every=1, factor=settings.number(_IN + "gamma"))
-
-
-def _constant(settings: Settings, peak: float | None) -> Schedule:
-    level = percent(settings.share(_IN + "factor", 1 / 3))
-    length = settings.count(_IN + "total_iters", 5)
-    return chain(hold(length, level=level), hold(1, level="100%"), peak=peak)
-
-
-def _linear(settings: Settings, peak: float | None) -> Schedule:
-    start = percent(settings.share(_IN + "start_factor", 1 / 3))
-    end = percent(settings.share(_IN + "end_factor", 1))
-    return chain(ramp(settings.count(_IN + "total_iters", 5), start=start, end=end), peak=peak)
-
-
-def _polynomial(settings: Settings, peak: float | None) -> Schedule:
-    length = settings.count(_IN + "total_iters", 5, least=1)
-    power = settings.get(_IN + "power", units.positive, 1)
-    return chain(ramp(length, end=0, shape="polynomial", power=power), peak=peak)
-
-
-def _cosine(settings: Settings, peak: float | None) -> Schedule:
-    """After `T_max` epochs it rises again."""
-    length, end = settings.count(_IN + "T_max", least=1), settings.number(_IN + "eta_min", 0)
-    if settings.stated_epochs and settings.stated_epochs <= length:
-        return chain(ramp(length, end=end, shape="cosine"), peak=peak)
-    return chain(wave("100%", end, length).until(_LONGEST_RUN), peak=peak)
-
-
-def _cosine_restarts(settings: Settings, peak: float | None) -> Schedule:
-    cycle = settings.count(_IN + "T_0", least=1)
-    stretch = settings.count(_IN + "T_mult", 1, least=1)
-    end = without_zeros(end=settings.number(_IN + "eta_min", 0))
-    return cyclic.cosine_restarts(peak=peak, cycle=cycle, stretch=stretch, **end)
-
-
-def _one_cycle(settings: Settings, peak: float | None) -> Schedule:
-    settings.note_ignored("optimizer.init_args.lr", "max_lr takes its place")
-    total = settings.count(_IN + "total_steps", None, least=1)
-    if total is None:
-        total = settings.count(_IN + "epochs", least=1) * settings.count(_IN + "steps_per_epoch")
-        settings.note_caveat(_IN + "steps_per_epoch", _STEPPED_BY_EPOCH)
-    else:
-        settings.allow(_IN + "epochs", _IN + "steps_per_epoch")
-        settings.note_caveat(_IN + "total_steps", _STEPPED_BY_EPOCH)
-    return one_cycle.curve(settings, _ARGUMENTS, settings.number(_IN + "max_lr"), total)
-
-
-def _cyclic(settings: Settings, peak: float | None) -> Schedule:
-    settings.note_ignored("optimizer.init_args.lr", "base_lr and max_lr take its place")
-    settings.allow(*(_IN + key for key in (*one_cycle.MOMENTUM_KEYS, "scale_mode")))
-    mode = settings.choice(_IN + "mode", ("triangular", "triangular2", "exp_range"), "triangular")
-    return cyclic.triangular(
-        peak=settings.number(_IN + "max_lr"),
-        low=settings.number(_IN + "base_lr"),
-        up=settings.count(_IN + "step_size_up", 2000, least=1),
-        down=settings.count(_IN + "step_size_down", None, least=1),
-        factor=0.5 if mode == "triangular2" else 1,
-        gamma=settings.option_of("exp_range", mode, _IN + "gamma", units.positive, 1) or 1,
-    )
-
-
-_STEPPED_BY_EPOCH = "the cycle lasts that many epochs, since LightningCLI steps it once an epoch"
-_LONGEST_RUN = 10**8  # in epochs: a length for the curves that go on for ever
-_CLASSES: dict[str, Callable[[Settings, float | None], Schedule]] = {
-    "StepLR": _step,
-    "MultiStepLR": _multi_step,
-    "ExponentialLR": _exponential,
-    "ConstantLR": _constant,
-    "LinearLR": _linear,
-    "PolynomialLR": _polynomial,
-    "CosineAnnealingLR": _cosine,
-    "CosineAnnealingWarmRestarts": _cosine_restarts,
-    "OneCycleLR": _one_cycle,
-    "CyclicLR": _cyclic,
-}
 
 TOOL = Tool("LightningCLI", ("config.yaml", "version_*/config.yaml"), recognises, read)

@@ -208,7 +208,12 @@ def _factors(
 def _placed(entry: _Entry, steps: Schedule, run: _Run) -> _Factor:
     """An entry's factor: 1 before it begins, then its `steps`, and then the last of them."""
     last_step = max(entry.steps_in(run), 1) - 1
-    schedule = steps.until(last_step) if last_step else hold(1, level=steps.over(1, peak=1)(0))
+    if not last_step:
+        schedule = hold(1, level=steps.until(1).over(peak=1, name="factor")(0))
+    elif steps._kind == "ramp" and steps._args["length"] == last_step:
+        schedule = steps
+    else:
+        schedule = steps.until(last_step)
     if entry.begin:
         schedule = chain(hold(entry.begin, level=1), schedule)
     schedule = by_epoch(schedule, entry.tick_length)

@@ -21,7 +21,13 @@ _WARMUP_SHAPES = {"linear": "linear", "cosine": "cosine", "1-sqrt": "sqrt-remain
 _COMMON_KEYS = ("max_steps", "num_train_epochs", "warmup_steps", "output_dir")
 _OWN_KEYS = ("per_device_train_batch_size", "save_strategy", "eval_strategy", "evaluation_strategy")
 # Scripts with a loop of their own borrow `lr_scheduler_type`, and pass what they like with it.
-_KEYS_OF_OTHER_SCRIPTS = ("num_warmup_steps", "max_train_steps", "lr_warmup_steps")
+_KEYS_OF_OTHER_SCRIPTS = (
+    "num_warmup_steps",
+    "max_train_steps",
+    "lr_warmup_steps",
+    "with_tracking",
+    "checkpointing_steps",
+)
 
 
 def recognises(data: Data) -> Evidence:
