@@ -146,6 +146,31 @@ def test_state_dict_changes_nothing_after_a_group_was_added(case):
     assert rates(stepped(resumed, 1)) == close(case.expected(5, [*BASES, 0.5]))
 
 
+def test_a_later_recipe_fills_the_same_tensor():
+    optimizer = sgd([torch.tensor(0.25)])
+    CASES["poly"].build(optimizer)
+    tensor = optimizer.param_groups[0]["lr"]  # as a CUDA graph would keep it
+    stepped(CASES["soundstorm"].build(optimizer), 4)
+    assert tensor.item() == pytest.approx(0.1)
+
+
+class Wrapper(torch.optim.Optimizer):
+    """Shares its groups with the optimizer that makes the update, as SAM does."""
+
+    def __init__(self, inner):
+        super().__init__(inner.param_groups, inner.defaults)
+        self.base_optimizer, self.param_groups = inner, inner.param_groups
+
+
+@each_case
+def test_the_optimizer_inside_a_wrapper_gets_the_rates_after_a_load(case):
+    states = checkpoint(stepped(case.build(Wrapper(sgd())), 5))
+    inner = stepped(
+        resume(case.build, states, optimizer=Wrapper(sgd())), 1
+    ).optimizer.base_optimizer
+    assert [group["lr"] for group in inner.param_groups] == close(case.expected(6))
+
+
 def test_a_copy_fills_its_own_tensor():
     scheduler = CASES["poly"].build(sgd([torch.tensor(0.25)]))
     other = copy.deepcopy(scheduler)

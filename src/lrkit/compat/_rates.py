@@ -1,21 +1,21 @@
 """How a recipe's rates reach the optimizer, and stay there when the optimizer is loaded."""
 
-import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from torch import Tensor
 
-from lrkit.training.cell import Cell
-from lrkit.training.wrappers import unwrapped
+from lrkit.training.cell import Cell, tensor_for
+from lrkit.training.hooks import hooks_of
+from lrkit.training.wrappers import Group
 
 
 class RateWriter:
     """Writes a rate to each group. A tensor rate is filled in place, and is the group's own.
 
     Args:
-        optimizer: The optimizer to write to. It may still be half unpickled.
-        tensors: The tensors that groups already own, by the group's index.
+        optimizer: The optimizer to write to.
+        owns_tensors: Whether the groups' tensors are theirs already, as after unpickling.
         from_scheduler: The rates of a scheduler state that was loaded since the last step. They
             overrule an optimizer state that is loaded next, so the order of the loads is free.
         from_optimizer: The rates of an optimizer state that was loaded since the last step.
@@ -24,17 +24,21 @@ class RateWriter:
     def __init__(
         self,
         optimizer: Any,
-        tensors: Mapping[int, Tensor] | None = None,
+        owns_tensors: bool = False,
         from_scheduler: list[float] | None = None,
         from_optimizer: list[float] | None = None,
     ) -> None:
         self.optimizer = optimizer
         self.from_scheduler = from_scheduler
         self.from_optimizer = from_optimizer
-        self._cells = {
-            index: Cell(tensor=tensor, version=-1) for index, tensor in (tensors or {}).items()
-        }
-        self._subscribe()
+        self._cells: dict[int, Cell] = {}  # by the group's index, for tensor rates only
+        # A trial copy writes to a plain namespace, which has no hash and needs no hooks.
+        self._is_real = isinstance(optimizer, Hashable)
+        if self._is_real:
+            hooks_of(optimizer).subscribe(after_load=self._optimizer_loaded)
+            for index in range(len(optimizer.param_groups)):
+                if (tensor := tensor_for(optimizer, index, in_place=owns_tensors)) is not None:
+                    self._cells[index] = _unwritten(tensor)
 
     def write(self, rates: Sequence[Any]) -> None:
         """Give each group its rate. This is most of the time that `step()` takes."""
@@ -51,15 +55,15 @@ class RateWriter:
         self.write([rate] * len(self.optimizer.param_groups))
 
     def _write_tensors(self, rates: Sequence[Any]) -> None:
-        for index, (group, rate) in enumerate(
-            zip(self.optimizer.param_groups, rates, strict=False)
-        ):
-            if index not in self._cells and isinstance(group["lr"], Tensor):
-                self._cells[index] = Cell()
-            if index in self._cells:
-                group["lr"] = self._cells[index].fill(group["lr"], float(rate))
-            else:
+        pairs = zip(self.optimizer.param_groups, rates, strict=False)
+        for index, (group, rate) in enumerate(pairs):
+            cell = self._cells.get(index)
+            if cell is None and self._is_real and isinstance(group["lr"], Tensor):
+                cell = self._cells[index] = Cell(tensor=tensor_for(self.optimizer, index))
+            if cell is None:
                 group["lr"] = float(rate)
+            else:
+                group["lr"] = cell.fill(group["lr"], float(rate))
 
     def forget_loads(self) -> None:
         """The run has moved on from what was loaded."""
@@ -78,22 +82,17 @@ class RateWriter:
     def to_dict(self) -> dict[str, Any]:
         """The keywords that build this writer again. Pickles hold them."""
         return {
-            "tensors": {index: cell.tensor for index, cell in self._cells.items()},
+            "owns_tensors": True,
             "from_scheduler": self.from_scheduler,
             "from_optimizer": self.from_optimizer,
         }
 
-    def _subscribe(self) -> None:
-        optimizer, writer = unwrapped(self.optimizer), weakref.ref(self)
-
-        def loaded(_: Any) -> None:
-            if alive := writer():
-                alive._optimizer_loaded()
-
-        if hasattr(optimizer, "_optimizer_load_state_dict_post_hooks"):  # built on torch's base
-            optimizer.register_load_state_dict_post_hook(loaded)
-
-    def _optimizer_loaded(self) -> None:
+    def _optimizer_loaded(self, groups: list[Group]) -> None:
         from_scheduler, from_optimizer = self.from_scheduler, self.rates()
         self.write(from_scheduler or from_optimizer)
         self.from_scheduler, self.from_optimizer = from_scheduler, from_optimizer
+
+
+def _unwritten(tensor: Tensor) -> Cell:
+    """A cell that knows no value yet: no tensor has a version below 0."""
+    return Cell(tensor=tensor, version=-1)

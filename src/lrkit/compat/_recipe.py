@@ -117,7 +117,8 @@ class Recipe(LRScheduler):
         """The writer of `self.optimizer`, which trainers and users sometimes replace."""
         writer: RateWriter | None = getattr(self, "_recipe_last_writer", None)
         if writer is None or writer.optimizer is not self.optimizer:
-            writer = self._recipe_last_writer = RateWriter(self.optimizer)
+            pickled = vars(self).pop(_PICKLED_WRITER, {})
+            writer = self._recipe_last_writer = RateWriter(self.optimizer, **pickled)
         return writer
 
     def _recipe_write_first(self, rate: float) -> None:
@@ -190,8 +191,9 @@ class Recipe(LRScheduler):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if _PICKLED_WRITER in state:  # a subclass's own `__getstate__` may leave it out
-            self._recipe_last_writer = RateWriter(self.optimizer, **vars(self).pop(_PICKLED_WRITER))
+        # An optimizer that holds its scheduler is still empty here. Then the writer is made later.
+        if hasattr(state.get("optimizer"), "param_groups"):
+            self._recipe_writer()
 
     # Users' subclasses.
 

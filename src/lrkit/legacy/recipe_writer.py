@@ -7,7 +7,6 @@ class OldWriter(dict[str, Any]):
     """Unpickles as what a recipe's pickle holds in its place today: `RateWriter.to_dict()`."""
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        cells = fields["_cells"].items()
-        self["tensors"] = {index: cell.tensor for index, cell in cells if cell.tensor is not None}
+        self["owns_tensors"] = True
         self["from_scheduler"] = fields["resumed"]
         self["from_optimizer"] = fields["found"]

@@ -13,12 +13,13 @@ _KEYS_THAT_SOUNDSTORM_LACKS = ("pretrained_s1", "model.random_bert", "train.if_s
 
 
 def read(settings: Settings) -> Schedule:
-    schedule = soundstorm.curve(settings)
-    settings.note_caveat(f"{soundstorm.section(settings)}.lr", f"note that it {soundstorm.LOCK}")
-    return schedule
+    """SoundStorm's curve, and a note on the constant."""
+    settings.note(soundstorm.LOCK)
+    return soundstorm.curve(settings)
 
 
 def recognises(data: Data) -> Evidence:
+    """By SoundStorm's keys, and one that it lacks."""
     keys = [place + key for place in soundstorm.PLACES for key in _KEYS_THAT_SOUNDSTORM_LACKS]
     if soundstorm.recognises(data) and has_any(data, *keys):
         return Evidence.OWN

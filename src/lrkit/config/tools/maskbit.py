@@ -12,10 +12,12 @@ _DECAYS = open_muse.DECAYS | {"cosine_with_minimum": partial(cosine, end="10%")}
 
 
 def read(settings: Settings) -> Schedule:
+    """open-muse's curves, and a cosine that ends at a tenth of the peak."""
     return open_muse.read(settings, _DECAYS)
 
 
 def recognises(data: Data) -> Evidence:
+    """By open-muse's layout with maskbit's own type, or its name for the batch size."""
     if not open_muse.has_layout(data):
         return Evidence.NONE
     # TiTok has this name for the batch size too, but it cannot run without an `end_lr`.

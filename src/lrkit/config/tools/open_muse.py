@@ -31,6 +31,7 @@ DECAYS: dict[str, Callable[..., Schedule]] = {
 
 
 def read(settings: Settings, decays: Mapping[str, Callable[..., Schedule]] = DECAYS) -> Schedule:
+    """A constant, or a warmup and then one of the `decays`."""
     kind = settings.choice(TYPE, [*decays, "constant", "constant_with_warmup"])
     peak, steps = _peak(settings), run_length(settings)
     note_unread_params(settings, "learning_rate", "warmup_steps")
@@ -101,6 +102,7 @@ def is_maskbits_type(data: Data) -> bool:
 
 
 def recognises(data: Data) -> Evidence:
+    """By its layout, unless TiTok or maskbit finds keys of its own."""
     return Evidence.FAMILY if has_layout(data) else Evidence.NONE
 
 

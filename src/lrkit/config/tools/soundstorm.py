@@ -12,26 +12,28 @@ from lrkit.schedule.presets.decays import cosine
 PLACES = ("", "config.")
 FILE_NAMES = ("hparams.yaml", "*/version_*/hparams.yaml")
 LOCK = (
-    "overwrites this curve with a constant 0.002, unless its scheduler is replaced with "
+    "this curve is overwritten with a constant 0.002, unless the scheduler is replaced with "
     "lrkit.compat.soundstorm's"
 )
+# The training step has this number in its code, whatever `gradient_accumulation` says.
+_BATCHES_PER_UPDATE = 4
 
 
 def read(settings: Settings) -> Schedule:
-    schedule = curve(settings)
-    # Some of its configs have no key that SoundStorm's lack.
-    settings.note_caveat(f"{section(settings)}.lr", f"note that GPT-SoVITS {LOCK}")
-    return schedule
+    """The curve. Some configs of GPT-SoVITS have no key of their own, so its lock is mentioned."""
+    settings.note(f"the curve applies. If the config is GPT-SoVITS's, {LOCK}")
+    return curve(settings)
 
 
-def section(settings: Settings) -> str:
+def _section(settings: Settings) -> str:
     """The key of the section that holds the schedule."""
     return next(f"{place}optimizer" for place in PLACES if _has_schedule(settings.data, place))
 
 
 def curve(settings: Settings) -> Schedule:
     """The curve that the config describes. It keeps its length, however long the run is."""
-    key = section(settings)
+    settings.batches_per_update = _BATCHES_PER_UPDATE
+    key = _section(settings)
     peak, start, end = (settings.number(f"{key}.{name}") for name in ("lr", "lr_init", "lr_end"))
     warmup = settings.count(f"{key}.warmup_steps")
     total = settings.count(f"{key}.decay_steps", least=1)
@@ -45,6 +47,7 @@ def _has_schedule(data: Data, place: str) -> bool:
 
 
 def recognises(data: Data) -> Evidence:
+    """By two keys of the optimizer, which GPT-SoVITS has too."""
     if any(_has_schedule(data, place) for place in PLACES):
         return Evidence.FAMILY
     return Evidence.NONE

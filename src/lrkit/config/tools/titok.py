@@ -15,6 +15,7 @@ from lrkit.schedule.presets.endless import constant
 
 
 def read(settings: Settings) -> Schedule:
+    """A warmup, and then a cosine or a constant."""
     kind = settings.choice(TYPE, ("cosine", "constant"))
     peak, warmup = settings.number(RATE), settings.count(f"{PARAMS}.warmup_steps")
     steps = open_muse.run_length(settings)
@@ -35,6 +36,7 @@ def read(settings: Settings) -> Schedule:
 
 
 def recognises(data: Data) -> Evidence:
+    """By open-muse's layout with an `end_lr`, which only TiTok reads."""
     if not open_muse.has_layout(data) or open_muse.is_maskbits_type(data):
         return Evidence.NONE
     if has_any(data, f"{PARAMS}.end_lr") and not has_any(data, "training.batch_size"):
