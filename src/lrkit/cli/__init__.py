@@ -11,6 +11,7 @@ from lrkit.cli.identify import identify
 from lrkit.cli.output import execute
 from lrkit.cli.presets import list_presets
 from lrkit.cli.show import show
+from lrkit.cli.steer import steer
 
 __all__ = ["main"]
 
@@ -24,6 +25,7 @@ app.command("list")(list_presets)
 app.command("identify")(identify)
 app.command("check")(check)
 app.command("forecast")(forecast)
+app.command("steer")(steer)
 
 
 def _print_version(asked: bool) -> None:

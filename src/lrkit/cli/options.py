@@ -7,8 +7,8 @@ def command(words: Words, run: RunOptions, as_json: AsJson = False) -> None:
 
 import functools
 import inspect
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,12 +17,14 @@ import typer
 from lrkit.errors import MissingArgument, ScheduleError, shown
 from lrkit.errors import flag as flag
 from lrkit.plot import FORMATS
-from lrkit.schedule.base import Schedule
+from lrkit.schedule.base import Schedule, uses_unit
 from lrkit.schedule.curve import Curve
 from lrkit.schedule.timeline import Timeline
-from lrkit.schedule.units import RUN_KEYWORDS
+from lrkit.schedule.units import RUN_KEYWORDS, SECONDS, UNITS
 
 Command = Callable[..., None]
+
+_ASSUMED_UPDATES = 100_000  # in a run with a duration; enough for any usual warmup to fit
 
 
 def _picture_path(path: Path | None) -> Path | None:
@@ -82,6 +84,26 @@ class RunOptions:
     def curve(self, schedule: Schedule, **defaults: Any) -> Curve:
         """The schedule over this run. `defaults` serve for keywords that were not given."""
         return schedule.over(**defaults | self.keywords())
+
+
+@dataclass(frozen=True)
+class TimedRunOptions(RunOptions):
+    """Also a run that goes by the clock."""
+
+    duration: Annotated[str | None, _option('The run\'s length as a time: "4 h".', "TIME")] = None
+    seconds_per_step: Annotated[str | None, _option("The time that an update takes.")] = None
+
+    def with_speed(self, schedules: Sequence[Schedule]) -> tuple["TimedRunOptions", list[str]]:
+        """These options with a made-up speed if the schedules need one, and a note about it."""
+        counted = [unit for unit in UNITS.values() if unit is not SECONDS]
+        needs_speed = any(uses_unit(each, unit) for each in schedules for unit in counted)
+        if not needs_speed or self.duration is None or self.steps or self.seconds_per_step:
+            return self, []
+        note = (
+            "Lengths in updates depend on the speed, which a real run measures. This picture "
+            f"assumes {_ASSUMED_UPDATES:,} updates in all. Pass --steps or --seconds-per-step."
+        )
+        return replace(self, steps=str(_ASSUMED_UPDATES)), [note]
 
 
 def spelled_out(parameter: str, bundle: type) -> Callable[[Command], Command]:

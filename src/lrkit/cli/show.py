@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from lrkit.cli.options import AsJson, Plot, RunOptions, Words, takes_run
+from lrkit.cli.options import AsJson, Plot, RunOptions, TimedRunOptions, Words, spelled_out
 from lrkit.cli.output import print_json, writable
 from lrkit.cli.words import configs
 from lrkit.config import Config, load
@@ -23,10 +23,10 @@ from lrkit.schedule.units import LENGTH_KEYWORDS
 _NO_PEAK = "No peak is given, so values are multiples of the peak. Pass --peak for real ones."
 
 
-@takes_run
+@spelled_out("run", TimedRunOptions)
 def show(
     words: Words,
-    run: RunOptions,
+    run: TimedRunOptions,
     name: Annotated[
         str,
         typer.Option(
@@ -48,6 +48,7 @@ def show(
     """
     named = configs(words)
     run = _with_stated_epochs(run, [config for _, config in named])
+    run, assumed = run.with_speed([config.schedule for _, config in named])
     curves, is_relative = _curves([config.schedule for _, config in named], run, name)
     longest = max(map(horizon, curves))
     shown = []
@@ -56,6 +57,7 @@ def show(
         plain = _plain_expression(config.schedule, curve, run, name)
         shown.append(report.ShownCurve(label, plain, curve, summary, config))
     notes = [_NO_PEAK] if is_relative else []
+    notes += assumed
     notes += dict.fromkeys(report.notes(shown, None if run.peak is None else float(run.peak)))
     quantity = f"{name} / peak" if is_relative else name
     picture = report.picture(shown, quantity, log)

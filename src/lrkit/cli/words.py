@@ -14,7 +14,7 @@ from lrkit.schedule.base import KINDS, Schedule
 plain = spelling.normalised
 
 # What a shell leaves of an unquoted value with a space in it.
-_FRAGMENT = re.compile(r"(?i)[\d.][\d.ekmbt%,:\]}+-]*|(step|update|epoch|token|sample)s?\W*")
+_FRAGMENT = re.compile(rf"(?i)[\d.][\d.ekmbt%,:\]}}+-]*|({'|'.join(units.UNIT_OF_WORD)})s?\W*")
 
 
 class Named(NamedTuple):

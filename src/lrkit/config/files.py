@@ -36,6 +36,17 @@ def read(source: str | os.PathLike[str]) -> Any:
     return _parse(content, file_format)
 
 
+def replace(path: Path, text: str) -> None:
+    """Write a file so that a reader sees the old text or the new one, never half of one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def parse_yaml(text: str) -> Any:
     """The data in YAML text, within the limits of a file."""
     return _parse(text.encode(errors="replace"), FORMATS[".yaml"])

@@ -94,7 +94,7 @@ def write(
     optimizers = [_continued(past, stage) for past, stage in zip(earlier, stages, strict=True)]
     record = Record(trainer=trainer, optimizers=optimizers, steps_per_update=steps_per_update)
     try:
-        _replace_file(path, json.dumps(to_dict(record), indent=2) + "\n")
+        files.replace(path, json.dumps(to_dict(record), indent=2) + "\n")
     except OSError as error:
         warn(
             f"{path} cannot be written ({error.strerror}). Training goes on, but to check this "
@@ -108,16 +108,6 @@ def _continued(past: Sequence[Stage], current: Stage) -> list[Stage]:
     if kept and _stage_to_dict(replace(kept[-1], since=current.since)) == _stage_to_dict(current):
         return kept
     return [*kept, current]
-
-
-def _replace_file(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def to_dict(record: Record) -> dict[str, Any]:

@@ -25,6 +25,8 @@ def converted(old: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         "sizes": _sizes(old["_run"]),
         "plateau": old["_plateau"],
         "guards": old["_guards"],
+        "timer": None,
+        "control": None,
         "turn": "sequence" if old.get("_nested") else "own",
         "state": _state(old, targets),
     }

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from fractions import Fraction
 from typing import Any, NoReturn
 
@@ -12,7 +13,7 @@ from lrkit.errors import ScheduleError, shown, warn
 from lrkit.schedule import units
 from lrkit.schedule.curve import Curve
 from lrkit.schedule.frame import Frame
-from lrkit.schedule.nodes import Node
+from lrkit.schedule.nodes import Node, Warp
 from lrkit.schedule.timeline import Amount, Timeline
 
 # Every preset, primitive and operator by name. `kinds.py` fills it.
@@ -76,6 +77,8 @@ class Schedule:
         samples_per_step: Amount | None = None,
         tokens: Amount | None = None,
         samples: Amount | None = None,
+        duration: str | timedelta | None = None,
+        seconds_per_step: Amount | None = None,
         name: str = "lr",
     ) -> Curve:
         """Fix this schedule to one run. Counts may be written as 100000, 1e5 or "100k".
@@ -89,6 +92,8 @@ class Schedule:
             samples_per_step: The samples in an update, for lengths such as "1M samples".
             tokens: The run's length in tokens. Positions then count tokens.
             samples: The run's length in samples. Positions then count samples.
+            duration: The run's length as a time, such as "4 h". Positions then count seconds.
+            seconds_per_step: The time that an update takes, to relate times and updates.
             name: What is scheduled. Only "lr" is held to what suits a learning rate: other values
                 may be negative, and may end above the peak.
         """
@@ -100,6 +105,8 @@ class Schedule:
             steps_per_epoch=steps_per_epoch,
             tokens_per_step=tokens_per_step,
             samples_per_step=samples_per_step,
+            duration=duration,
+            seconds_per_step=seconds_per_step,
         )
         given = None if peak is None else float(units.not_negative("peak", peak))
         curve, doubts = resolve(self, run, given, name)
@@ -191,6 +198,23 @@ def resolve(
     schedule: Schedule, run: Timeline, peak: float | None, name: str
 ) -> tuple[Curve, list[str]]:
     """What `Schedule.over` does, but it returns the warning that is due and does not issue it."""
+    curve, doubts = lay_out(schedule, run, peak, name)
+    return as_users_see(curve), doubts
+
+
+def as_users_see(curve: Curve) -> Curve:
+    """A curve from `lay_out`, with time in seconds and not in microseconds."""
+    if curve.axis != units.SECONDS.name:
+        return curve
+    ticks = units.TICKS_PER_SECOND
+    steps = None if curve.steps is None else math.ceil(Fraction(curve.steps, ticks))
+    return replace(curve, _node=Warp(curve._node, stretch=(1, ticks)), steps=steps)
+
+
+def lay_out(
+    schedule: Schedule, run: Timeline, peak: float | None, name: str
+) -> tuple[Curve, list[str]]:
+    """The curve over the positions that `run` counts, and the warning that is due about it."""
     plan = schedule._plan
     frame = plan.enter(Frame(run, name, peak, whole=run.total, room=run.total))
     total = run.total

@@ -99,9 +99,10 @@ class Frame:
         """Note a warning if phases of this length do not fit in the room."""
         if self.room is not None and self.span(length) > self.span(self.room):
             self.doubts.append(
-                f"The schedule's phases take {self.span(length)} {self.run.axis}, but have only "
-                f"{self.span(self.room)}, so they are cut short. Unless this is a smoke test, "
-                'lengthen the run, or write the lengths as shares such as "5%".'
+                f"The schedule's phases take {self.run.described(self.span(length))}, but have "
+                f"only {self.run.spelled(self.span(self.room))}, so they are cut short. "
+                "Unless this is a smoke test, lengthen the run, or write the lengths as shares "
+                'such as "5%".'
             )
 
 

@@ -4,11 +4,22 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from datetime import timedelta
+from decimal import Decimal
 from fractions import Fraction
 
 from lrkit.errors import MissingArgument, ScheduleError, option
 from lrkit.schedule import units
-from lrkit.schedule.units import EPOCHS, SHARE, UNITS, UPDATES, Quantity, Unit
+from lrkit.schedule.units import (
+    EPOCHS,
+    SECONDS,
+    SHARE,
+    TICKS_PER_SECOND,
+    UNITS,
+    UPDATES,
+    Quantity,
+    Unit,
+)
 
 Amount = int | float | str
 
@@ -21,6 +32,8 @@ class Timeline:
         axis: The name of the unit that positions count.
         total: The run's length on that axis, if it is known.
         updates_per: How many updates one of each unit makes, for the units whose size is known.
+
+    Both count time in microseconds: see `units.TICKS_PER_SECOND`.
     """
 
     axis: str
@@ -28,7 +41,7 @@ class Timeline:
     updates_per: dict[str, Fraction]
 
     @staticmethod
-    def of(**given: Amount | None) -> Timeline:
+    def of(**given: Amount | timedelta | None) -> Timeline:
         """The timeline of the keywords in `units.RUN_KEYWORDS`. None stands for "not given"."""
         for keyword in given.keys() - units.RUN_KEYWORDS:
             raise TypeError(f"A run has no keyword {keyword!r}.")
@@ -40,9 +53,10 @@ class Timeline:
             if unit.size_keyword and (size := given.get(unit.size_keyword)) is not None:
                 updates_per[unit.name] = _updates_in_one(unit, unit.size_keyword, size)
 
-        if EPOCHS.name not in updates_per and lengths.keys() == {UPDATES.name, EPOCHS.name}:
-            steps = Timeline(UPDATES.name, None, updates_per).convert(lengths[UPDATES.name])
-            updates_per[EPOCHS.name] = steps / lengths[EPOCHS.name].amount
+        for unit in (EPOCHS, SECONDS):  # the length in updates too says how large this unit is
+            if unit.name not in updates_per and lengths.keys() == {UPDATES.name, unit.name}:
+                steps = Timeline(UPDATES.name, None, updates_per).convert(lengths[UPDATES.name])
+                updates_per[unit.name] = steps / lengths[unit.name].amount
 
         endless = Timeline(_axis(lengths), None, updates_per)
         # Shares are of the run as it will be, which is a whole number of positions.
@@ -61,10 +75,30 @@ class Timeline:
             return None
         return math.ceil(self.total * self.updates_per[self.axis])
 
+    @property
+    def is_timed(self) -> bool:
+        return self.axis == SECONDS.name
+
+    def spelled(self, length: int) -> int | str:
+        """A length on the axis, as a user would write it."""
+        if self.is_timed:
+            return f"{Decimal(length) / TICKS_PER_SECOND:f} s"
+        return length if self.axis == UPDATES.name else f"{length} {self.axis}"
+
+    def described(self, length: int) -> str:
+        """A length on the axis, with its unit, for a message."""
+        return str(self.spelled(length)) if self.is_timed else f"{length} {self.axis}"
+
     def convert(self, length: Quantity) -> Fraction:
         """A length in any unit, as a length on the axis."""
         if length.unit == self.axis or not length.amount:
             return length.amount
+        if length.unit == SECONDS.name and SECONDS.name not in self.updates_per:
+            raise MissingArgument(
+                SECONDS.length_keyword,
+                f"{length} is a time, but the run counts {self.axis}. Give the run its length as "
+                f"a time too, with {option(SECONDS.length_keyword)}, or write this in {self.axis}.",
+            )
         for unit in (length.unit, self.axis):
             if unit not in self.updates_per:
                 keyword = UNITS[unit].size_keyword or ""
@@ -85,7 +119,9 @@ def _axis(lengths: dict[str, Quantity]) -> str:
     return axes[0].name if axes else UPDATES.name
 
 
-def _updates_in_one(unit: Unit, keyword: str, value: Amount) -> Fraction:
+def _updates_in_one(unit: Unit, keyword: str, value: Amount | timedelta) -> Fraction:
+    if unit is SECONDS:
+        return 1 / (units.exact(units.positive(keyword, value)) * TICKS_PER_SECOND)
     size = _count(keyword, value, UPDATES)
     if size.unit not in (UPDATES.name, unit.name):
         raise ScheduleError(f"{size} has the wrong unit. Give a plain number.")
@@ -93,8 +129,10 @@ def _updates_in_one(unit: Unit, keyword: str, value: Amount) -> Fraction:
     return size.amount if unit is EPOCHS else 1 / size.amount
 
 
-def _count(keyword: str, value: Amount, unit: Unit) -> Quantity:
+def _count(keyword: str, value: Amount | timedelta, unit: Unit) -> Quantity:
     """A number of `unit`, unless it names another. It is no share: 0.5 epochs is half of one."""
+    if unit is SECONDS:
+        return units.duration(keyword, value)
     if unit is EPOCHS or not isinstance(value, str):
         written = units.positive(keyword, value)
         count = replace(units.period(keyword, f"{written!r} {unit.name}"), written=written)

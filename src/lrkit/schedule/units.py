@@ -7,6 +7,7 @@ import math
 import operator
 import re
 from dataclasses import dataclass
+from datetime import timedelta
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -19,6 +20,17 @@ MAX_LENGTH = 10**15
 
 SHARE = "%"  # the unit of a share: of the run for a length, and of the peak for a level
 ABSOLUTE = "absolute"  # the unit of any other level
+
+# Positions are whole numbers, and an update may take less than a millisecond. So inside lrkit a
+# time is a count of microseconds, in a `Quantity` too. Users see seconds.
+TICKS_PER_SECOND = 10**6
+_SECONDS_IN = {
+    "ms": Fraction(1, 1000),
+    **dict.fromkeys(("s", "sec", "second"), Fraction(1)),
+    **dict.fromkeys(("min", "minute"), Fraction(60)),
+    **dict.fromkeys(("h", "hr", "hour"), Fraction(3600)),
+    **dict.fromkeys(("d", "day"), Fraction(86400)),
+}
 
 
 class Unit(NamedTuple):
@@ -43,9 +55,10 @@ UPDATES = Unit("updates", ("step", "update"), "steps")
 EPOCHS = Unit("epochs", ("epoch",), "epochs", "steps_per_epoch")
 TOKENS = Unit("tokens", ("token",), "tokens", "tokens_per_step", is_axis=True)
 SAMPLES = Unit("samples", ("sample",), "samples", "samples_per_step", is_axis=True)
+SECONDS = Unit("seconds", tuple(_SECONDS_IN), "duration", "seconds_per_step", is_axis=True)
 
 # The one table of units. Whatever lists units or a run's keywords takes them from here.
-UNITS = {unit.name: unit for unit in (UPDATES, EPOCHS, TOKENS, SAMPLES)}
+UNITS = {unit.name: unit for unit in (UPDATES, EPOCHS, TOKENS, SAMPLES, SECONDS)}
 AXES = tuple(unit.name for unit in UNITS.values() if unit.is_axis)
 LENGTH_KEYWORDS = tuple(unit.length_keyword for unit in UNITS.values())
 SIZE_KEYWORDS = tuple(unit.size_keyword for unit in UNITS.values() if unit.size_keyword)
@@ -53,10 +66,14 @@ RUN_KEYWORDS = (*LENGTH_KEYWORDS, *SIZE_KEYWORDS)
 UNIT_OF_WORD = {word: unit.name for unit in UNITS.values() for word in unit.words}
 
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
+_COUNT_WORDS = [word for word in UNIT_OF_WORD if word not in _SECONDS_IN]
 _LENGTH = re.compile(
     r"(?P<number>[-+\d._e]+?)\s*(?P<multiple>[kmbt]?)\s*"
-    rf"(?:(?P<share>%)|(?P<word>{'|'.join(UNIT_OF_WORD)})s?)?"
+    rf"(?:(?P<share>%)|(?P<word>{'|'.join(_COUNT_WORDS)})s?)?"
 )
+_TIME_PART = re.compile(r"(\d+\.?\d*(?:e[-+]?\d\d?)?|\.\d+)\s*([a-z]+)\s*")
+# As Slurm and Lightning write a time limit: hours, minutes and seconds, perhaps after days.
+_CLOCK = re.compile(r"(?:(\d+)[-:])?(\d+):(\d\d):(\d\d)")
 _LONGEST_TEXT = 100  # characters; no length that a person writes comes near it
 # `exact` tries the fractions that people write first, and then any that a float can pin down.
 _DENOMINATORS = (10**4, 10**9)
@@ -159,11 +176,13 @@ def offset(name: str, value: Any, default: Unit = UPDATES) -> Quantity:
 
 
 def _length_in_text(name: str, text: str, default: Unit) -> Quantity:
+    if (time := _time_in_text(name, text)) is not None:
+        return time
     match = _LENGTH.fullmatch(text.lower()) if len(text) < _LONGEST_TEXT else None
     if match is None or not any(map(str.isdigit, match["number"])):
         raise ScheduleError(
             f"{typed(name, text)} is not a length. "
-            'Write one such as 2000, "5%", "3 epochs", "2B tokens" or "1M samples".'
+            'Write one such as 2000, "5%", "3 epochs", "2B tokens" or "10 min".'
         )
     size = number(name, match["number"])
     amount = exact(size) * _MULTIPLES[match["multiple"]]
@@ -174,6 +193,46 @@ def _length_in_text(name: str, text: str, default: Unit) -> Quantity:
     if match["multiple"]:
         return Quantity(amount, default.name, name, text)
     return _bare_length(name, size, default)
+
+
+def _time_in_text(name: str, text: str, must_be_time: bool = False) -> Quantity | None:
+    """A time such as "90 s" or "1h 30min". Alone, "30m" is 30 million unless `must_be_time`."""
+    digits = text.lower().lstrip("+-")
+    if len(text) >= _LONGEST_TEXT or _TIME_PART.sub("", digits):
+        return None
+    parts = _TIME_PART.findall(digits)
+    seconds = Fraction(0)
+    for size, word in parts:
+        if word == "m" and (must_be_time or len(parts) > 1):
+            word = "min"
+        per_unit = _SECONDS_IN.get(word) or _SECONDS_IN.get(word.removesuffix("s"))
+        if per_unit is None:
+            return None
+        seconds += Fraction(size) * per_unit
+    if text.startswith("-"):
+        seconds = -seconds
+    return Quantity(seconds * TICKS_PER_SECOND, SECONDS.name, name, text) if parts else None
+
+
+def duration(name: str, value: Any) -> Quantity:
+    """A time above 0: a text with a unit, a clock's "04:00:00", or a `timedelta`."""
+    text = f"{value.total_seconds()!r} s" if isinstance(value, timedelta) else value
+    time = None
+    if isinstance(text, str) and len(text) < _LONGEST_TEXT:
+        text = text.strip()
+        if clock := _CLOCK.fullmatch(text):
+            text = "{} d {} h {} min {} s".format(*clock.groups("0"))
+        time = _time_in_text(name, text, must_be_time=True)
+    if time is None:
+        raise ScheduleError(
+            f'{typed(name, value)} is no time with a unit. Write one such as "90 s", "10 min" '
+            'or "4 h".'
+        )
+    if time.amount <= 0:
+        raise ScheduleError(f'{time} is not above 0. Give a positive time, such as "4 h".')
+    if time.amount > MAX_LENGTH:
+        raise ScheduleError(f"{time} is above the limit of 31 years. Shorten it.")
+    return time
 
 
 def _bare_length(name: str, size: int | float, default: Unit) -> Quantity:

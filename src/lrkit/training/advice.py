@@ -89,9 +89,7 @@ def _saved_schedule(saved: State) -> Schedule | None:
 
 def _amount(position: int, axis: str) -> int | str:
     """A position as a user would write it."""
-    if axis == units.UPDATES.name:
-        return position
-    return f"{position} {axis}"
+    return Timeline(axis, None, {}).spelled(position)
 
 
 def edited(name: str, in_code: float, saved: float) -> str:

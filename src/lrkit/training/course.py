@@ -15,7 +15,7 @@ from operator import mul
 from typing import NamedTuple
 
 from lrkit.schedule import units
-from lrkit.schedule.base import Schedule, resolve, uses_unit
+from lrkit.schedule.base import Schedule, lay_out, uses_unit
 from lrkit.schedule.curve import Curve
 from lrkit.schedule.frame import Frame
 from lrkit.schedule.nodes import Combine, Hold, Node, Warp, joined
@@ -43,7 +43,8 @@ class Change:
         schedule: What follows. Its ramps start at the value there.
         ends_run: Whether the run ends with this schedule, however long it was going to be.
         total: The length that the run had been given at the time.
-        update_size: How far one update moves the position, where that had to be measured.
+        update_size: In a run with a duration, the time that an update takes.
+        elapsed: In such a run, the time that was used.
     """
 
     position: int
@@ -52,6 +53,7 @@ class Change:
     ends_run: bool
     total: int | None
     update_size: Fraction | None = None
+    elapsed: int = 0
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,14 @@ def marked(course: Course, mark: EpochMark, run: Timeline) -> Course:
     return replace(course, marks=tuple(marks[-MAX_MARKS:]))
 
 
+def resized(course: Course, size: Fraction) -> Course:
+    """The course in which an update has this size, for the schedule that is now in force."""
+    if not course.changes:
+        return replace(course, update_size=size)
+    *earlier, last = course.changes
+    return replace(course, changes=(*earlier, replace(last, update_size=size)))
+
+
 def with_update_size(run: Timeline, size: Fraction | None) -> Timeline:
     """The run in which one update moves the position by `size`, if that is given."""
     if size is None:
@@ -101,7 +111,7 @@ def first_curve(
         run = replace(run, total=_fraction(course.changes[0].total))
     if course.marks and uses_unit(schedule, EPOCHS) and EPOCHS.name in run.updates_per:
         return _over_uneven_epochs(schedule, peak, name, run, course.marks)
-    return resolve(schedule, run, peak, name)
+    return lay_out(schedule, run, peak, name)
 
 
 def _fraction(length: int | None) -> Fraction | None:
@@ -145,7 +155,7 @@ def _over_uneven_epochs(
     total = run.total
     if total is not None:
         total = Fraction(math.ceil(_in_even_epochs(marks, per_epoch, total)))
-    even, doubts = resolve(schedule, _EvenRun(run.axis, total, run.updates_per, marks), peak, name)
+    even, doubts = lay_out(schedule, _EvenRun(run.axis, total, run.updates_per, marks), peak, name)
 
     starts = [(0, 0), *((mark.position, math.ceil(mark.epochs * per_epoch)) for mark in marks)]
     parts: list[tuple[float, Node]] = [

@@ -77,7 +77,7 @@ class Driver(LRScheduler):
         self._has_trained = False
 
         self._guarded = self._reports_writers = guarded
-        self._guard = guards.Guard(self._counts_updates)
+        self._guard = guards.Guard(not self._counts_updates and not setup.run.is_timed)
         self._warned: set[str] = set()
         self._hooks: Hooks | None = None
         self._subscription = Subscription()

@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 from torch import Tensor
 
 from lrkit.errors import shown, suggestion
+from lrkit.schedule.timeline import Timeline
 from lrkit.training.course import last_boundary
 from lrkit.training.pace import IDLE_UPDATES, Pace, PaceFault, PaceKind
 from lrkit.training.track import Declared, Track
@@ -26,11 +27,11 @@ class Guard:
     """Watches the updates, and gives the text of a warning at most once.
 
     Args:
-        counts_updates: Whether the scheduler's position counts updates.
+        takes_counts: Whether `step()` may be given tokens or samples.
     """
 
-    def __init__(self, counts_updates: bool) -> None:
-        self._pace = Pace(IDLE_UPDATES if counts_updates else IDLE_UPDATES_WITH_COUNTS)
+    def __init__(self, takes_counts: bool) -> None:
+        self._pace = Pace(IDLE_UPDATES_WITH_COUNTS if takes_counts else IDLE_UPDATES)
         self.one_step_per_update = True  # False once the user passes counts, in any rhythm
         self._has_warned = False
         self.reset()
@@ -65,8 +66,9 @@ class Guard:
         end = min(last_boundary(curve), curve.steps or position)
         if self._wasted <= min(max(end, LEAST_OVERRUN), MOST_OVERRUN):
             return None
+        length = Timeline(curve.axis, None, {}).described(end)
         return (
-            f"The schedule ended after {end} {curve.axis}, and the last {self._wasted} updates "
+            f"The schedule ended after {length}, and the last {self._wasted} updates "
             "were made at a learning rate of 0, so they learned nothing. Give the scheduler the "
             "run's real length, or stop when scheduler.finished is true."
         )

@@ -7,10 +7,11 @@ from torch import Tensor
 from torch.optim.lr_scheduler import LRScheduler
 
 from lrkit.schedule import units
-from lrkit.training.driver import Driver, Turn
+from lrkit.training.driver import Turn
+from lrkit.training.steering import Steering
 
 
-class TorchProtocol(Driver):
+class TorchProtocol(Steering):
     """torch's attributes of a scheduler, in terms of a position."""
 
     # torch's schedulers set this while they ask for the rates to write, and so do their wrappers.
@@ -41,7 +42,9 @@ class TorchProtocol(Driver):
 
     @property
     def last_epoch(self) -> int:
-        """torch's name for the position."""
+        """torch's name for the position. In a run with a duration, the count of updates."""
+        if self._deadline is not None and self._position >= 0:
+            return self._calls
         return self._position
 
     @last_epoch.setter
@@ -53,9 +56,11 @@ class TorchProtocol(Driver):
             self._guard.reset()
             if self._turn is Turn.SEQUENCE:
                 self._stand_back()
-        elif self._turn is Turn.WRAPPER:
+        elif self._turn is Turn.WRAPPER and position == self.last_epoch + 1:
             # It moves on before the update for which it has just written the rates.
-            self._position = position
+            self._pass_update(1 if self._update_size is None else self._update_size)
+        elif self._deadline is not None and position:
+            self._calls = position
         else:
             self._move_to(position)
 

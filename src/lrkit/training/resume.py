@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule.timeline import Timeline
 from lrkit.training import advice
-from lrkit.training.course import Course
+from lrkit.training.course import Course, with_update_size
 from lrkit.training.plateau import Plateau, factor_of_cuts
 from lrkit.training.state import State
 from lrkit.training.track import RATE, Declared, Track, Values, make_track, own_peak, same
@@ -90,6 +90,9 @@ class Outcome:
 def reconcile(setup: Setup, course: Course, evidence: Evidence) -> Outcome:
     """The schedules come from the code, and the bases from what was loaded."""
     saved, loaded = evidence.saved, evidence.loaded
+    setup = replace(setup, run=with_update_size(setup.run, course.update_size))
+    # What does not fit only at the speed of the moment is the deadline's concern.
+    is_measured = course.update_size not in (None, 1)
     if saved is not None and RATE in saved.tracks:
         outcome = Outcome(_tracks(setup, course, saved))
     elif loaded is not None:
@@ -98,7 +101,8 @@ def reconcile(setup: Setup, course: Course, evidence: Evidence) -> Outcome:
         outcome = Outcome(_tracks(setup, course, saved))
         outcome.warnings.extend(_doubts_about_peak(setup, outcome.tracks[0]))
     for declared, track in zip(setup.values, outcome.tracks, strict=True):
-        outcome.warnings.extend(track.doubts)
+        if not is_measured:
+            outcome.warnings.extend(track.doubts)
         if saved is not None and track.name in saved.tracks:
             outcome.warnings.extend(_edits(declared, track, saved, loaded, setup.run, course))
             outcome.warnings.extend(_jumps(track, saved, setup.run, course))

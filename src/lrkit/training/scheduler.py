@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from itertools import count
 from typing import Any
 
@@ -12,14 +14,15 @@ import torch
 from torch.optim import Optimizer
 
 from lrkit.config import as_schedule
+from lrkit.config.control import COOL_DOWN_SHAPE, Request, as_path, cool_down
 from lrkit.config.record import Stage
 from lrkit.errors import ScheduleError, shown, suggestion
 from lrkit.legacy import schedulers as old_pickles
 from lrkit.schedule import units
-from lrkit.schedule.base import Schedule, _rebuild, uses_unit
+from lrkit.schedule.base import Schedule, _rebuild, as_users_see
 from lrkit.schedule.curve import Curve
 from lrkit.schedule.timeline import Amount, Timeline
-from lrkit.training import resume
+from lrkit.training import resume, written
 from lrkit.training.driver import Turn, declare
 from lrkit.training.guards import misspelt_groups, uncapturable
 from lrkit.training.outlets import AttributeOutlet, Outlet, RateOutlet
@@ -63,6 +66,10 @@ class Scheduler(TorchProtocol):
         samples: The run's length in samples. The position then counts samples.
         tokens_per_step: The tokens in an update, if that is always the same.
         samples_per_step: The samples in an update, if that is always the same.
+        duration: The run's length as a time, such as "4 h". The position then counts seconds, and
+            percentages are shares of that time. A warmup in updates stays exact.
+        timer: With a duration, a function that returns seconds. It is `time.monotonic` by default.
+        control: A file in which `lrkit steer` may ask the running job to change course.
         groups: Other schedules for the groups with a given "name", which may be added later.
         plateau: A rule that cuts the rate when the metric given to `observe` stops improving.
         guards: Whether to warn about a wrong pace, another writer or training at a rate of 0.
@@ -82,6 +89,9 @@ class Scheduler(TorchProtocol):
         samples: Amount | None = None,
         tokens_per_step: Amount | None = None,
         samples_per_step: Amount | None = None,
+        duration: str | timedelta | None = None,
+        timer: Callable[[], float] | None = None,
+        control: str | os.PathLike[str] | None = None,
         groups: Mapping[str, Written] | None = None,
         plateau: Plateau | None = None,
         guards: bool = True,
@@ -91,7 +101,7 @@ class Scheduler(TorchProtocol):
         check_optimizer(optimizer)
         if not isinstance(plateau, Plateau | None):
             raise ScheduleError(f"plateau={shown(plateau)} is no rule. Pass lrkit.Plateau(...).")
-        given = {
+        given: dict[str, Any] = {
             "steps": steps,
             "epochs": epochs,
             "tokens": tokens,
@@ -99,37 +109,43 @@ class Scheduler(TorchProtocol):
             "steps_per_epoch": steps_per_epoch,
             "tokens_per_step": tokens_per_step,
             "samples_per_step": samples_per_step,
+            "duration": duration,
         }
         sizes = {name: size for name, size in given.items() if size is not None}
+        timer = _checked_timer(timer, sizes)
+        path = None if control is None else as_path(control)
         run, size = Timeline.of(**sizes), len(optimizer.param_groups)
         outlets: list[Outlet] = [RateOutlet(optimizer)]
         values = [declare(outlets[0], *assigned(RATE, lr, size, groups))]
-        for name, written in hyperparameters.items():
-            _check_keyword(name, written, optimizer)
+        for name, schedule in hyperparameters.items():
+            _check_keyword(name, schedule, optimizer)
             outlets.append(Outlet(optimizer, name))
-            values.append(declare(outlets[-1], *assigned(name, written, size)))
+            values.append(declare(outlets[-1], *assigned(name, schedule, size)))
 
         self._start(outlets, Setup(run=run, values=tuple(values), plateau=plateau), sizes, guards)
+        self._start_steering(timer, path)
         self._follow(evidence=self._first_evidence())
+        self._pace()
         self._write()
         if guards:
             self._warn(*misspelt_groups(values[0]), *uncapturable(optimizer.param_groups))
 
     @property
-    def position(self) -> int:
-        """How many updates are finished; on another axis, how many tokens or samples."""
+    def position(self) -> Any:
+        """How many updates are finished; on another axis, how many tokens, samples or seconds."""
+        if self._deadline is not None:
+            return self._deadline.elapsed / units.TICKS_PER_SECOND
         return self._position
 
     @property
     def curve(self) -> Curve:
         """The learning rate's curve, as the largest group follows it; of a list, the first."""
-        return self._rates.curve
+        return as_users_see(self._rates.curve)
 
     @property
     def finished(self) -> bool:
         """Whether the run has reached its end. A run with no length never does."""
-        end = self._rates.curve.steps
-        return end is not None and self._position >= end
+        return self._is_finished
 
     def step(
         self, metric: Any = None, *, tokens: int | None = None, samples: int | None = None
@@ -142,7 +158,7 @@ class Scheduler(TorchProtocol):
             tokens: In a run that counts tokens, how many all ranks have used since the last call.
             samples: The same, in a run that counts samples.
         """
-        if metric is None and tokens is None and samples is None and self._counts_updates:
+        if metric is None and tokens is None and samples is None and self._is_plain:
             position = self._position = self._position + 1
         else:
             position = self._move_on(metric, tokens, samples)
@@ -151,43 +167,67 @@ class Scheduler(TorchProtocol):
 
     def _move_on(self, metric: Any, tokens: int | None, samples: int | None) -> int:
         """What `step` does to the position in all but the plainest case."""
-        distance = self._distance({"tokens": tokens, "samples": samples})
-        if metric is not None and self._setup.plateau:
+        distance = self._update_size
+        if distance is None or tokens is not None or samples is not None:
+            distance = self._counted_distance({"tokens": tokens, "samples": samples})
+        if metric is not None:
+            self._observe_in_step(metric)
+        return self._pass_update(distance)
+
+    def _counted_distance(self, counts: Mapping[str, Any]) -> int:
+        axis = self._setup.run.axis
+        for unit, amount in counts.items():
+            if amount is not None and unit != axis:
+                raise ScheduleError(
+                    f"step({unit}={shown(amount)}) does not fit a run that counts {axis}. "
+                    f'To count {unit}, give its length as in Scheduler(..., {unit}="10B").'
+                )
+        if counts[axis] is None:
+            raise ScheduleError(f"The run counts {axis}. Call step({axis}=n), with n of all ranks.")
+        distance = units.whole(axis, counts[axis], least=0)
+        self._guard.one_step_per_update = False
+        return distance
+
+    def _observe_in_step(self, metric: Any) -> None:
+        if self._setup.plateau:
             self.observe(metric)
-        elif metric is not None and self._turn is not Turn.SEQUENCE:
+        elif self._turn is not Turn.SEQUENCE:
             self._warn(
                 "step() ignores its argument and moves on by one update. To go to a position, "
                 "call seek(position); to react to a metric, pass plateau=lrkit.Plateau(...)."
             )
-        self._position += distance
-        self._calls += 1
-        return self._position
 
-    def _distance(self, counts: Mapping[str, Any]) -> int:
-        run = self._setup.run
-        for unit, amount in counts.items():
-            if amount is not None and unit != run.axis:
-                raise ScheduleError(
-                    f"step({unit}={shown(amount)}) does not fit a run that counts {run.axis}. "
-                    f'To count {unit}, give its length as in Scheduler(..., {unit}="10B").'
-                )
-        if counts.get(run.axis) is not None:
-            distance = units.whole(run.axis, counts[run.axis], least=0)
-            self._guard.one_step_per_update = False
-            return distance
-        if run.axis not in run.updates_per:
-            raise ScheduleError(
-                f"The run counts {run.axis}. Call step({run.axis}=n), with n of all ranks."
-            )
-        return round(1 / run.updates_per[run.axis])
-
-    def seek(self, position: int) -> None:
+    def seek(self, position: float) -> None:
         """Go to any position, and write its values.
 
         Args:
-            position: How many updates are finished; on another axis, how many tokens or samples.
+            position: How many updates are finished; on another axis, how many tokens, samples or
+                seconds.
         """
+        if self._deadline is not None:
+            position = round(units.not_negative("position", position) * units.TICKS_PER_SECOND)
         self._move_to(units.whole("position", position, least=0))
+
+    def cool_down(self, length: Amount, *, shape: str = COOL_DOWN_SHAPE, end: Amount = 0) -> None:
+        """Lower the rate from its current value, and end the run there. Call it on every rank.
+
+        Args:
+            length: Updates (2000), a share of the run ("10%"), or a length such as "10 min".
+            shape: The shape of the ramp, as in `lrkit.ramp`.
+            end: The last rate: a number, or a share of the peak such as "10%".
+        """
+        self._change(cool_down(length, shape, end))
+
+    def switch(self, schedule: Written) -> None:
+        """Follow another schedule from now on. Call it on every rank.
+
+        The run keeps its length, unless the schedule is longer, or ends at a rate of 0.
+
+        Args:
+            schedule: What the learning rate follows. A ramp starts at the current value, and a
+                schedule with no length takes the rest of the run.
+        """
+        self._change(Request(as_schedule("schedule", schedule)))
 
     def observe(self, metric: Any) -> None:
         """Give the plateau rule a validation metric. It is ignored while the rate warms up.
@@ -235,6 +275,7 @@ class Scheduler(TorchProtocol):
         self._follow(replace(self._setup, values=(*self._setup.values, declared)))
         self._outlets = [*self._outlets, outlet]
         self._is_settled = False
+        self._pace()
         outlet.write(self._outcome.tracks[-1], max(self._position, 0))
         self._write_if_our_turn()
 
@@ -279,14 +320,9 @@ class Scheduler(TorchProtocol):
 
     def _as_written(self) -> tuple[Schedule | None, float | None, dict[str, Any]]:
         """One schedule that gives the whole curve, if there is one; its peak; the run's sizes."""
-        schedule: Schedule | None = self._schedule
-        if self._course.marks and uses_unit(self._schedule, units.EPOCHS):
-            schedule = None
-        return schedule, self._rates.curve.peak, dict(self._sizes)
-
-    @property
-    def _steered(self) -> bool:
-        return bool(self._course.changes)
+        rates, run = self._rates, self._setup.run
+        schedule = written.as_schedule(rates, run, self._course)
+        return schedule, rates.curve.peak, written.as_sizes(self._sizes, rates, run)
 
     def _stage(self) -> Stage:
         """What the rate follows from this update on, for the run's `lrkit.json`."""
@@ -300,7 +336,9 @@ class Scheduler(TorchProtocol):
             since=max(self._updates, 0),
             factor=self._factor,
             group_peaks=[each or 0.0 for each in rates.peaks()],
-            group_schedules={index: each for index, each in own.items() if each is not None},
+            group_schedules={
+                index: None if self._steered else each for index, each in own.items() if each
+            },
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -317,6 +355,8 @@ class Scheduler(TorchProtocol):
             "sizes": self._sizes,
             "plateau": self._setup.plateau,
             "guards": self._guarded,
+            "timer": self._deadline and self._deadline.timer,
+            "control": self._inbox and str(self._inbox.path),
             "turn": self._turn.value,
             "state": self.state_dict(),
         }
@@ -351,6 +391,7 @@ class Scheduler(TorchProtocol):
         )
         setup = Setup(run=Timeline.of(**ours["sizes"]), values=values, plateau=ours["plateau"])
         self._start(outlets, setup, ours["sizes"], ours["guards"])
+        self._start_steering(ours["timer"], ours["control"] and as_path(ours["control"]))
         self._turn = Turn(ours["turn"])
         self._hold_warnings()  # the original has given them
         self._restore(state, setup)
@@ -365,14 +406,29 @@ class Scheduler(TorchProtocol):
         return f"<Scheduler of {self._schedule!r} at position {self.position}>"
 
 
-def _check_keyword(name: str, written: Any, optimizer: Any) -> None:
+def _checked_timer(timer: Any, sizes: Mapping[str, Any]) -> Callable[[], float] | None:
+    """The timer of a run with a duration, or else None."""
+    if units.SECONDS.length_keyword not in sizes:
+        if timer is not None:
+            raise ScheduleError('timer= does nothing without a duration. Add duration="4 h".')
+        return None
+    for keyword in sizes.keys() & set(units.LENGTH_KEYWORDS) - {units.SECONDS.length_keyword}:
+        raise ScheduleError(f"duration= and {keyword}= both give the run's length. Pass only one.")
+    if timer is None:
+        return time.monotonic
+    if not callable(timer):
+        raise ScheduleError(f"timer={shown(timer)} is no function. Pass one such as time.time.")
+    return timer  # type: ignore[no-any-return]
+
+
+def _check_keyword(name: str, value: Any, optimizer: Any) -> None:
     """Refuse a further keyword that is a slip, and no key of the groups."""
     if name in _OF_THE_SCHEDULE:
         raise ScheduleError(f"{name}= belongs to the schedule, as in lrkit.cosine({name}=...).")
-    if isinstance(written, int | float) and name not in optimizer.param_groups[0]:
-        known = (*units.RUN_KEYWORDS, "guards")
+    if isinstance(value, int | float) and name not in optimizer.param_groups[0]:
+        known = (*(each for each in units.RUN_KEYWORDS if each != name), "guards")
         raise ScheduleError(
-            f"{name}={written} is no argument of Scheduler. {suggestion(name, known)}"
+            f"{name}={value} is no argument of Scheduler. {suggestion(name, known)}"
         )
 
 
@@ -380,6 +436,7 @@ def _own_attributes() -> frozenset[str]:
     """The names of the attributes that a pickle holds in another form, or not at all."""
     blank = Scheduler.__new__(Scheduler)
     blank._start([RateOutlet(None)], Setup(run=Timeline.of(), values=()), {}, guarded=False)
+    blank._start_steering(None, None)
     return frozenset({*vars(blank), "_held", "_get_lr_called_within_step"})
 
 

@@ -56,7 +56,7 @@ class State:
             for a custom schedule.
         default_lr: The optimizer's default rate, by which an edit of the code is noticed.
         course: What has happened to the run.
-        elapsed: In a run with a duration, the time used so far, in the units of the position.
+        elapsed: In a run with a duration, the time used so far, in microseconds, as the position.
         notes: Whatever an adapter keeps of its trainer.
     """
 
@@ -172,6 +172,7 @@ def _course_to_data(course: Course) -> dict[str, Any]:
             "ends_run": change.ends_run,
             "total": change.total,
             "update_size": _ratio_to_data(change.update_size),
+            "elapsed": change.elapsed,
         }
         for change in course.changes
     ]
@@ -192,6 +193,7 @@ def _course_from_data(data: Mapping[str, Any]) -> Course:
             bool(change["ends_run"]),
             _count("total", change["total"]),
             _optional_ratio("update_size", change["update_size"]),
+            units.whole("elapsed", change["elapsed"], least=0),
         )
         for change in data["changes"]
     )

@@ -1,0 +1,147 @@
+"""The control file, by which `lrkit steer` asks a running job to change course.
+
+It holds one request, as JSON. The job never changes or removes it. It remembers each request that
+it has carried out in its state, and says what it did in a receipt beside the file.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import stat
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lrkit.config import files, limits
+from lrkit.errors import ScheduleError, shown
+from lrkit.schedule import units
+from lrkit.schedule.base import Schedule
+from lrkit.schedule.kinds import from_dict
+from lrkit.schedule.primitives import ramp
+
+FORMAT = "lrkit request"
+VERSION = 1
+MAX_BYTES = 1_000_000
+# The job looks at the file at least once in this many updates.
+POLL_UPDATES = 25
+# Hägele et al. 2024 (arXiv:2405.18392) found this shape to end lower than a straight line.
+COOL_DOWN_SHAPE = "1-sqrt"
+
+_IDENTIFIER_DIGITS = 16
+
+
+@dataclass(frozen=True)
+class Request:
+    """Follow `schedule` from now on. If `cools_down`, it is a ramp with which the run ends."""
+
+    schedule: Schedule
+    cools_down: bool = False
+
+
+def cool_down(length: Any, shape: Any = COOL_DOWN_SHAPE, end: Any = 0) -> Request:
+    """The request for a cool-down, with its arguments checked."""
+    units.period("length", length)
+    if units.level("end", end).amount < 0:
+        raise ScheduleError(f"end={shown(end)} is negative. Give a rate from 0 up.")
+    schedule = ramp(length, end=end, shape=shape)
+    if (
+        schedule._args["shape"] in ("exponential", "reciprocal")
+        and not units.level("end", end).amount
+    ):
+        raise ScheduleError(f'The shape {shown(shape)} never reaches 0. Give an end such as "1%".')
+    return Request(schedule, cools_down=True)
+
+
+def write(path: Path, request: Request) -> None:
+    """Replace the file's request. A reader sees the old one or the new one, never half of one."""
+    data = {
+        "format": FORMAT,
+        "version": VERSION,
+        "nonce": uuid.uuid4().hex,  # so that the same words, typed twice, are two requests
+        "cools_down": request.cools_down,
+        "schedule": request.schedule.to_dict(),
+    }
+    text = json.dumps(data, indent=2) + "\n"
+    parse(text.encode())  # refuse now what the job would refuse later
+    files.replace(path, text)
+
+
+def read(path: Path) -> bytes | None:
+    """What the file holds, or None if there is no file."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):  # to open a pipe would stop the job
+            raise ScheduleError("It is not a plain file.")
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise ScheduleError(f"It cannot be read: {error.strerror}.") from None
+
+
+def identifier(content: bytes) -> str:
+    """The short name by which a job remembers a request."""
+    return hashlib.sha256(content).hexdigest()[:_IDENTIFIER_DIGITS]
+
+
+def parse(content: bytes) -> Request:
+    """The request in a file's content. Nothing that it names is imported, opened or called."""
+    if len(content) > MAX_BYTES:
+        raise ScheduleError(f"It is above the limit of {MAX_BYTES} bytes.")
+    try:
+        data = json.loads(content)
+    except (ValueError, RecursionError):
+        raise ScheduleError("It is half written, or is not JSON.") from None
+    if not isinstance(data, Mapping) or data.get("format") != FORMAT:
+        raise ScheduleError("It holds no request.")
+    if data.get("version") != VERSION:
+        raise ScheduleError(
+            f"It has version {shown(data.get('version'))}, and this lrkit reads version {VERSION}."
+        )
+    limits.check(data, limits.contents)
+    if not isinstance(data.get("schedule"), Mapping):
+        raise ScheduleError('It has no "schedule".')
+    schedule = from_dict(data["schedule"])
+    if not data.get("cools_down"):
+        return Request(schedule)
+    if schedule._kind != "ramp":
+        raise ScheduleError("A cool-down must be a ramp.")
+    written = schedule._args
+    return cool_down(written.get("length"), written.get("shape", "linear"), written["end"])
+
+
+def receipt_path(path: Path) -> Path:
+    """Where the job says what it did with the request in `path`."""
+    return path.with_name(f"{path.name}.receipt")
+
+
+def write_receipt(path: Path, request: str, outcome: str) -> None:
+    """Say what became of the request with this identifier. A folder may be read-only."""
+    try:
+        files.replace(receipt_path(path), f"{request} {outcome}\n")
+    except OSError:
+        return
+
+
+def has_receipt(path: Path, content: bytes) -> bool:
+    """Whether some job has dealt with this content of the file."""
+    try:
+        receipt = read(receipt_path(path))
+    except ScheduleError:
+        return False
+    return receipt is not None and receipt.startswith(identifier(content).encode())
+
+
+def as_path(control: Any) -> Path:
+    """The argument `control=`, as a path that stays right if the job changes its folder."""
+    if not isinstance(control, str | os.PathLike) or not Path(control).name:
+        raise ScheduleError(f'control={shown(control)} is no file. Give one such as "run/control".')
+    path = Path(control).expanduser().absolute()
+    if path.is_dir():
+        example = shown(str(Path(control, "control")))
+        raise ScheduleError(f"{shown(str(control))} is a folder. Name a file, such as {example}.")
+    return path
