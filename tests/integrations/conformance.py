@@ -11,12 +11,15 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import lightning.fabric
 import lightning.pytorch
 import pytorch_lightning
 import torch
 import torch.distributed as dist
 from accelerate import skip_first_batches
 from distributed.launch import report
+from ignite.engine import Engine, Events
+from ignite.handlers import LRScheduler
 from integrations import with_accelerate, with_lightning, with_transformers
 from integrations.toy import PEAK, Toy, processes, rank, record, rows
 from transformers import TrainerCallback
@@ -73,6 +76,70 @@ def in_plain_loop(case, folder, resume):
         optimizer.zero_grad()
         if not resume and not rank():
             torch.save([part.state_dict() for part in parts], folder / f"{update + 1}.pt")
+    return used
+
+
+def in_fabric(case, folder, resume):
+    scaler = torch.amp.GradScaler("cpu", enabled=bool(case.overflows))
+    scaled = lightning.fabric.plugins.MixedPrecision("16-mixed", "cpu", scaler)
+    fabric = lightning.fabric.Fabric(
+        accelerator="cpu",
+        devices=processes(),
+        strategy="ddp" if processes() > 1 else "auto",
+        plugins=[scaled] if case.overflows else [],
+    )
+    fabric.launch()
+    toy = Toy(case.overflows)
+    optimizer = torch.optim.AdamW(toy.parameters(), lr=PEAK, fused=case.fused)
+    used = record(optimizer)
+    model, optimizer = fabric.setup(toy, optimizer)
+    scheduler = lrkit.Scheduler(optimizer, SCHEDULE, epochs=EPOCHS, steps_per_epoch=PER_EPOCH)
+    parts = {"model": model, "optimizer": optimizer, "scheduler": scheduler, "scaler": scaler}
+    if resume:
+        fabric.load(folder / f"{resume}.pt", parts)
+    for update in range(resume, EPOCHS * PER_EPOCH):
+        for _ in range(case.batches_before(update), case.batches_before(update + 1)):
+            fabric.backward(model(None)["loss"])
+        scale = scaler.get_scale()
+        optimizer.step()
+        if scaler.get_scale() >= scale:
+            scheduler.step()
+        optimizer.zero_grad()
+        if not resume and update + 1 in STARTS.values():
+            fabric.save(folder / f"{update + 1}.pt", parts)
+    return used
+
+
+def in_ignite(case, folder, resume):
+    """An iteration is one update. ignite's own wrapper moves the scheduler as each one starts."""
+    toy = Toy(case.overflows)
+    optimizer = torch.optim.AdamW(toy.parameters(), lr=PEAK, fused=case.fused)
+    scheduler = lrkit.Scheduler(optimizer, SCHEDULE, epochs=EPOCHS, steps_per_epoch=PER_EPOCH)
+    scaler = torch.amp.GradScaler("cpu", enabled=bool(case.overflows))
+    model = torch.nn.parallel.DistributedDataParallel(toy) if processes() > 1 else toy
+
+    def train(engine, _):
+        update = engine.state.iteration - 1
+        for _ in range(case.batches_before(update), case.batches_before(update + 1)):
+            scaler.scale(model(None)["loss"]).backward()
+        scale = scaler.get_scale()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+        engine.state.skipped = scaler.get_scale() < scale
+        if not resume and not rank():
+            torch.save([part.state_dict() for part in parts], folder / f"{update + 1}.pt")
+
+    engine, wrapper = Engine(train), LRScheduler(scheduler)
+    engine.state.skipped = False
+    engine.add_event_handler(
+        Events.ITERATION_STARTED(event_filter=lambda engine, _: not engine.state.skipped), wrapper
+    )
+    parts, used = [toy, optimizer, wrapper, scaler, engine], record(optimizer)
+    if resume:
+        for part, state in zip(parts, torch.load(folder / f"{resume}.pt"), strict=True):
+            part.load_state_dict(state)
+    engine.run(range(PER_EPOCH), max_epochs=EPOCHS)
     return used
 
 
@@ -147,12 +214,16 @@ RUNNERS = {
     "pytorch_lightning": partial(in_lightning, pytorch_lightning),
     "transformers": in_transformers,
     "accelerate": in_accelerate,
+    "fabric": in_fabric,
+    "ignite": in_ignite,
 }
 
 
 def run(trainer, accumulation, scaler, folder):
     """The rates that were used after each kind of start."""
     case, used = Case(*ACCUMULATIONS[accumulation], scaler), {}
+    if trainer == "transformers" and accumulation == "ragged" and with_transformers.IS_OLDEST:
+        return None  # there the same settings make another run
     folder.mkdir(exist_ok=True)
     for start, resume in STARTS.items():
         used[start] = RUNNERS[trainer](case, folder, resume)

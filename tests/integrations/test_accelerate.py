@@ -5,25 +5,13 @@ import pytest
 import torch
 from accelerate.utils import GradientAccumulationPlugin
 from integrations.toy import Stream, line, rows
-from integrations.with_accelerate import prepared, updates
+from integrations.with_accelerate import prepared, scheduled, train, updates
 from torch.utils.data import DataLoader
 
 import lrkit
 from lrkit.integrations.accelerate import prepare
 
 LINEAR = lrkit.linear()
-
-
-def train(parts, scheduler, epochs=1, **counts):
-    *objects, used = parts
-    for _ in range(epochs):
-        list(updates(*objects, scheduler, **counts))
-    return used
-
-
-def scheduled(parts, schedule=LINEAR, **options):
-    accelerator, _, optimizer, loader, _ = parts
-    return prepare(accelerator, optimizer, schedule, **{"dataloader": loader} | options)
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,60 @@
 import ast
+import sys
 from pathlib import Path
 
 import pytest
+from integrations import with_accelerate, with_lightning, with_transformers
+from integrations.toy import rows
 
 import lrkit.integrations
+from lrkit.integrations.versions import FLOORS
 
 TRAINERS = {"lightning", "pytorch_lightning", "transformers", "accelerate"}
+ROOT = Path(lrkit.integrations.__file__).parent
 
 
-@pytest.mark.parametrize(
-    "path", sorted(Path(lrkit.integrations.__file__).parent.glob("*.py")), ids=lambda p: p.stem
-)
+@pytest.mark.parametrize("path", sorted(str(p.relative_to(ROOT)) for p in ROOT.rglob("*.py")))
 def test_a_module_imports_no_trainer_but_its_own(path):
     names = set()
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in ast.walk(ast.parse((ROOT / path).read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import | ast.ImportFrom):
             modules = [node.module] if hasattr(node, "module") else [a.name for a in node.names]
             names.update(part for module in modules for part in module.split("."))
     if "callback" in names:  # our base class, which imports Lightning
         names.add("lightning")
-    assert names & TRAINERS == {path.stem} & TRAINERS
+    assert names & TRAINERS <= {Path(path).parts[0]}
+
+
+@pytest.mark.parametrize(
+    ("package", "version", "floor"),
+    [
+        ("accelerate", "0.34.2", "1.0"),
+        ("lightning", "2.1.4", "2.2"),
+        ("pytorch_lightning", "1.9.5", "2.2"),
+        ("transformers", "4.45.0.dev0", "4.46"),
+    ],
+)
+def test_a_trainer_below_its_floor_is_refused(tmp_path, monkeypatch, package, version, floor):
+    import pytorch_lightning
+
+    if package == "accelerate":
+        parts = with_accelerate.prepared(rows(1))
+        start = lambda: with_accelerate.scheduled(parts, epochs=1)  # noqa: E731
+    elif package == "transformers":
+        made = with_transformers.trainer(tmp_path)
+        start = lambda: with_transformers.trained(made)  # noqa: E731
+    else:
+        which = {"package": pytorch_lightning} if package == "pytorch_lightning" else {}
+        fitted, model = with_lightning.trainer(**which), with_lightning.module(**which)
+        start = lambda: fitted.fit(model, with_lightning.loader(1))  # noqa: E731
+    monkeypatch.setattr(sys.modules[package], "__version__", version)
+    with pytest.raises(lrkit.ScheduleError, match=f'{version} is installed.*"{package}>={floor}"'):
+        start()
+
+
+@pytest.mark.parametrize("package", ["accelerate", "lightning", "transformers"])
+def test_the_extras_and_the_oldest_tested_versions_are_the_floors(package):
+    floor, project = ".".join(map(str, FLOORS[package])), Path(__file__).parents[2]
+    assert f'"{package}>={floor}"' in (project / "pyproject.toml").read_text(encoding="utf-8")
+    oldest = project / "tests/integrations/versions/oldest.txt"
+    assert f"\n{package}=={floor}." in oldest.read_text(encoding="utf-8")

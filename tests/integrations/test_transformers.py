@@ -1,7 +1,7 @@
 import pytest
 import torch
 from integrations.toy import Stream, Toy, line, rows
-from integrations.with_transformers import trainer
+from integrations.with_transformers import IS_OLDEST, trained, trainer
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import Trainer
 
@@ -13,12 +13,6 @@ HALVE = lrkit.Plateau(patience=1, factor=0.5)
 HALVED = [0.1] * 6 + [0.05] * 4 + [0.025] * 2  # 12 updates, an evaluation after every 2
 EVALUATING = {"eval_strategy": "steps", "eval_steps": 2}
 SAVING = {"save_strategy": "steps", "save_steps": 2}
-
-
-def trained(made, schedule=LINEAR, checkpoint=None, **options):
-    attach(made, schedule, **options)
-    made.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-    return made.used
 
 
 @pytest.mark.parametrize(
@@ -48,11 +42,15 @@ def test_an_iterable_dataset_has_no_epochs_until_the_user_says(tmp_path):
     assert trained(made, schedule, steps_per_epoch=3) == pytest.approx(line(8, warmup=3))
 
 
+def as_logged(rates):
+    return [*rates[1:], 0] if IS_OLDEST else rates
+
+
 def test_the_log_shows_the_rates_that_were_used(tmp_path):
     made = trainer(tmp_path, max_steps=6, logging_steps=1)
     trained(made)
     logged = [row["learning_rate"] for row in made.state.log_history if "loss" in row]
-    assert logged == pytest.approx(line(6))
+    assert logged == pytest.approx(as_logged(line(6)))
 
 
 def test_a_second_train_starts_from_the_same_peaks(tmp_path):
@@ -61,7 +59,9 @@ def test_a_second_train_starts_from_the_same_peaks(tmp_path):
     made.args.max_steps = 30
     made.train()
     assert made.used == pytest.approx(line(30))
-    assert [row["learning_rate"] for row in made.state.log_history[:-1]] == pytest.approx(line(30))
+    assert [row["learning_rate"] for row in made.state.log_history[:-1]] == pytest.approx(
+        as_logged(line(30))
+    )
 
 
 def test_a_second_attach_replaces_the_first(tmp_path):
@@ -117,8 +117,8 @@ def test_arguments_that_are_replaced_give_one_warning(tmp_path):
 def test_what_cannot_work_is_refused_before_training(tmp_path):
     with pytest.raises(lrkit.ScheduleError, match="Pass a Trainer"):
         attach(LINEAR, trainer(tmp_path))
-    with pytest.raises(lrkit.ScheduleError, match='schedule="cosine"'):
-        attach(trainer(tmp_path), "cosine")
+    with pytest.raises(lrkit.ScheduleError, match='Did you mean "cosine"'):
+        attach(trainer(tmp_path), "cosin")
     with pytest.raises(lrkit.ScheduleError, match='without "_layerwise"'):
         attach(trainer(tmp_path, optim="galore_adamw_layerwise"), LINEAR)
 
@@ -173,6 +173,19 @@ def test_a_plateau_that_cannot_work_is_reported_at_once(tmp_path):
         attach(trainer(tmp_path, metric_for_best_model="f1", **EVALUATING), LINEAR, plateau=HALVE)
 
 
+def test_tokens_of_every_batch_of_an_update_are_counted(tmp_path):
+    made = trainer(tmp_path, num_train_epochs=2, gradient_accumulation_steps=2)
+    assert trained(made, tokens=40) == pytest.approx(line(4))
+
+
+def test_the_length_is_the_trainers_under_a_ragged_accumulation(tmp_path):
+    given = {"train_dataset": rows(10)}
+    made = trainer(tmp_path, given=given, num_train_epochs=4, gradient_accumulation_steps=3)
+    used = trained(made, lrkit.linear(warmup="1 epoch", start="10%"))
+    assert used == pytest.approx(line(12, warmup=3) if IS_OLDEST else line(16, warmup=4))
+
+
+@pytest.mark.skipif(IS_OLDEST, reason="its epochs have no short last update")
 def test_tokens_are_counted_by_the_trainer_and_resume(tmp_path):
     def run(checkpoint=None):  # updates of 15, 5, 15 and 5 tokens
         made = trainer(tmp_path, num_train_epochs=2, gradient_accumulation_steps=3, **SAVING)

@@ -2,9 +2,14 @@
 
 import math
 import os
+import re
+import warnings
+from contextlib import contextmanager
 
 import torch
 from torch.utils.data import IterableDataset
+
+import lrkit
 
 PEAK = 0.1
 
@@ -71,3 +76,30 @@ def line(steps, warmup=0):
     """`linear(warmup=warmup, start="10%")` over `steps`, or `linear()`, worked out by hand."""
     rise = [PEAK * (0.1 + 0.9 * t / warmup) for t in range(warmup)]
     return rise + [PEAK * (steps - t) / (steps - warmup) for t in range(warmup, steps)]
+
+
+def ramp(start, end, updates):
+    """The rates of `updates` on a straight line that reaches `end` just after the last."""
+    return [start + (end - start) * t / updates for t in range(updates)]
+
+
+@contextmanager
+def warnings_of_lrkit():
+    """A list that holds the text of each ScheduleWarning, once the block has ended."""
+    texts = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", lrkit.ScheduleWarning)
+        yield texts
+    texts += [str(each.message) for each in caught if each.category is lrkit.ScheduleWarning]
+
+
+def advice_in(warning):
+    """The schedule that a warning about a jump tells the user to paste."""
+    return eval(re.search(r"lrkit\.chain\(.*\)\)", warning)[0])
+
+
+def at_each_batch(model, function):
+    def hook(*_):
+        function()
+
+    model.register_forward_hook(hook)

@@ -6,6 +6,11 @@ from accelerate.state import GradientState
 from integrations.toy import PEAK, Toy, record
 from torch.utils.data import DataLoader
 
+import lrkit
+from lrkit.integrations.accelerate import prepare
+
+LINEAR = lrkit.linear()
+
 
 def prepared(data, *, overflows=(), fused=False, **arguments):
     """An accelerator with its model, optimizer and loader, and the rates that get used."""
@@ -29,3 +34,15 @@ def updates(accelerator, model, optimizer, loader, scheduler, **counts):
             optimizer.zero_grad()
         if accelerator.sync_gradients:
             yield
+
+
+def train(parts, scheduler, epochs=1, **counts):
+    *objects, used = parts
+    for _ in range(epochs):
+        list(updates(*objects, scheduler, **counts))
+    return used
+
+
+def scheduled(parts, schedule=LINEAR, **options):
+    accelerator, _, optimizer, loader, _ = parts
+    return prepare(accelerator, optimizer, schedule, **{"dataloader": loader} | options)

@@ -5,6 +5,14 @@ import gc
 from integrations.toy import PEAK, Toy, record, rows
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
+import lrkit
+from lrkit.integrations.transformers import attach
+from lrkit.integrations.versions import installed
+
+LINEAR = lrkit.linear()
+# transformers 4.46 logs the next update's rate, and lets accumulation run on across epochs.
+IS_OLDEST = installed("transformers") < (4, 47)
+
 # Each train() runs the collector, which would take longer to walk the imports than the run takes.
 gc.freeze()
 
@@ -42,3 +50,19 @@ def trainer(folder, *, kind=Trainer, key="lr", given=None, **arguments):
     made.remove_callback(PrinterCallback)
     made.used = recorder.used
     return made
+
+
+def trained(made, schedule=LINEAR, checkpoint=None, **options):
+    attach(made, schedule, **options)
+    made.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    return made.used
+
+
+def calling(event, function):
+    """A callback that calls `function(state, control)` at one event."""
+
+    def hook(args, state, control, **_):
+        function(state, control)
+
+    setattr(callback := TrainerCallback(), event, hook)
+    return callback

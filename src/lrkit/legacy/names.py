@@ -4,11 +4,12 @@ A name leads to the same class in its new home, or to a stand-in in this package
 the old fields. A module that still exists answers with `__getattr__ = legacy.moved_from(__name__)`.
 """
 
-from lrkit.legacy import log_names, recipe_names, training_names
+from lrkit.legacy import adapters, log_names, recipe_names, training_names
 
 MOVED: dict[str, dict[str, str]] = {
     "lrkit.schedule.frame": {"Run": "lrkit.schedule.timeline:Timeline"},
     **training_names.MOVED,
+    **adapters.MOVED,
     **recipe_names.MOVED,
     **log_names.MOVED,
 }

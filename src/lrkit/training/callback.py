@@ -7,13 +7,14 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-__all__ = ["Callback"]
+__all__ = ["PACKAGES", "Callback"]
 
-_PACKAGES = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
+# Each package, and the module in it that has the Trainer and its callbacks.
+PACKAGES = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
 
 
 def _bases() -> tuple[type, ...]:
-    found = [import_module(module).Callback for top, module in _PACKAGES.items() if find_spec(top)]
+    found = [import_module(module).Callback for top, module in PACKAGES.items() if find_spec(top)]
     if not found:
         raise ModuleNotFoundError(
             'This callback needs Lightning. Run `pip install lightning`, or install "lrkit'

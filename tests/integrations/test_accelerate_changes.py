@@ -1,0 +1,125 @@
+"""Runs under Accelerate whose length or groups change under the schedule."""
+
+import pytest
+import torch
+from accelerate import skip_first_batches
+from integrations.toy import Stream, advice_in, line, ramp, rows, warnings_of_lrkit
+from integrations.with_accelerate import prepared, scheduled, train, updates
+from pytest import approx
+from torch.utils.data import DataLoader
+
+import lrkit
+
+LINEAR = lrkit.linear()
+
+
+def resumed(folder, schedule, batches, epochs=4, first=LINEAR, **arguments):
+    """The rates after 2 of 4 epochs of 10 updates, when the run goes on with other settings."""
+    parts = prepared(rows(10))
+    train(parts, scheduled(parts, first, epochs=4), epochs=2)
+    parts[0].save_state(folder)
+    parts = prepared(rows(batches), **arguments)
+    scheduler = scheduled(parts, schedule, epochs=epochs)
+    parts[0].load_state(folder)
+    return train(parts, scheduler, epochs=epochs - 2)
+
+
+@pytest.mark.parametrize(
+    ("batches", "accumulation", "left"), [(5, 1, 10), (20, 1, 40), (10, 2, 10), (10, 3, 8)]
+)
+def test_a_resume_with_another_epoch_length_ends_with_the_run(
+    tmp_path, batches, accumulation, left
+):
+    def run(schedule):
+        return resumed(tmp_path, schedule, batches, gradient_accumulation_steps=accumulation)
+
+    with warnings_of_lrkit() as said:
+        assert run(LINEAR) == approx(line(20 + left)[20:])
+    assert len(said) == 1 and "jumps from 0.05" in said[0]
+    assert run(advice_in(said[0])) == approx(ramp(0.05, 0, left))
+
+
+@pytest.mark.parametrize("batches", [5, 20])
+def test_three_epochs_still_mean_the_third_epoch(tmp_path, batches):
+    schedule = lrkit.multistep(milestones=["1 epoch", "3 epochs"])
+    used = resumed(tmp_path, schedule, batches, first=schedule)
+    assert used == approx([0.01] * batches + [0.001] * batches)
+
+
+def test_more_epochs_on_resume_warn_of_the_jump(tmp_path):
+    with warnings_of_lrkit() as said:
+        assert resumed(tmp_path, LINEAR, 10, epochs=8) == approx(line(80)[20:])
+    assert len(said) == 1 and "jumps from 0.05 to 0.075" in said[0]
+
+
+@pytest.mark.parametrize("way", ["the dataset grows", "a new loader", "less accumulation"])
+def test_epochs_that_grow_make_the_run_longer(way):
+    accumulation = 2 if way == "less accumulation" else 1
+    parts = prepared(data := rows(4 * accumulation), gradient_accumulation_steps=accumulation)
+    accelerator, model, optimizer, loader, used = parts
+    train(parts, scheduler := scheduled(parts, epochs=4), epochs=2)
+    if way == "the dataset grows":
+        data += rows(4)
+    elif way == "a new loader":
+        loader = accelerator.prepare(DataLoader(rows(8)))
+    else:
+        accelerator.gradient_accumulation_steps = 1
+    with warnings_of_lrkit() as said:
+        train((accelerator, model, optimizer, loader, used), scheduler, epochs=2)
+    assert used == approx(line(16)[:8] + line(24)[8:])
+    assert len(said) == 1 and "steps=24" in said[0]
+
+
+def test_a_run_that_grew_resumes_in_the_middle_of_an_epoch(tmp_path):
+    parts = prepared(data := rows(4))
+    train(parts, scheduler := scheduled(parts, epochs=4), epochs=2)
+    data += rows(4)
+    with warnings_of_lrkit():
+        for done, _ in enumerate(updates(*parts[:4], scheduler), 1):
+            if done == 3:
+                parts[0].save_state(tmp_path)
+    accelerator, model, optimizer, loader, _ = parts = prepared(rows(8))
+    scheduler = scheduled(parts, epochs=4)
+    accelerator.load_state(tmp_path)
+    list(updates(accelerator, model, optimizer, skip_first_batches(loader, 3), scheduler))
+    assert train(parts, scheduler) == approx(line(24)[11:])
+
+
+def test_a_validation_loader_is_not_taken_for_an_epoch():
+    parts = prepared(rows(4))
+    scheduler, validation = scheduled(parts, epochs=3), parts[0].prepare(DataLoader(rows(9)))
+    for _ in range(3):
+        for _ in updates(*parts[:4], scheduler):
+            list(validation)
+    assert parts[-1] == approx(line(12))
+
+
+def test_epochs_that_are_shorter_than_the_loader_says():
+    class Boastful(Stream):
+        def __len__(self):
+            return 10
+
+    parts = prepared(Boastful(5))
+    with warnings_of_lrkit() as said:
+        used = train(parts, scheduled(parts, epochs=4), epochs=4)
+    assert used == approx(line(40)[:5] + line(20)[5:])
+    assert len(said) == 1 and "steps_per_epoch=5" in said[0]
+
+
+def test_a_second_prepare_replaces_the_first_in_the_checkpoint(tmp_path):
+    parts = prepared(rows(4))
+    train(parts, scheduled(parts, lrkit.constant()))
+    train(parts, scheduled(parts, epochs=2))
+    parts[0].save_state(tmp_path)
+    scheduler = scheduled(parts := prepared(rows(4)), epochs=2)
+    parts[0].load_state(tmp_path)
+    assert train(parts, scheduler) == approx(line(8)[4:])
+
+
+def test_an_added_group_is_scheduled_from_its_first_update():
+    parts, seen = prepared(rows(4)), []
+    train(parts, scheduler := scheduled(parts, epochs=2))
+    parts[2].add_param_group(group := {"params": [torch.zeros(1, requires_grad=True)], "lr": 0.05})
+    parts[2].optimizer.register_step_post_hook(lambda *_: seen.append(group["lr"]))
+    train(parts, scheduler)
+    assert seen == approx(ramp(0.025, 0, 4))

@@ -1,0 +1,407 @@
+"""Runs in Lightning whose length, groups or peak change under the schedule."""
+
+import lightning.pytorch as pl
+import pytest
+import pytorch_lightning
+import torch
+from integrations.toy import (
+    PEAK,
+    Stream,
+    Toy,
+    advice_in,
+    line,
+    ramp,
+    record,
+    rows,
+    warnings_of_lrkit,
+)
+from integrations.with_lightning import REPEATS_A_BATCH, loader, module, rate_finder, saver, trainer
+from pytest import approx
+from torch.utils.data import DataLoader
+
+import lrkit
+from lrkit.integrations.lightning import Drive, configure
+
+LINEAR = lrkit.linear()
+HALVE = lrkit.Plateau(patience=1, factor=0.5)
+HALVED = [0.1] * 6 + [0.05] * 4 + [0.025] * 2  # 6 epochs of 2 updates, and no improvement
+
+both_packages = pytest.mark.parametrize("package", [pl, pytorch_lightning])
+
+
+# The length
+
+
+@both_packages
+def test_a_batch_size_finder_sets_the_length(tmp_path, package):
+    model = module(LINEAR, package=package)
+    model.batch_size = 2
+    model.train_dataloader = lambda: DataLoader(rows(64), model.batch_size)
+    finder = package.callbacks.BatchSizeFinder(max_trials=3)
+    model.val_dataloader = lambda: loader(1)
+    fitted = trainer(package=package, max_epochs=2, callbacks=[finder], default_root_dir=tmp_path)
+    fitted.fit(model)
+    updates = fitted.global_step
+    assert updates < 64
+    assert model.used[-updates:] == approx(line(updates))
+
+
+def resumed(folder, schedule, batches, step=20, first=LINEAR, **arguments):
+    """The rates after a run of 4 epochs of 10 updates is resumed with other settings."""
+    each = saver(folder, every_n_train_steps=1) if step % 10 else saver(folder)
+    trainer(max_epochs=4, callbacks=[each]).fit(module(first), loader(10))
+    model = module(schedule)
+    trainer(**{"max_epochs": 4} | arguments).fit(
+        model, loader(batches), ckpt_path=folder / f"step={step}.ckpt"
+    )
+    return model.used
+
+
+@pytest.mark.parametrize(
+    ("batches", "accumulation", "left"), [(5, 1, 10), (20, 1, 40), (10, 2, 10), (10, 3, 8)]
+)
+def test_a_resume_with_another_epoch_length_ends_with_the_run(
+    tmp_path, batches, accumulation, left
+):
+    def run(schedule):
+        return resumed(tmp_path, schedule, batches, accumulate_grad_batches=accumulation)
+
+    with warnings_of_lrkit() as said:
+        assert run(LINEAR) == approx(line(20 + left)[20:])
+    assert len(said) == 1 and "jumps from 0.05" in said[0]
+    assert run(advice_in(said[0])) == approx(ramp(0.05, 0, left))
+
+
+def test_a_resume_in_the_middle_of_an_epoch_of_another_length(tmp_path):
+    # Lightning goes on at batch 4 of the epoch, which now has 20.
+    with pytest.warns(lrkit.ScheduleWarning, match="jumps"):
+        assert resumed(tmp_path, LINEAR, 20, step=24) == approx(line(24 + 16 + 20)[24:])
+
+
+@pytest.mark.parametrize("batches", [5, 20])
+def test_three_epochs_still_mean_the_third_epoch(tmp_path, batches):
+    schedule = lrkit.multistep(milestones=["1 epoch", "3 epochs"])
+    used = resumed(tmp_path, schedule, batches, first=schedule)
+    assert used == approx([0.01] * batches + [0.001] * batches)
+
+
+def test_more_epochs_on_resume_warn_of_the_jump(tmp_path):
+    with warnings_of_lrkit() as said:
+        used = resumed(tmp_path, LINEAR, 10, max_epochs=8)
+    assert used == approx(line(80)[20:])
+    assert len(said) == 1 and "jumps from 0.05 to 0.075" in said[0]
+
+
+@pytest.mark.parametrize("step", [4, 10, 12, 22])
+def test_a_loader_that_grows_makes_the_run_longer_and_resumes(tmp_path, step):
+    when = {} if step in (4, 12) else {"every_n_train_steps": 2}
+    expected = line(16)[:4] + line(28)[4:12] + line(36)[12:24] + line(40)[24:]
+    with warnings_of_lrkit() as said:
+        assert growing(LINEAR, callbacks=[saver(tmp_path, **when)]) == approx(expected)
+    assert len(said) == 1 and "an epoch now has 8 updates" in said[0]
+    with pytest.warns(lrkit.ScheduleWarning, match="jumps"):
+        assert growing(LINEAR, tmp_path / f"step={step}.ckpt") == approx(expected[step:])
+
+
+def growing(schedule, checkpoint=None, options=None, **arguments):
+    """The rates of 4 epochs of 4, 8, 12 and 16 updates."""
+    model = module(schedule, **options or {})
+    model.train_dataloader = lambda: loader(4 * (model.current_epoch + 1))
+    fitted = trainer(max_epochs=4, reload_dataloaders_every_n_epochs=1, **arguments)
+    fitted.fit(model, ckpt_path=checkpoint)
+    return model.used
+
+
+def test_a_loader_that_grows_is_no_fault_with_the_final_length_or_with_steps_in_epochs():
+    assert growing(LINEAR, options={"steps": 40}) == approx(line(40))
+    stairs = lrkit.multistep(milestones=["2 epochs", "3 epochs"])
+    assert growing(stairs) == approx([0.1] * 12 + [0.01] * 12 + [0.001] * 16)
+
+
+@pytest.mark.parametrize(
+    ("change", "left"),
+    [
+        (lambda trainer: setattr(trainer, "accumulate_grad_batches", 2), 6),
+        (lambda trainer: setattr(trainer.fit_loop, "max_epochs", 6), 24),
+        (lambda trainer: setattr(trainer.fit_loop.epoch_loop, "max_steps", 15), 3),
+    ],
+)
+def test_a_setting_that_a_callback_changes(change, left):
+    model = module(LINEAR)
+    model.on_train_epoch_start = lambda: model.current_epoch == 2 and change(model.trainer)
+    with warnings_of_lrkit() as said:
+        trainer(max_epochs=4).fit(model, loader(6))
+    assert model.used == approx(line(24)[:12] + line(12 + left)[12:])
+    assert len(said) == 1 and f"steps={12 + left}" in said[0]
+
+
+def test_a_second_fit_with_another_loader():
+    model, fitted = module(LINEAR, epochs=4), trainer(max_epochs=2)
+    fitted.fit(model, loader(10))
+    fitted.fit_loop.max_epochs = 4
+    fitted.fit_loop._combined_loader = None  # or Lightning keeps the first loader
+    fitted.fit(model, loader(5))
+    assert model.used == approx(line(40)[:20] + line(30)[20:])
+
+
+def test_optimizers_that_are_built_again_go_on_with_the_curve():
+    model = module(LINEAR)
+    model.on_train_epoch_start = lambda: model.trainer.strategy.setup_optimizers(model.trainer)
+    trainer(max_epochs=3).fit(model, loader(4))
+    assert model.used == approx(line(12))
+
+
+def test_epochs_that_are_shorter_than_the_loader_says():
+    class Boastful(Stream):
+        def __len__(self):
+            return 10
+
+    model = module(LINEAR)
+    with warnings_of_lrkit() as said:
+        trainer(max_epochs=4).fit(model, DataLoader(Boastful(5)))
+    assert model.used == approx(line(40)[:5] + line(20)[5:])
+    assert len(said) == 1 and "steps_per_epoch=5" in said[0]
+    trainer(max_epochs=4).fit(model := module(LINEAR, steps_per_epoch=5), DataLoader(Boastful(5)))
+    assert model.used == approx(line(20))
+
+
+def test_short_epochs_are_no_fault_where_the_curve_does_not_depend_on_them():
+    model = module(LINEAR)
+    model.on_train_batch_start = lambda batch, index: -1 if index == 3 else None
+    trainer(max_steps=12).fit(model, loader(10))
+    assert model.used == approx(line(12))
+
+
+def test_a_driven_attribute_follows_the_new_length_with_no_lrkit_scheduler():
+    model, seen = module(), []
+    model.configure_optimizers, model.gain = model.new_optimizer, PEAK
+    model.train_dataloader = lambda: loader(4 * (model.current_epoch + 1))
+    model.toy.register_forward_pre_hook(lambda *_: seen.append(model.gain))
+    callbacks = [Drive("gain", LINEAR)]
+    with pytest.warns(lrkit.ScheduleWarning, match="gain jumps"):
+        trainer(max_epochs=2, reload_dataloaders_every_n_epochs=1, callbacks=callbacks).fit(model)
+    assert seen == approx(line(8)[:4] + line(12)[4:])
+
+
+class Gan(pl.LightningModule):
+    """The critic updates in every batch, and the generator in every fifth."""
+
+    def __init__(self, *options):
+        super().__init__()
+        self.automatic_optimization = False
+        self.toys, self.options = torch.nn.ModuleList([Toy(), Toy()]), options or ({}, {})
+
+    def training_step(self, batch, index):
+        for which in (1, 0) if index % 5 == 4 else (1,):
+            self.manual_backward(self.toys[which](**batch)["loss"])
+            self.optimizers()[which].step()
+
+    def configure_optimizers(self):
+        optimizers = [torch.optim.SGD(toy.parameters(), lr=PEAK) for toy in self.toys]
+        self.used = [record(optimizer) for optimizer in optimizers]
+        return [
+            configure(self.trainer, optimizer, LINEAR, **options)
+            for optimizer, options in zip(optimizers, self.options, strict=True)
+        ]
+
+
+def test_max_steps_is_shared_by_the_optimizers_paces():
+    model = Gan({"steps_per_epoch": 2}, {"steps_per_epoch": 10})
+    trainer(max_steps=36).fit(model, loader(10))
+    assert model.used == [approx(line(6)), approx(line(30))]
+
+
+@pytest.mark.parametrize(
+    ("limit", "fix"), [({"max_epochs": 4}, "steps_per_epoch=2"), ({"max_steps": 48}, "steps=8")]
+)
+def test_a_pace_that_was_not_given_is_measured_and_resumes(tmp_path, limit, fix):
+    first, second = Gan(), Gan()
+    with warnings_of_lrkit() as said:
+        trainer(**limit, callbacks=[saver(tmp_path)]).fit(first, loader(10))
+    assert len(said) == 1 and f"{fix} for optimizer 0" in said[0]
+    assert first.used[0][2:] == approx(line(8)[2:])
+    assert first.used[1][10:] == approx(line(40)[10:])
+    trainer(**limit).fit(second, loader(10), ckpt_path=tmp_path / "step=24.ckpt")
+    assert second.used == [approx(first.used[0][4:]), approx(first.used[1][20:])]
+
+
+@pytest.mark.parametrize("data", [loader(200), DataLoader(Stream(200))])
+def test_the_pace_is_measured_early_in_a_long_epoch(data):
+    model = Gan()
+    with warnings_of_lrkit() as said:
+        trainer(max_steps=240).fit(model, data)
+    assert len(said) == 1 and "steps=40" in said[0]
+    assert model.used[0][4:] == approx(line(40)[4:])
+    assert model.used[1][20:] == approx(line(200)[20:])
+
+
+# Groups and peaks
+
+
+def two_parts(schedule, package=pl, **options):
+    """A module whose `last` lists the rate of the last group at each update."""
+    model = module(package=package)
+    model.backbone, model.lr, model.last = torch.nn.Linear(1, 1), PEAK, []
+
+    def configure_optimizers():
+        optimizer = torch.optim.SGD(model.toy.parameters(), lr=model.lr)
+        optimizer.register_step_post_hook(
+            lambda *_: model.last.append(float(optimizer.param_groups[-1]["lr"]))
+        )
+        return configure(model.trainer, optimizer, schedule, **options)
+
+    model.configure_optimizers = configure_optimizers
+    return model
+
+
+def unfreezing(epoch, lr=None, package=pl):
+    class Unfreeze(package.callbacks.BaseFinetuning):
+        def freeze_before_training(self, model):
+            self.freeze(model.backbone)
+
+        def finetune_function(self, model, current, optimizer):
+            if current == epoch:
+                self.unfreeze_and_add_param_group(model.backbone, optimizer, lr=lr)
+
+    return Unfreeze()
+
+
+@both_packages
+@pytest.mark.parametrize("epoch", [0, 1, 3])  # at a rate of 0, in the warmup and in the decay
+@pytest.mark.parametrize(("lr", "peak"), [(None, 0.01), (0.05, 0.05), (0.4, 0.4)])
+def test_an_unfrozen_group_follows_the_curve_from_its_first_update(package, epoch, lr, peak):
+    model = two_parts(lrkit.linear(warmup=6), package)
+    callbacks = [unfreezing(epoch, lr, package)]
+    trainer(package=package, max_epochs=4, callbacks=callbacks).fit(model, loader(4))
+    shares = ramp(0, 1, 6) + ramp(1, 0, 10)
+    peaks = [PEAK] * 4 * epoch + [peak] * (16 - 4 * epoch)
+    assert model.last == approx([each * share for each, share in zip(peaks, shares, strict=True)])
+
+
+@pytest.mark.parametrize("step", [4, 12])
+def test_a_run_with_an_unfrozen_group_resumes(tmp_path, step):
+    first, second = two_parts(LINEAR), two_parts(LINEAR)
+    trainer(max_epochs=4, callbacks=[unfreezing(2), saver(tmp_path)]).fit(first, loader(4))
+    trainer(max_epochs=4, callbacks=[unfreezing(2)]).fit(
+        second, loader(4), ckpt_path=tmp_path / f"step={step}.ckpt"
+    )
+    assert second.last == approx(first.last[step:])
+
+
+def test_backbone_finetuning_raises_the_backbones_peak_until_it_is_the_heads():
+    model = two_parts(LINEAR)
+    trainer(max_epochs=7, callbacks=[pl.callbacks.BackboneFinetuning(1)]).fit(model, loader(2))
+    peaks = [0.1, 0.01, 0.02, 0.04, 0.08, 0.1, 0.1]
+    assert model.last == approx([peaks[t // 2] * (1 - t / 14) for t in range(14)])
+
+
+@both_packages
+def test_the_rate_that_a_finder_sets_is_the_peak(tmp_path, package):
+    model = two_parts(lrkit.linear(warmup=5), package)
+    callbacks = [rate_finder(package)]
+    fitted = trainer(package=package, max_epochs=1, callbacks=callbacks, default_root_dir=tmp_path)
+    fitted.fit(model, loader(25))
+    assert model.lr != PEAK
+    assert model.last[-25:] == approx(ramp(0, model.lr, 5) + ramp(model.lr, 0, 20))
+
+
+def test_a_finder_cannot_move_a_peak_that_the_schedule_states(tmp_path):
+    model = two_parts(lrkit.linear(peak=PEAK))
+    with warnings_of_lrkit() as said:
+        fitted = trainer(max_epochs=1, callbacks=[rate_finder()], default_root_dir=tmp_path)
+        fitted.fit(model, loader(25))
+    assert model.last[-25:] == approx(line(25))
+    assert len(said) == 1 and "peak=" in said[0]
+
+
+def test_the_tuner_sets_the_peak_of_the_next_fit(tmp_path):
+    model, fitted = two_parts(LINEAR), trainer(max_epochs=1, default_root_dir=tmp_path)
+    pl.tuner.Tuner(fitted).lr_find(model, loader(25), num_training=20, early_stop_threshold=None)
+    model.lr *= 3  # as people do after a look at the plot
+    fitted.fit(model, loader(25))
+    assert model.last[-25:] == approx(ramp(model.lr, 0, 25))
+
+
+# Plateaus
+
+
+@both_packages
+@pytest.mark.parametrize("step", [4, 6])
+@pytest.mark.parametrize(("epochs", "interval"), [(6, 1.0), (2, 2)])
+def test_a_checkpoint_between_an_update_and_its_validation(
+    tmp_path, package, step, epochs, interval
+):
+    def fit(checkpoint=None, **arguments):
+        model = module(lrkit.constant(), package=package, plateau=HALVE)
+        fitted = trainer(
+            package=package, max_epochs=epochs, val_check_interval=interval, **arguments
+        )
+        fitted.fit(model, loader(12 // epochs), loader(1), ckpt_path=checkpoint)
+        return model.used
+
+    assert fit(callbacks=[saver(tmp_path, package=package, every_n_train_steps=1)]) == HALVED
+    assert fit(tmp_path / f"step={step}.ckpt") == HALVED[step:]
+
+
+@pytest.mark.skipif(not REPEATS_A_BATCH, reason="this Lightning repeats no batch")
+def test_a_batch_that_is_repeated_on_resume_brings_its_validation_with_it(tmp_path):
+    first, second = (module(lrkit.constant(), plateau=HALVE) for _ in range(2))
+    callbacks = [saver(tmp_path, every_n_train_steps=1)]
+    trainer(max_epochs=6, callbacks=callbacks).fit(first, loader(2), loader(1))
+    second.on_load_checkpoint = lambda _: None
+    trainer(max_epochs=6).fit(second, loader(2), loader(1), ckpt_path=tmp_path / "step=4.ckpt")
+    assert second.used == HALVED[3:]
+
+
+@pytest.mark.parametrize("step", [4, 6])
+def test_a_plateau_on_a_metric_that_the_module_logs_as_the_epoch_ends(tmp_path, step):
+    def fit(checkpoint=None, **arguments):
+        model = module(lrkit.constant(), plateau=HALVE, monitor="flat")
+        model.on_train_epoch_end = lambda: model.log("flat", -1.0)
+        trainer(max_epochs=6, **arguments).fit(model, loader(2), ckpt_path=checkpoint)
+        return model.used
+
+    assert fit(callbacks=[saver(tmp_path)]) == HALVED
+    assert fit(tmp_path / f"step={step}.ckpt") == HALVED[step:]
+
+
+def test_a_metric_of_training_that_a_checkpoint_lost_is_reported(tmp_path):
+    def fit(checkpoint=None, **arguments):
+        model = module(lrkit.constant(), plateau=HALVE, monitor="flat")
+        model.on_train_batch_end = lambda *_: model.log("flat", 1.0, on_step=False, on_epoch=True)
+        trainer(max_epochs=6, **arguments).fit(model, loader(2), ckpt_path=checkpoint)
+        return model.used
+
+    fit(callbacks=[saver(tmp_path, every_n_train_steps=1)])
+    with warnings_of_lrkit() as said:
+        fit(tmp_path / "step=4.ckpt")
+    assert len(said) == 1 and "every_n_train_steps" in said[0]
+
+
+class Remembering(pl.LightningModule):
+    def __init__(self, schedule, plateau):
+        super().__init__()
+        self.save_hyperparameters()
+        self.toy = Toy()
+
+    def training_step(self, batch):
+        return self.toy(**batch)["loss"]
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.SGD(self.parameters(), lr=PEAK)
+        self.used = record(optimizer)
+        return configure(self.trainer, optimizer, self.hparams.schedule)
+
+
+def test_a_schedule_among_the_hyperparameters_resumes(tmp_path):
+    schedule = lrkit.linear(warmup=2, start="10%")
+    logger = pl.loggers.CSVLogger(tmp_path)
+    trainer(max_epochs=2, logger=logger, callbacks=[saver(tmp_path)]).fit(
+        Remembering(schedule, HALVE), loader(4)
+    )
+    path = tmp_path / "step=4.ckpt"
+    saved = torch.load(path, weights_only=True)["hyper_parameters"]
+    assert saved == {"schedule": schedule, "plateau": HALVE}
+    model = Remembering.load_from_checkpoint(path)
+    trainer(max_epochs=2).fit(model, loader(4), ckpt_path=path)
+    assert model.used == approx(line(8, warmup=2)[4:])

@@ -1,0 +1,101 @@
+"""The `lrkit.json` that each adapter leaves in the run's folder."""
+
+import lightning.pytorch as pl
+import pytest
+from integrations import with_accelerate, with_lightning, with_transformers
+from integrations.toy import PEAK, at_each_batch, rows, warnings_of_lrkit
+from integrations.with_lightning import loader
+from pytest import approx
+
+import lrkit
+from lrkit.config import record
+
+SCHEDULE = lrkit.cosine(warmup="1 epoch")
+
+
+# Each makes 3 epochs of 4 updates and calls `each_batch(scheduler)`. It returns the rates that were
+# used, and the run's folder.
+
+
+def in_lightning(folder, schedule, each_batch):
+    model = with_lightning.module(schedule)
+    at_each_batch(model.toy, lambda: each_batch(model.lr_schedulers()))
+    logger = pl.loggers.CSVLogger(folder, version=0)
+    with_lightning.trainer(max_epochs=3, logger=logger).fit(model, loader(4))
+    return model.used, folder / "lightning_logs/version_0"
+
+
+def in_transformers(folder, schedule, each_batch):
+    made = with_transformers.trainer(folder, num_train_epochs=3)
+    at_each_batch(made.model, lambda: each_batch(made.lr_scheduler))
+    return with_transformers.trained(made, schedule), folder
+
+
+def in_accelerate(folder, schedule, each_batch):
+    parts = with_accelerate.prepared(rows(4), project_dir=str(folder))
+    scheduler = with_accelerate.scheduled(parts, schedule, epochs=3)
+    at_each_batch(parts[1], lambda: each_batch(scheduler))
+    return with_accelerate.train(parts, scheduler, epochs=3), folder
+
+
+every_trainer = pytest.mark.parametrize("run", [in_lightning, in_transformers, in_accelerate])
+
+
+def stages_in(folder):
+    (stages,) = record.read(folder / "lrkit.json").optimizers
+    return stages
+
+
+def rates_of(stages, updates):
+    """Each update's rate, by the stage that held at the time."""
+    rates = []
+    for update in range(updates):
+        stage = [each for each in stages if each.since <= update][-1]
+        rates.append(stage.factor * stage.schedule.over(peak=stage.peak, **stage.run)(update))
+    return rates
+
+
+@every_trainer
+def test_it_holds_the_schedule_its_peak_and_the_length(tmp_path, run):
+    _, folder = run(tmp_path, SCHEDULE, lambda _: None)
+    (stage,) = stages_in(folder)
+    assert (stage.schedule, stage.peak, stage.since) == (SCHEDULE, PEAK, 0)
+    assert stage.run == {"steps": 12, "steps_per_epoch": 4}
+
+
+@every_trainer
+def test_it_shows_a_change_of_course(tmp_path, run):
+    schedule = lrkit.cosine(start="10%", warmup=2)
+    used, folder = run(tmp_path, schedule, lambda s: s.position == 5 and s.cool_down(7))
+    assert rates_of(stages_in(folder), 12) == approx(used)
+    last = stages_in(folder)[-1]
+    assert last.schedule.over(peak=last.peak, **last.run).values() == approx(used)
+
+
+@every_trainer
+def test_a_record_that_cannot_be_written_is_one_warning(tmp_path, run):
+    for place in (tmp_path, tmp_path / "lightning_logs/version_0"):
+        (place / "lrkit.json" / "in the way").mkdir(parents=True)
+    with warnings_of_lrkit() as said:
+        used, _ = run(tmp_path, lrkit.constant(), lambda s: s.position == 5 and s.cool_down(7))
+    assert len(used) == 12
+    assert len(said) == 1 and "cannot be written" in said[0]
+
+
+def test_it_shows_a_new_length_and_a_plateaus_cuts(tmp_path):
+    model = with_lightning.module(lrkit.linear(), plateau=lrkit.Plateau(patience=1, factor=0.5))
+    model.train_dataloader = lambda: loader(4 if model.current_epoch < 2 else 6)
+    fitted = with_lightning.trainer(
+        max_epochs=5, reload_dataloaders_every_n_epochs=1, default_root_dir=tmp_path
+    )
+    model.val_dataloader = lambda: loader(1)
+    with pytest.warns(lrkit.ScheduleWarning, match="26 updates"):
+        fitted.fit(model)
+    assert [stage.since for stage in stages_in(tmp_path)] == [0, 8, 14]
+    assert rates_of(stages_in(tmp_path), 26) == approx(model.used)
+
+
+def test_the_trainers_checkpoints_carry_it(tmp_path):
+    made = with_transformers.trainer(tmp_path, max_steps=4, save_strategy="steps", save_steps=2)
+    with_transformers.trained(made, SCHEDULE)
+    assert stages_in(tmp_path / "checkpoint-2") == stages_in(tmp_path)

@@ -1,0 +1,185 @@
+"""Runs of the Trainer whose length, arguments or peak change under the schedule."""
+
+import pytest
+import torch
+from integrations.toy import Stream, Toy, line, ramp, rows, warnings_of_lrkit
+from integrations.with_transformers import IS_OLDEST, calling, trained, trainer
+from pytest import approx
+from transformers import TrainingArguments
+
+import lrkit
+from lrkit.integrations.transformers import attach
+
+LINEAR = lrkit.linear()
+HALVE = lrkit.Plateau(patience=1, factor=0.5)
+HALVED = [0.1] * 6 + [0.05] * 4 + [0.025] * 2  # 6 epochs of 2 updates, and no improvement
+
+
+# The length
+
+
+def resumed(folder, schedule, **arguments):
+    """The rates after 1 of 4 epochs of 8 updates, when the run is resumed with `arguments`."""
+    common = {"given": {"train_dataset": rows(8)}, "num_train_epochs": 4}
+    trained(trainer(folder, save_strategy="epoch", **common), schedule)
+    return trained(trainer(folder, **common, **arguments), schedule, folder / "checkpoint-8")
+
+
+@pytest.mark.parametrize("name", ["per_device_train_batch_size", "gradient_accumulation_steps"])
+def test_a_resume_with_twice_the_batch(tmp_path, name):
+    if IS_OLDEST and name == "per_device_train_batch_size":
+        pytest.skip("this transformers goes on with the checkpoint's batch size")
+    # The Trainer takes the 8 updates for 2 epochs of 4, and so leaves one epoch out.
+    with warnings_of_lrkit() as said:
+        assert resumed(tmp_path, LINEAR, **{name: 2}) == approx(line(16)[8:])
+    assert len(said) == 1 and "max_steps=20" in said[0]
+    with warnings_of_lrkit() as said:
+        assert resumed(tmp_path, LINEAR, max_steps=20, **{name: 2}) == approx(line(20)[8:])
+    assert len(said) == 1 and "jumps from 0.075 to 0.06" in said[0]
+
+
+def test_three_epochs_still_mean_the_third_epoch(tmp_path):
+    schedule = lrkit.multistep(milestones=["3 epochs"])
+    used = resumed(tmp_path, schedule, max_steps=20, gradient_accumulation_steps=2)
+    assert used == approx([0.1] * 8 + [0.01] * 4)
+
+
+def test_the_batch_size_finder_sets_the_length(tmp_path):
+    class Small(Toy):
+        def forward(self, input_ids, labels=None):
+            if len(input_ids) > 2:
+                raise RuntimeError("CUDA out of memory.")
+            return super().forward(input_ids)
+
+    given = {"model": Small(), "train_dataset": rows(8)}
+    made = trainer(tmp_path, given=given, per_device_train_batch_size=4, auto_find_batch_size=True)
+    assert trained(made, lrkit.linear(warmup="1 epoch", start="10%")) == approx(line(12, warmup=4))
+
+
+def test_a_dataset_that_shrinks_between_epochs(tmp_path):
+    made = trainer(tmp_path, given={"train_dataset": (data := rows(8))}, num_train_epochs=4)
+    made.add_callback(
+        calling("on_epoch_end", lambda state, _: state.epoch >= 2 and data.__delitem__(slice(4, 8)))
+    )
+    with pytest.warns(lrkit.ScheduleWarning, match="steps=24"):
+        assert trained(made) == approx(line(32)[:16] + line(24)[16:])
+
+
+def test_epochs_that_are_shorter_than_the_dataset_says(tmp_path):
+    class Boastful(Stream):
+        def __len__(self):
+            return 10
+
+    def run(**options):
+        made = trainer(tmp_path, given={"train_dataset": Boastful(5)}, num_train_epochs=4)
+        return trained(made, **options)
+
+    with warnings_of_lrkit() as said:
+        assert run() == approx(line(40)[:5] + line(20)[5:])
+    assert len(said) == 1 and "steps=20 and steps_per_epoch=5" in said[0]
+    assert run(steps=20, steps_per_epoch=5) == approx(line(20))
+
+
+def test_a_callback_that_shortens_the_run(tmp_path):
+    made = trainer(tmp_path, max_steps=12)
+    made.add_callback(
+        calling("on_step_end", lambda s, _: s.global_step == 6 and setattr(s, "max_steps", 9))
+    )
+    with pytest.warns(lrkit.ScheduleWarning, match="steps=9"):
+        assert trained(made) == approx(line(12)[:6] + line(9)[6:])
+
+
+# Arguments and peaks
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("warmup_steps", 2), ("warmup_ratio", 0.1), ("lr_scheduler_type", "cosine")],
+)
+@pytest.mark.parametrize("after_attach", [False, True])
+def test_a_replaced_argument_gives_one_warning(tmp_path, name, value, after_attach):
+    if name not in TrainingArguments.__dataclass_fields__:
+        pytest.skip(f"this transformers has no {name}")
+    made = trainer(tmp_path, max_steps=4, **{} if after_attach else {name: value})
+    with warnings_of_lrkit() as said:
+        attach(made, LINEAR)
+        setattr(made.args, name, value)  # as hyperparameter_search does for each trial
+        made.train()
+        made.train()
+    assert len(said) == 1 and f"{name}=" in said[0]
+    assert made.used == approx(line(4))
+
+
+@pytest.mark.parametrize("attaches_again", [False, True])
+def test_an_optimizer_that_is_reused_takes_the_new_learning_rate(tmp_path, attaches_again):
+    made = trainer(tmp_path, max_steps=4)
+    trained(made)
+    made.args.learning_rate = 0.02
+    if attaches_again:
+        attach(made, LINEAR)
+    made.train()
+    assert made.used == approx(ramp(0.02, 0, 4))
+
+
+def test_a_new_learning_rate_after_a_run_without_lrkit_is_not_dropped_in_silence(tmp_path):
+    (made := trainer(tmp_path, max_steps=4)).train()
+    made.args.learning_rate = 0.02
+    with warnings_of_lrkit() as said:
+        trained(made)
+    assert len(said) == 1 and "trainer.optimizer = None" in said[0]
+    made.optimizer = None
+    made.train()
+    assert made.used == approx(ramp(0.02, 0, 4))
+
+
+def test_a_search_cannot_move_a_peak_that_the_schedule_states(tmp_path):
+    made = trainer(tmp_path, given={"model": None, "model_init": lambda: Toy()}, max_steps=4)
+    trained(made, lrkit.linear(peak=0.1))
+    made.args.learning_rate = 0.02
+    with warnings_of_lrkit() as said:
+        made.train()
+    assert len(said) == 1 and "learning_rate=0.02" in said[0]
+
+
+def test_a_group_that_a_callback_adds_is_scheduled_from_its_first_update(tmp_path):
+    made, seen = trainer(tmp_path, max_steps=8), []
+    group = {"params": [torch.zeros(1, requires_grad=True)], "lr": 0.05}
+
+    def add(state, _):
+        if state.global_step == 4:
+            made.optimizer.add_param_group(group)
+
+    made.add_callback(calling("on_step_begin", add))
+    made.add_callback(calling("on_optimizer_step", lambda *_: seen.append(group["lr"])))
+    assert trained(made) == approx(line(8))
+    assert seen[4:] == approx(ramp(0.025, 0, 4))
+
+
+def test_attach_during_training_is_refused_at_once(tmp_path):
+    made = trainer(tmp_path, max_steps=4)
+    made.add_callback(late := calling("on_train_begin", lambda *_: attach(made, LINEAR)))
+    with pytest.raises(lrkit.ScheduleError, match=r"before trainer\.train\(\)"):
+        made.train()
+    made.remove_callback(late)
+    assert trained(made) == approx(line(4))  # a run that was interrupted is over
+
+
+# Plateaus
+
+
+@pytest.mark.parametrize("step", [3, 4, 6])
+@pytest.mark.parametrize("eval_on_start", [False, True])
+def test_a_checkpoint_between_an_update_and_its_evaluation(tmp_path, step, eval_on_start):
+    def run(checkpoint=None, **arguments):
+        made = trainer(
+            tmp_path,
+            given={"train_dataset": rows(2)},
+            num_train_epochs=6,
+            eval_strategy="epoch",
+            eval_on_start=eval_on_start,
+            **arguments,
+        )
+        return trained(made, lrkit.constant(), checkpoint, plateau=HALVE)
+
+    assert run(save_strategy="steps", save_steps=1) == HALVED
+    assert run(tmp_path / f"checkpoint-{step}") == HALVED[step:]
