@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test bench
+.PHONY: demo test test-oldest bench
 
 demo: .venv/demo-ready
 	$(BIN)/python examples/train.py $(ARGS)
@@ -14,6 +14,15 @@ test: .venv/test-ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# The adapters' tests on older trainers, each set in a folder that is searched before .venv.
+# No plugin is loaded, since the newer huggingface_hub declares one that the older lacks.
+test-oldest: export PYTEST_DISABLE_PLUGIN_AUTOLOAD = 1
+# transformers 4.46 saves random states that today's torch.load refuses by default.
+test-oldest: export TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD = 1
+test-oldest: .venv/trainers-oldest/ready .venv/trainers-between/ready
+	PYTHONPATH=$(CURDIR)/.venv/trainers-oldest $(BIN)/pytest -q tests/integrations
+	PYTHONPATH=$(CURDIR)/.venv/trainers-between $(BIN)/pytest -q tests/integrations
 
 bench: .venv/test-ready
 	$(BIN)/python benchmarks/core.py
@@ -31,4 +40,9 @@ $(BIN)/python:
 	$(INSTALL) --requirement requirements-dev.txt
 	@# Only timm's schedulers are compared, and they do not need its torchvision.
 	$(INSTALL) --no-deps timm==1.0.32
+	touch $@
+
+.venv/trainers-%/ready: tests/integrations/versions/%.txt .venv/test-ready
+	rm -rf $(@D)
+	$(INSTALL) --no-deps --target $(@D) --requirement $<
 	touch $@
