@@ -107,7 +107,7 @@ _NEED_TORCH = ("RangeTest", "range_test", "Scheduler")
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("compat", "forecast", "logs"):
+    if name in ("audit", "compat", "forecast", "logs"):
         return import_module(f"lrkit.{name}")
     if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'lrkit' has no attribute {name!r}")

@@ -10,6 +10,7 @@ from lrkit.cli.forecast import forecast
 from lrkit.cli.identify import identify
 from lrkit.cli.output import execute
 from lrkit.cli.presets import list_presets
+from lrkit.cli.run import SETTINGS, run
 from lrkit.cli.show import show
 from lrkit.cli.steer import steer
 
@@ -24,6 +25,7 @@ app.command("show")(show)
 app.command("list")(list_presets)
 app.command("identify")(identify)
 app.command("check")(check)
+app.command("run", context_settings=SETTINGS)(run)
 app.command("forecast")(forecast)
 app.command("steer")(steer)
 

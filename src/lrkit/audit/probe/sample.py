@@ -1,0 +1,43 @@
+"""A run's rates in a fixed amount of memory."""
+
+from __future__ import annotations
+
+from .evidence import Row
+
+FIRST_ROWS = 1024  # are all kept, since a warmup may be short
+LATER_ROWS = 4096  # at most, spread evenly over the rest
+
+
+class Sample:
+    """Keeps the first rows, the last one, and fewer and fewer of those in between."""
+
+    def __init__(self) -> None:
+        self._first: list[Row] = []
+        self._later: list[Row] = []
+        self._last: Row | None = None
+        self._stride = 1
+        self._skipped = 0
+
+    def add(self, position: int, rates: list[float]) -> None:
+        self._last = row = (position, rates)
+        if len(self._first) < FIRST_ROWS:
+            self._first.append(row)
+            return
+        self._skipped += 1
+        if self._skipped < self._stride:
+            return
+        self._skipped = 0
+        self._later.append(row)
+        if len(self._later) == LATER_ROWS:
+            del self._later[::2]
+            self._stride *= 2
+
+    @property
+    def last(self) -> Row | None:
+        return self._last
+
+    def rows(self) -> list[Row]:
+        rows = self._first + self._later
+        if self._last is not None and rows[-1] is not self._last:
+            rows.append(self._last)
+        return rows

@@ -1,0 +1,109 @@
+"""Rates that were seen or foreseen, as a `Log`, and what `check` says about them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from lrkit.audit import findings
+from lrkit.audit.probe.evidence import Row
+from lrkit.audit.probe.recorder import column_name
+from lrkit.logs import Report, check
+from lrkit.logs.log import Floats, Habits, Log, Series
+from lrkit.schedule.base import Schedule
+
+# Each group costs `check` a fit, and layer-wise decay makes hundreds that differ only in scale.
+MOST_JUDGED_GROUPS = 8
+FEWEST_JUDGED_ROWS = 3
+# A scheduler that multiplies the rate before gathers rounding errors, up to this share of it.
+_FLOAT64_ERROR = 1e-10
+_FLOAT32_ERROR = float(np.finfo(np.float32).eps)
+_SAME_SHAPE = 1e-6  # groups are alike if they differ by no more than this, as shares of their peaks
+
+
+def table_of(rows: Sequence[Row]) -> tuple[Floats, Floats]:
+    """The positions, and a column of rates for each group. One that was added later has NaN."""
+    table = np.full((len(rows), max((len(rates) for _, rates in rows), default=1)), np.nan)
+    for i, (_, rates) in enumerate(rows):
+        table[i, : len(rates)] = rates
+    return np.array([position for position, _ in rows], dtype=np.float64), table
+
+
+def as_log(
+    steps: Floats,
+    table: Floats,
+    source: str,
+    unit: Literal["step", "epoch"] = "step",
+    notes: Sequence[str] = (),
+) -> Log:
+    """The log of a table of rates. As in a file, the largest group that moves is its `rates`."""
+    columns = [_series(column_name(i), steps, table[:, i]) for i in range(table.shape[1])]
+    main = max(columns, key=lambda each: (_moves(each), len(each.steps), _peak(each)))
+    assert main.resolution is not None
+    return Log(
+        steps=main.steps,
+        rates=main.values,
+        loss_steps=np.empty(0),
+        losses=np.empty(0),
+        columns={"step": "step", "lr": main.name},
+        source=source,
+        unit=unit,
+        offsets=(0, 1, -1),  # a loop may step its scheduler first, or count from 1
+        resolution=main.resolution,
+        notes=tuple(notes),
+        other_rates=tuple(each for each in columns if each is not main and len(each.steps)),
+        habits=Habits(offsets=(0, 1, -1)),
+    )
+
+
+def _series(name: str, steps: Floats, rates: Floats) -> Series:
+    known = np.isfinite(rates)
+    values = rates[known]
+    with np.errstate(over="ignore"):
+        is_float32 = np.array_equal(values, values.astype(np.float32))
+    error = _FLOAT32_ERROR if is_float32 else _FLOAT64_ERROR
+    return Series(name, steps[known], values, error * np.abs(values))
+
+
+def _moves(series: Series) -> bool:
+    return len(series.values) > 0 and bool(np.ptp(series.values) > 0)
+
+
+def _peak(series: Series) -> float:
+    return float(np.abs(series.values).max(initial=0))
+
+
+def _fewer_groups(log: Log) -> Log:
+    """The log with its first groups, and of the later ones those that have a shape of their own."""
+    kept = list(log.other_rates[:MOST_JUDGED_GROUPS])
+    for series in log.other_rates[MOST_JUDGED_GROUPS:]:
+        if len(kept) < 2 * MOST_JUDGED_GROUPS and not any(_alike(series, each) for each in kept):
+            kept.append(series)
+    return replace(log, other_rates=tuple(kept))
+
+
+def _alike(a: Series, b: Series) -> bool:
+    one, other = (each.values / (_peak(each) or 1) for each in (a, b))
+    return len(one) == len(other) and np.allclose(one, other, rtol=0, atol=_SAME_SHAPE)
+
+
+def judged(
+    rows: Sequence[Row],
+    expect: Schedule | None,
+    steps: int | None,
+    peak: float | None = None,
+    steps_per_epoch: float | None = None,
+) -> tuple[Log, Report]:
+    """The log of a run's rows, and `check`'s report on it, with a finding for any NaN."""
+    log = as_log(*table_of(rows), source="optimizer")
+    if len(log.steps) < FEWEST_JUDGED_ROWS:
+        report = Report([], [f"{len(log.steps)} updates are too few to judge their curve."])
+    else:
+        report = check(
+            _fewer_groups(log), expect, steps, peak=peak, steps_per_epoch=steps_per_epoch
+        )
+    for position, rates in rows:
+        if not np.isfinite(rates).all():
+            return log, replace(report, findings=[findings.not_finite(position), *report.findings])
+    return log, report

@@ -1,0 +1,435 @@
+"""Training scripts as people write them, healthy and faulty. None of them imports lrkit's audit.
+
+`python scripts.py NAME...` runs each in a process of its own, forked so that torch loads once.
+A script's optimizers have its name as their class's. Public reports are named as repository#number.
+"""
+
+import math
+import multiprocessing
+import sys
+import tempfile
+
+import lightning.pytorch as pl
+import torch
+import transformers
+from accelerate import Accelerator
+from torch.optim import lr_scheduler as torchs
+from torch.utils.data import DataLoader
+
+import lrkit
+
+# By name: the script, its first finding or None, and the --steps that it is run with.
+SCRIPTS = {}
+running = ""
+
+
+def script(finding=None, steps=None):
+    def register(function):
+        SCRIPTS[function.__name__] = function, finding, steps
+        return function
+
+    return register
+
+
+def optimizer_for(model, kind=torch.optim.SGD, lr=0.01):
+    return type(running, (kind,), {})(model.parameters(), lr=lr)
+
+
+def setup(kind=torch.optim.SGD):
+    model = torch.nn.Linear(4, 1)
+    return model, optimizer_for(model, kind)
+
+
+def backward(model):
+    model(torch.ones(2, 4)).square().mean().backward()
+
+
+def update(model, optimizer):
+    optimizer.zero_grad()
+    backward(model)
+    optimizer.step()
+
+
+def per_update(model, optimizer, scheduler, updates):
+    for _ in range(updates):
+        update(model, optimizer)
+        scheduler.step()
+
+
+def per_epoch(model, optimizer, scheduler, epochs, batches):
+    for _ in range(epochs):
+        for _ in range(batches):
+            update(model, optimizer)
+        scheduler.step()
+
+
+def per_micro_batch(model, optimizer, scheduler, batches, accumulation):
+    for batch in range(batches):
+        backward(model)
+        if (batch + 1) % accumulation == 0:
+            optimizer.step()
+            optimizer.zero_grad()
+        scheduler.step()
+
+
+class Module(pl.LightningModule):
+    def __init__(self, configure):
+        super().__init__()
+        self.layer, self.configure = torch.nn.Linear(4, 1), configure
+
+    def training_step(self, batch):
+        return self.layer(batch).square().mean()
+
+    def configure_optimizers(self):
+        return self.configure(optimizer_for(self))
+
+
+def fit(configure, **options):
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = pl.Trainer(accelerator="cpu", enable_model_summary=False, **quiet, **options)
+    trainer.fit(Module(configure), DataLoader(torch.ones(24, 4)))
+
+
+def stepped(scheduler, interval):
+    return [scheduler.optimizer], [{"scheduler": scheduler, "interval": interval}]
+
+
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        return {"loss": super().forward(x).square().mean()}
+
+
+def train_with_transformers(make_scheduler):
+    model = Net(4, 1)
+    optimizer = optimizer_for(model, torch.optim.AdamW)
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = transformers.TrainingArguments(
+            folder,
+            max_steps=40,
+            warmup_steps=4,
+            gradient_accumulation_steps=2,
+            report_to=[],
+            save_strategy="no",
+            use_cpu=True,
+            disable_tqdm=True,
+        )
+        data = [{"x": torch.ones(4)}] * 64
+        both = optimizer, make_scheduler(optimizer)
+        transformers.Trainer(model, arguments, train_dataset=data, optimizers=both).train()
+
+
+class NoamWrapper:
+    """A home-made scheduler that makes the update itself."""
+
+    def __init__(self, optimizer):
+        self.optimizer, self.count = optimizer, 0
+
+    def step(self):
+        self.count += 1
+        for group in self.optimizer.param_groups:
+            group["lr"] = 0.1 * min(self.count**-0.5, self.count * 20**-1.5)
+        self.optimizer.step()
+
+
+# Healthy.
+
+
+@script()
+def warmup_and_cosine():
+    model, optimizer = setup(torch.optim.AdamW)
+    scheduler = transformers.get_cosine_schedule_with_warmup(optimizer, 20, 200)
+    per_update(model, optimizer, scheduler, 200)
+
+
+@script(steps=200)
+def stairs_per_epoch():
+    model, optimizer = setup()
+    per_epoch(model, optimizer, torchs.StepLR(optimizer, 3), 10, 20)
+
+
+@script(steps=200)
+def cosine_per_epoch():
+    model, optimizer = setup()
+    per_epoch(model, optimizer, torchs.CosineAnnealingLR(optimizer, 10), 10, 20)
+
+
+@script(steps=200)
+def exponential_per_epoch():
+    model, optimizer = setup()
+    per_epoch(model, optimizer, torchs.ExponentialLR(optimizer, 0.99), 10, 20)
+
+
+@script()
+def cosine_per_epoch_stopped_early():
+    model, optimizer = setup()
+    per_epoch(model, optimizer, torchs.CosineAnnealingLR(optimizer, 100), 7, 20)
+
+
+@script(steps=1000)
+def stopped_early():
+    model, optimizer = setup()
+    per_update(model, optimizer, torchs.OneCycleLR(optimizer, 0.01, 1000), 150)
+
+
+@script()
+def hand_written():
+    model, optimizer = setup()
+    for step in range(200):
+        for group in optimizer.param_groups:
+            group["lr"] = 0.01 * min((step + 1) / 20, (1 + math.cos(math.pi * step / 200)) / 2)
+        update(model, optimizer)
+
+
+@script()
+def constant_with_no_scheduler():
+    model, optimizer = setup()
+    for _ in range(100):
+        update(model, optimizer)
+
+
+@script()
+def nested():
+    model, optimizer = setup()
+    parts = [torchs.LinearLR(optimizer, 0.1, 1, 20), torchs.CosineAnnealingLR(optimizer, 180)]
+    per_update(model, optimizer, torchs.SequentialLR(optimizer, parts, [20]), 200)
+
+
+@script()
+def sized_in_micro_batches():
+    model, optimizer = setup()
+    per_micro_batch(model, optimizer, torchs.CosineAnnealingLR(optimizer, 400), 400, 4)
+
+
+@script()
+def warm_restarts_by_fractional_epochs():
+    model, optimizer = setup()
+    scheduler = torchs.CosineAnnealingWarmRestarts(optimizer, 4, 2)
+    for epoch in range(10):
+        for batch in range(20):
+            update(model, optimizer)
+            scheduler.step(epoch + batch / 20)
+
+
+@script()
+def plateau():
+    model, optimizer = setup()
+    scheduler = torchs.ReduceLROnPlateau(optimizer, patience=2)
+    for _ in range(8):
+        for _ in range(20):
+            update(model, optimizer)
+        scheduler.step(1.0)
+
+
+@script()
+def home_made_noam():
+    model, optimizer = setup()
+    wrapper = NoamWrapper(optimizer)
+    for _ in range(200):
+        backward(model)
+        wrapper.step()
+        optimizer.zero_grad()
+
+
+@script()
+def warmup_then_a_second_scheduler():
+    model, optimizer = setup()
+    per_update(model, optimizer, torchs.LinearLR(optimizer, 0.1, 1, 20), 20)
+    per_epoch(model, optimizer, torchs.CosineAnnealingLR(optimizer, 9), 9, 20)
+
+
+@script()
+def skipped_updates():
+    model, optimizer = setup()
+    scheduler = transformers.get_linear_schedule_with_warmup(optimizer, 20, 200)
+    for step in range(200):
+        if step not in (0, 1, 2, 4, 9, 90):
+            update(model, optimizer)
+        scheduler.step()
+
+
+@script()
+def lrkits_own():
+    model, optimizer = setup()
+    per_update(model, optimizer, lrkit.Scheduler(optimizer, lrkit.wsd(warmup=10), steps=200), 200)
+
+
+@script(steps=200)
+def resumed():
+    model, optimizer = setup()
+    scheduler = transformers.get_cosine_schedule_with_warmup(optimizer, 20, 200)
+    for _ in range(120):
+        scheduler.step()
+    per_update(model, optimizer, scheduler, 80)
+
+
+@script()
+def lightning_per_update():
+    fit(lambda o: stepped(torchs.OneCycleLR(o, 0.01, 72), "step"), max_epochs=3)
+
+
+@script()
+def lightning_per_epoch():
+    fit(lambda o: stepped(torchs.CosineAnnealingLR(o, 4), "epoch"), max_epochs=4)
+
+
+@script()
+def lightning_within_the_first_epoch():
+    fit(lambda o: stepped(torchs.StepLR(o, 1), "epoch"), max_steps=22)
+
+
+@script()
+def transformers_own():
+    train_with_transformers(lambda optimizer: None)
+
+
+@script()
+def accelerate_with_accumulation():
+    accelerator = Accelerator(cpu=True, gradient_accumulation_steps=4)
+    model, optimizer = setup()
+    scheduler = transformers.get_linear_schedule_with_warmup(optimizer, 5, 50)
+    model, optimizer, scheduler = accelerator.prepare(model, optimizer, scheduler)
+    for _ in range(200):
+        with accelerator.accumulate(model):
+            backward(model)
+            optimizer.step()
+            scheduler.step()
+            optimizer.zero_grad()
+
+
+# Faulty.
+
+
+@script("stuck")
+def never_stepped():
+    model, optimizer = setup()
+    scheduler = torchs.CosineAnnealingLR(optimizer, 100)
+    for _ in range(100):
+        update(model, optimizer)
+    print(scheduler.get_last_lr())
+
+
+@script("stuck")
+def warmup_never_stepped():
+    model, optimizer = setup()
+    transformers.get_linear_schedule_with_warmup(optimizer, 10, 100)
+    for _ in range(100):
+        update(model, optimizer)
+
+
+@script("stuck")
+def optimizer_built_again():
+    model, optimizer = setup()
+    scheduler = torchs.CosineAnnealingLR(optimizer, 100)
+    per_update(model, optimizer_for(model), scheduler, 100)
+
+
+@script("stuck")
+def optimizer_built_again_midway():
+    model, optimizer = setup()
+    scheduler = torchs.CosineAnnealingLR(optimizer, 200)
+    per_update(model, optimizer, scheduler, 50)
+    per_update(model, optimizer_for(model), scheduler, 150)
+
+
+@script("stuck")
+def overwritten():
+    model, optimizer = setup()
+    scheduler = transformers.get_cosine_schedule_with_warmup(optimizer, 10, 100)
+    for _ in range(100):
+        optimizer.param_groups[0]["lr"] = 0.002
+        update(model, optimizer)
+        scheduler.step()
+
+
+@script("stuck")
+def warmup_that_never_counts():  # litgpt#779
+    model, optimizer = setup()
+    count = 0
+    for _ in range(100):
+        optimizer.param_groups[0]["lr"] = 0.01 * count / 10
+        update(model, optimizer)
+
+
+@script("stuck")
+def lightning_is_not_given_the_scheduler():
+    fit(lambda o: torchs.CosineAnnealingLR(o, 48).optimizer, max_epochs=2)
+
+
+@script("too-fast")
+def stepped_per_micro_batch():  # starVLA#210
+    model, optimizer = setup()
+    scheduler = transformers.get_cosine_schedule_with_warmup(optimizer, 10, 100)
+    per_micro_batch(model, optimizer, scheduler, 400, 4)
+
+
+@script("too-fast")
+def stepped_twice():
+    model, optimizer = setup()
+    scheduler = torchs.ExponentialLR(optimizer, 0.99)
+    for _ in range(100):
+        scheduler.step()
+        update(model, optimizer)
+        scheduler.step()
+
+
+@script("per-epoch")
+def stepped_per_epoch():
+    model, optimizer = setup()
+    per_epoch(model, optimizer, torchs.CosineAnnealingLR(optimizer, 200), 10, 20)
+
+
+@script("per-epoch")
+def warmup_stepped_per_epoch():
+    model, optimizer = setup()
+    scheduler = transformers.get_linear_schedule_with_warmup(optimizer, 20, 200)
+    per_epoch(model, optimizer, scheduler, 4, 50)
+
+
+@script("per-epoch")
+def lightnings_default_interval():
+    fit(lambda o: ([o], [torchs.OneCycleLR(o, 0.01, 72)]), max_epochs=3)
+
+
+@script("too-slow", steps=100)
+def length_not_divided_by_the_accumulation():  # accelerate#225
+    model, optimizer = setup()
+    scheduler = transformers.get_linear_schedule_with_warmup(optimizer, 10, 400)
+    per_update(model, optimizer, scheduler, 100)
+
+
+@script("too-slow")
+def lightning_sized_in_batches():  # h2o-llmstudio#663
+    cosine = transformers.get_cosine_schedule_with_warmup
+    fit(lambda o: stepped(cosine(o, 2, 96), "step"), max_epochs=4, accumulate_grad_batches=4)
+
+
+@script("too-slow")
+def transformers_given_a_longer_schedule():  # diffusers#4387
+    train_with_transformers(lambda o: transformers.get_cosine_schedule_with_warmup(o, 8, 80))
+
+
+@script("rebound", steps=200)
+def cosine_past_its_end():
+    model, optimizer = setup()
+    per_update(model, optimizer, torchs.CosineAnnealingLR(optimizer, 120), 200)
+
+
+@script("negative", steps=200)
+def linear_past_its_end():
+    model, optimizer = setup()
+    per_update(model, optimizer, torchs.LambdaLR(optimizer, lambda step: 1 - step / 150), 200)
+
+
+@script("crashes", steps=120)
+def one_cycle_past_its_end():
+    model, optimizer = setup()
+    per_update(model, optimizer, torchs.OneCycleLR(optimizer, 0.01, 100), 120)
+
+
+if __name__ == "__main__":
+    torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much more of torch
+    assert transformers.Trainer and transformers.get_cosine_schedule_with_warmup  # load late
+    for running in sys.argv[1:]:
+        process = multiprocessing.get_context("fork").Process(target=SCRIPTS[running][0])
+        process.start()
+        process.join()
