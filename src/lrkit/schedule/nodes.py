@@ -43,9 +43,6 @@ class Node:
         """What the node does, from each of its boundaries to the next. The first starts at 0."""
         raise NotImplementedError
 
-    def outline(self) -> list[tuple[float, str]]:
-        return [(segment.start, segment.name) for segment in self.segments()]
-
 
 def _divided_up(dividend: Any, divisor: int) -> Any:
     """A quotient, rounded up. Unlike `ceil(a / b)` it is exact for whole numbers of any size."""
