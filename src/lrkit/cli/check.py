@@ -18,7 +18,8 @@ Meant = Annotated[
     typer.Argument(
         metavar="SCHEDULE",
         show_default=False,
-        help="What was meant: a config file, or a preset and its key=value words.",
+        help="What was meant: a config file, or a preset and its key=value words. "
+        "By default it is looked for in the log and in the files around it.",
     ),
 ]
 BatchesPerUpdate = Annotated[
@@ -28,6 +29,9 @@ BatchesPerUpdate = Annotated[
         show_default=False,
         help="The log's steps count batches, and N of them make one update.",
     ),
+]
+NoConfig = Annotated[
+    bool, typer.Option("--no-config", help="Do not look for the schedule that was meant.")
 ]
 
 
@@ -39,15 +43,22 @@ def check(
     reading: ReadOptions,
     words: Meant = None,
     batches_per_update: BatchesPerUpdate = 1,
+    no_config: NoConfig = False,
     as_json: AsJson = False,
     plot: Plot = None,
 ) -> None:
-    """Check a training log against the schedule that was meant. Exits with 1 on a fault."""
+    """Check a run or its log against the schedule that was meant. Exits with 1 on a fault."""
     from lrkit import logs
 
     schedule = one_config(words) if words else None
     log = reading.read(path)
-    report = logs.check(log, schedule, batches_per_update=batches_per_update, **run.keywords())
+    report = logs.check(
+        log,
+        schedule,
+        batches_per_update=batches_per_update,
+        find_config=not no_config,
+        **run.keywords(),
+    )
     line = intended_line(log, report)
     if plot:
         rates_picture(log, line, with_loss=True).save(writable(plot))

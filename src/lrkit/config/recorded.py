@@ -82,6 +82,8 @@ def _joined(stages: Sequence[Stage]) -> Course:
 
 
 def _timeline(stage: Stage) -> Timeline:
+    if "duration" in stage.run:
+        raise ScheduleError("The schedule followed the clock, and a log does not say how that ran.")
     for keyword in stage.run.keys() - units.RUN_KEYWORDS:
         raise ScheduleError(f"The run has the unknown keyword {shown(keyword)}. Upgrade lrkit.")
     timeline = Timeline.of(**stage.run)
@@ -94,10 +96,13 @@ def _timeline(stage: Stage) -> Timeline:
 
 
 def _with_peak(stage: Stage) -> Schedule:
-    schedule = stage.schedule
+    schedule, steps = stage.schedule, _timeline(stage).updates
     if schedule is None:
-        raise ScheduleError("The schedule is a Python function, which a record cannot hold.")
-    if steps := _timeline(stage).updates:
+        raise ScheduleError(
+            "A record cannot hold its schedule, which is a Python function, or counts epochs "
+            "whose size changed during the run."
+        )
+    if steps:
         schedule = ported.for_run(schedule, steps)
     if stage.peak is None or schedule._plan.peak is not None:
         return schedule

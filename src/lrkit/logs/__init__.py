@@ -3,6 +3,17 @@
 from lrkit.logs.check import Report, check
 from lrkit.logs.findings import Alternative, Finding
 from lrkit.logs.identify import Identified, identify
+from lrkit.logs.meant import Meant
 from lrkit.logs.reading import Log, read
 
-__all__ = ["Alternative", "Finding", "Identified", "Log", "Report", "check", "identify", "read"]
+__all__ = [
+    "Alternative",
+    "Finding",
+    "Identified",
+    "Log",
+    "Meant",
+    "Report",
+    "check",
+    "identify",
+    "read",
+]

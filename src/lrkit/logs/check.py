@@ -12,7 +12,7 @@ import numpy as np
 from lrkit import config as configs
 from lrkit.config import Config
 from lrkit.errors import option
-from lrkit.logs import columns, findings
+from lrkit.logs import columns, findings, meant
 from lrkit.logs.compare import Verdict
 from lrkit.logs.findings import Finding
 from lrkit.logs.fitting import tuning
@@ -20,6 +20,7 @@ from lrkit.logs.fitting.rows import Rows
 from lrkit.logs.identify import Identified, described, percent, without_negative
 from lrkit.logs.intended import Intended
 from lrkit.logs.log import Floats, Log
+from lrkit.logs.meant import Meant
 from lrkit.logs.placing import Given, Placed, place
 from lrkit.logs.presets.fit import RunLength
 from lrkit.logs.presets.search import preset_of
@@ -40,6 +41,8 @@ class Report:
         intended: The intended rate for each of the log's rows. None if there was no schedule to
             compare with.
         identified: With no schedule to compare with, the preset that the log follows, if any.
+        meant: The schedule that was found with the run, and where. None if none was found, or if
+            one was given.
     """
 
     findings: list[Finding]
@@ -47,6 +50,7 @@ class Report:
     intended: Floats | None = field(default=None, repr=False, compare=False)
     # Older pickles lack the fields below, and find these plain defaults on the class.
     identified: Identified | None = field(default=None, repr=False, compare=False)
+    meant: Meant | None = None
 
     @property
     def ok(self) -> bool:
@@ -55,7 +59,11 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """What `lrkit check --json` prints."""
-        return {"findings": [each.to_dict() for each in self.findings], "notes": self.notes}
+        return {
+            "meant": self.meant and self.meant.to_dict(),
+            "findings": [each.to_dict() for each in self.findings],
+            "notes": self.notes,
+        }
 
 
 def check(
@@ -71,12 +79,14 @@ def check(
     tokens: Amount | None = None,
     samples: Amount | None = None,
     batches_per_update: Amount = 1,
+    find_config: bool = True,
 ) -> Report:
     """Compare a log with the schedule that was meant, and name the cause of any difference.
 
     Args:
         log: A log, or the file or folder of one.
-        schedule: What was meant: anything that `lrkit.load` takes. With none, this reports what
+        schedule: What was meant: anything that `lrkit.load` takes. With none, it is looked for
+            in the log and in the files around it. If it is not there either, this reports what
             looks wrong by itself.
         steps: The run's length in updates. The log or the config supplies it if it states one.
         peak: The peak, for a schedule that has none. It may be that of any of the log's rates.
@@ -88,6 +98,7 @@ def check(
         tokens: The run's length in tokens.
         samples: The run's length in samples.
         batches_per_update: If the log's steps count batches, how many of them make one update.
+        find_config: Whether to look for the schedule if none is given.
     """
     run = {
         "steps": steps,
@@ -104,15 +115,40 @@ def check(
         units.whole("batches_per_update", batches_per_update),
     )
     log = log if isinstance(log, Log) else read(log)
-    if schedule is None:
-        return _without_schedule(log, given)
-    return _against(
-        log, schedule if isinstance(schedule, Config) else configs.read(schedule), given
+    if schedule is not None:
+        config = schedule if isinstance(schedule, Config) else configs.read(schedule)
+        return _against(log, config, given)[0]
+    return _against_found(log, given) if find_config else _without_schedule(log, given)
+
+
+def _against_found(log: Log, given: Given) -> Report:
+    """Compare the log with the schedule that the run left behind, if there is one."""
+
+    def compare(log: Log, config: Config, run: Mapping[str, Amount]) -> tuple[Report, Placed]:
+        return _against(log, config, replace(given, run=run))
+
+    found = meant.search(log, compare, given.run)
+    report = found.report or _without_schedule(log, given)
+    notes = [*report.notes, *found.notes]
+    if found.stated:
+        notes.append(_beside_identified(found.stated, report.identified))
+    return replace(report, meant=found.meant, notes=notes)
+
+
+def _beside_identified(settings: str, identified: Identified | None) -> str:
+    """The note on a script whose settings were found, but whose curve is not known."""
+    follows = f" The logged rates follow {identified.schedule!r}." if identified else ""
+    return (
+        f"{settings}{follows} lrkit does not know what this script makes of its settings, "
+        "so compare them yourself, or give the schedule."
     )
 
 
 @np.errstate(all="ignore")  # trial curves may overflow
-def _against(log: Log, config: Config, given: Given) -> Report:
+def _against(log: Log, config: Config, given: Given) -> tuple[Report, Placed]:
+    """The report, and how the log was placed in its run for it."""
+    if given.batches_per_update == 1 and log.unit == "step":
+        given = replace(given, batches_per_update=config.batches_per_update)
     placed = place(log, given, config)
     intended, has_peak = placed.intended(config, given.peak)
     doubts = intended.doubts
@@ -129,9 +165,8 @@ def _against(log: Log, config: Config, given: Given) -> Report:
     notes += [*verdict.notes, *_about_coverage(placed, rows, verdict, intended)]
     # The picture draws these beside the log's main column, at its own positions.
     main = placed.all_rows(_with_column(placed.log, log.columns["lr"]))
-    return Report(
-        verdict.findings, notes, main.predicted(intended.rate, rows.best_offset(intended.rate))
-    )
+    rates = main.predicted(intended.rate, rows.best_offset(intended.rate))
+    return Report(verdict.findings, notes, rates), placed
 
 
 @np.errstate(all="ignore")

@@ -45,13 +45,16 @@ def identified(found: "Identified") -> Iterator[Block]:
 
 
 def verdict(report: "Report") -> Iterator[Block]:
-    """Each finding with its reason and its fix, or that there is none; then the notes."""
+    """What was meant; each finding with its reason and fix, or that there is none; the notes."""
     from lrkit.logs.findings import NOTHING_TO_COMPARE
 
     compared = report.intended is not None
     if not compared:
         yield Text()
         yield Text(NOTHING_TO_COMPARE, "bold")
+    if report.meant:
+        yield Text()
+        yield Text(f"Meant: {report.meant}.")
     for finding in report.findings:
         yield Text()
         yield Text(f"{finding.code}: {finding.evidence}", "bold" if report.ok else "bold red")

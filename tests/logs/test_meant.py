@@ -1,0 +1,331 @@
+"""`check` with no schedule finds what was meant. test_meant_trainers.py has real trainers."""
+
+import argparse
+import json
+import math
+import os
+import pickle
+
+import pytest
+from typer.testing import CliRunner
+
+import lrkit
+from lrkit.cli import app
+from lrkit.config import record
+from lrkit.logs import check
+
+ARGUMENTS = {
+    "learning_rate": 2e-4,
+    "lr_scheduler_type": "cosine",
+    "warmup_steps": 20,
+    "warmup_ratio": 0.0,
+    "max_steps": 200,
+    "per_device_train_batch_size": 8,
+}
+COSINE = lrkit.cosine(peak=2e-4, warmup=20)
+
+
+def cosine(t, peak=2e-4, steps=200):
+    if t < 20:
+        return peak * t / 20
+    return peak * (1 + math.cos(math.pi * min((t - 20) / (steps - 20), 1))) / 2
+
+
+def too_fast(t):
+    return cosine(2 * t)
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def rows(rate, last=200):
+    return [
+        {"step": step, "loss": 1 + 1 / step, "learning_rate": rate(step - 1)}
+        for step in range(5, last + 1, 5)
+    ]
+
+
+def state(folder, rate=cosine, last=200, steps=200):
+    content = {"max_steps": steps, "global_step": last, "log_history": rows(rate, last)}
+    return write(folder / "trainer_state.json", json.dumps(content))
+
+
+def table(path, rate=cosine, last=200):
+    lines = [",".join(map(str, row.values())) for row in rows(rate, last)]
+    return write(path, "\n".join(["step,loss,lr", *lines, ""]))
+
+
+def console(path, head, rate=cosine):
+    lines = [
+        "step {step} | loss {loss:.4f} | lr {learning_rate:.4e}".format(**r) for r in rows(rate)
+    ]
+    return write(path, "\n".join([head, *lines, ""]))
+
+
+def training_args(folder, **changes):
+    arguments = argparse.Namespace(**ARGUMENTS | changes)
+    return write(folder / "training_args.bin", pickle.dumps(arguments))
+
+
+def yaml(path, **changes):
+    return write(path, "".join(f"{key}: {value}\n" for key, value in (ARGUMENTS | changes).items()))
+
+
+def recorded(folder, schedule=COSINE, trainer="transformers", **stage):
+    stage = record.Stage(**{"schedule": schedule, "peak": None, "run": {"steps": 200}} | stage)
+    record.write(folder, [stage], trainer=trainer)
+
+
+def outcome(path, **options):
+    report = check(path, **options)
+    return report.meant and report.meant.source, [finding.code for finding in report.findings]
+
+
+def notes(path):
+    return " ".join(check(path).notes)
+
+
+def test_the_command_says_what_was_meant(tmp_path):
+    state(tmp_path / "checkpoint-200")
+    training_args(tmp_path / "checkpoint-200")
+    result = CliRunner().invoke(app, ["check", str(tmp_path)])
+    assert result.exit_code == 0
+    assert (
+        "Meant: cosine(peak=0.0002, warmup=20) over 200 steps, "
+        "from checkpoint-200/training_args.bin (transformers)."
+    ) in " ".join(result.output.split())
+    meant = json.loads(CliRunner().invoke(app, ["check", str(tmp_path), "--json"]).output)["meant"]
+    assert (lrkit.load(meant["schedule"]), meant["steps"]) == (COSINE, 200)
+    assert (meant["source"], meant["tool"]) == ("checkpoint-200/training_args.bin", "transformers")
+
+
+def test_the_search_can_be_turned_off_and_a_given_schedule_wins(tmp_path):
+    state(tmp_path)
+    training_args(tmp_path, learning_rate=1e-4)
+    assert outcome(tmp_path) == ("training_args.bin", ["wrong-peak"])
+    assert outcome(tmp_path, find_config=False) == (None, [])
+    assert outcome(tmp_path, schedule=COSINE) == (None, [])
+    result = CliRunner().invoke(app, ["check", str(tmp_path), "--no-config", "--json"])
+    assert (result.exit_code, json.loads(result.output)["meant"]) == (0, None)
+
+
+def test_a_given_length_wins_over_the_configs(tmp_path):
+    table(tmp_path / "metrics.csv", lambda t: cosine(t, steps=400))
+    yaml(tmp_path / "sft.yaml")
+    report = check(tmp_path, steps=400)
+    assert report.ok and report.meant.steps == 400
+
+
+def test_a_length_in_epochs_is_settled_by_the_log(tmp_path):
+    state(tmp_path)
+    training_args(tmp_path, max_steps=-1, num_train_epochs=2, warmup_steps=0, warmup_ratio=0.1)
+    report = check(tmp_path)
+    assert report.ok and report.meant["steps"] == 200
+    assert report.meant.schedule.over(200).values() == pytest.approx(list(map(cosine, range(200))))
+
+
+HEADS = {
+    "namespace": f"INFO {argparse.Namespace(**ARGUMENTS)}",
+    "dict": str(ARGUMENTS),
+    "listing": "\n".join(f"  {key} ........ {value}" for key, value in ARGUMENTS.items()),
+    "command line": "python a.py " + " ".join(f"--{k} {v}" for k, v in ARGUMENTS.items()),
+}
+
+
+@pytest.mark.parametrize("form", HEADS)
+@pytest.mark.parametrize(("rate", "codes"), [(cosine, []), (too_fast, ["too-fast"])])
+def test_in_the_logs_head(tmp_path, form, rate, codes):
+    source, found = outcome(console(tmp_path / "train.log", HEADS[form], rate))
+    assert source.endswith("in the log") and found == codes
+
+
+def test_the_head_of_the_last_launch_counts(tmp_path):
+    first = console(tmp_path / "train.log", str(ARGUMENTS)).read_text()
+    console(tmp_path / "train.log", first + str(ARGUMENTS | {"learning_rate": 1e-4}))
+    assert outcome(tmp_path / "train.log")[1] == ["wrong-peak"]
+
+
+def test_weights_and_biases(tmp_path):
+    files = tmp_path / "wandb" / "run-20240102_030405-abc" / "files"
+    console(files / "output.log", "Training", too_fast)
+    values = "".join(f"{key}:\n  value: {value}\n" for key, value in ARGUMENTS.items())
+    write(files / "config.yaml", f"_wandb:\n  value: {{}}\n{values}")
+    assert outcome(files.parent) == ("files/config.yaml", ["too-fast"])
+
+
+def test_mlflow(tmp_path):
+    lines = [f"1700000000000 {row['learning_rate']} {row['step']}\n" for row in rows(too_fast)]
+    write(tmp_path / "metrics" / "learning_rate", "".join(lines))
+    write(tmp_path / "meta.yaml", "run_id: abc\n")
+    for key, value in ARGUMENTS.items():
+        write(tmp_path / "params" / key, str(value))
+    assert outcome(tmp_path) == ("params", ["too-fast"])
+
+
+def test_our_own_schedule_in_hydras_folder(tmp_path):
+    table(tmp_path / "metrics.csv", lambda t: cosine(t, peak=8e-4))
+    config = "seed: 1\nschedule:\n  _target_: lrkit.cosine\n  peak: 2e-4\n  warmup: 20\n"
+    write(tmp_path / ".hydra" / "config.yaml", config)
+    assert outcome(tmp_path, steps=200) == (".hydra/config.yaml", ["wrong-peak"])
+    assert "cannot be checked against .hydra/config.yaml" in notes(tmp_path)
+
+
+# Which of several ---------------------------------------------------------------------------------
+
+
+def test_an_older_runs_checkpoint_is_passed_over(tmp_path):
+    older = tmp_path / "checkpoint-400"
+    state(older, lambda t: cosine(t, 1e-3, 400), last=400, steps=400)
+    training_args(older, learning_rate=1e-3, max_steps=400)
+    state(tmp_path / "checkpoint-100", too_fast, last=100)
+    training_args(tmp_path / "checkpoint-100")
+    log = table(tmp_path / "log.csv", too_fast)
+    os.utime(tmp_path / "checkpoint-100", (0, 0))  # as after a copy, which keeps no times
+    assert outcome(log) == ("checkpoint-100/training_args.bin", ["too-fast"])
+
+
+def test_what_the_run_saved_wins_over_a_config_that_fits(tmp_path):
+    state(tmp_path)
+    training_args(tmp_path, learning_rate=1e-4)
+    yaml(tmp_path / "sft.yaml")
+    assert outcome(tmp_path) == ("training_args.bin", ["wrong-peak"])
+
+
+def test_of_several_configs_the_one_that_the_log_follows(tmp_path):
+    log = table(tmp_path / "log.csv")
+    for name, peak in ("a", 1e-4), ("b", 2e-4), ("c", 4e-4):
+        yaml(tmp_path / f"{name}.yaml", learning_rate=peak)
+    assert outcome(log) == ("b.yaml", [])
+    assert "a.yaml" in notes(log) and "c.yaml" in notes(log)
+
+
+def test_a_lone_config_beside_the_log_can_fault_it(tmp_path):
+    log = table(tmp_path / "log.csv", too_fast)
+    yaml(tmp_path / "sft.yaml")
+    assert outcome(log) == ("sft.yaml", ["too-fast"])
+    assert "lies with the log" in notes(log)
+
+
+@pytest.mark.parametrize("sign", ["two configs", "two logs", "other length", "nothing in common"])
+def test_a_config_that_may_be_another_runs_raises_no_finding(tmp_path, sign):
+    log = state(tmp_path) if sign == "other length" else table(tmp_path / "log1.csv")
+    changes = {"learning_rate": 1e-3}
+    if sign == "two configs":
+        yaml(tmp_path / "other.yaml", learning_rate=5e-3)
+    elif sign == "two logs":
+        table(tmp_path / "log2.csv")
+    elif sign == "other length":
+        changes = {"max_steps": 800}
+    else:
+        changes |= {"lr_scheduler_type": "linear", "warmup_steps": 70}
+    yaml(tmp_path / "sft.yaml", **changes)
+    assert outcome(log) == (None, [])
+    assert "may be another run's config" in notes(log)
+
+
+def test_the_trainers_defaults_raise_no_finding(tmp_path):
+    state(tmp_path)
+    training_args(tmp_path, learning_rate=5e-5, lr_scheduler_type="linear", warmup_steps=0)
+    assert outcome(tmp_path) == (None, [])
+    assert "may have passed an optimizer" in notes(tmp_path)
+
+
+def test_folders_above_the_run_are_not_searched(tmp_path):
+    log = table(tmp_path / "experiment" / "log.csv")
+    yaml(tmp_path / "sft.yaml")
+    assert outcome(log) == (None, [])
+    assert outcome(table(tmp_path / "logs" / "log.csv")) == ("../sft.yaml", [])
+
+
+# The record ---------------------------------------------------------------------------------------
+
+
+def test_the_record_wins_over_the_trainers_arguments(tmp_path):
+    state(tmp_path, too_fast)
+    training_args(tmp_path, lr_scheduler_type="linear", lrkit_attached=True)
+    recorded(tmp_path)
+    assert outcome(tmp_path) == ("lrkit.json", ["too-fast"])
+    assert check(tmp_path).meant.tool == "lrkit"
+
+
+def test_replaced_arguments_are_not_believed_without_the_record(tmp_path):
+    state(tmp_path)
+    training_args(tmp_path, lr_scheduler_type="linear", lrkit_attached=True)
+    assert outcome(tmp_path) == (None, [])
+    assert "lrkit.json is missing" in notes(tmp_path)
+
+
+def test_an_older_runs_record_is_passed_over(tmp_path):
+    recorded(tmp_path, lrkit.linear(peak=1e-3))
+    state(tmp_path / "checkpoint-200", too_fast)
+    training_args(tmp_path / "checkpoint-200")
+    assert outcome(tmp_path) == ("checkpoint-200/training_args.bin", ["too-fast"])
+
+
+def test_a_change_of_course_is_no_fault(tmp_path):
+    table(tmp_path / "metrics.csv", lambda t: cosine(t) if t < 102 else cosine(t, steps=300) / 2)
+    recorded(tmp_path)
+    recorded(tmp_path, since=102, run={"steps": 300}, factor=0.5)
+    assert outcome(tmp_path) == ("lrkit.json", [])
+
+
+@pytest.mark.parametrize(("second", "codes"), [(1e-3, []), (2e-3, ["wrong-peak"])])
+def test_each_optimizers_rate_is_judged(tmp_path, second, codes):
+    lines = [f"{t},{cosine(t)},{second * (1 - t / 200)}" for t in range(0, 200, 5)]
+    write(tmp_path / "metrics.csv", "\n".join(["step,lr-Adam,lr-SGD", *lines, ""]))
+    stages = [
+        record.Stage(schedule=schedule, peak=None, run={"steps": 200})
+        for schedule in (COSINE, lrkit.linear(peak=1e-3))
+    ]
+    record.write(tmp_path, stages, trainer="Lightning")
+    assert outcome(tmp_path) == ("lrkit.json", codes)
+
+
+@pytest.mark.parametrize(
+    ("stage", "cause"),
+    [({"schedule": None}, "Python function"), ({"run": {"tokens": "1B"}}, "counts tokens")],
+)
+def test_a_record_that_settles_no_curve_says_why(tmp_path, stage, cause):
+    table(tmp_path / "metrics.csv")
+    yaml(tmp_path / "sft.yaml", learning_rate=1e-4)
+    recorded(tmp_path, **stage)
+    assert outcome(tmp_path) == (None, [])
+    assert cause in notes(tmp_path)
+
+
+# What is not judged -------------------------------------------------------------------------------
+
+
+def test_an_unknown_scripts_settings_are_a_note(tmp_path):
+    head = "Namespace(batch=8, lr=0.001, warmup_steps=500, max_steps=200, dropout=0.1)"
+    log = console(tmp_path / "train.log", head)
+    assert outcome(log) == (None, [])
+    assert "lr=0.001, warmup_steps=500, max_steps=200." in notes(log)
+    assert "cosine(peak=0.0002, warmup=20)" in notes(log)
+
+
+def test_weak_evidence_is_never_used(tmp_path):
+    table(tmp_path / "metrics.csv")
+    write(tmp_path / "hparams.yaml", "learning_rate: 0.0002\nmax_steps: 200\nhidden: 64\n")
+    assert outcome(tmp_path) == (None, [])
+    assert "From hparams.yaml: learning_rate=0.0002, max_steps=200." in notes(tmp_path)
+
+
+def test_broken_files_do_not_stop_the_check(tmp_path):
+    state(tmp_path)
+    write(tmp_path / "training_args.bin", "version https://git-lfs.github.com/spec/v1\n")
+    for name in ("config.yaml", "args.json", "config.py", "lr.toml", "notes.txt"):
+        write(tmp_path / name, b"lr: [\xff\x00")
+    (tmp_path / "lrkit.json").mkdir()
+    (tmp_path / "loop.yaml").symlink_to("loop.yaml")
+    assert outcome(tmp_path) == (None, [])
+    assert "Git LFS pointer" in notes(tmp_path)
+
+
+def test_names_stay_text(tmp_path):
+    log = table(tmp_path / "log.csv")
+    yaml(tmp_path / "a\x1b[2J.yaml")
+    assert "\x1b" not in str(check(log).meant)
