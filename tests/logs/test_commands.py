@@ -38,7 +38,7 @@ def test_identify_prints_one_object(run):
 def test_check_exits_with_1_for_a_fault_only(run, updates, status, codes):
     result = run("check", updates, *MEANT, "--json")
     assert result.status == status
-    assert result.json.keys() == {"findings", "notes"}
+    assert result.json.keys() == {"meant", "findings", "notes"}
     assert [finding["code"] for finding in result.json["findings"]] == codes
 
 
