@@ -178,3 +178,20 @@ def test_the_manual_is_true(cli, monkeypatch):
     line, printed = re.search(r"```console\n\$ lrkit (.*?)\n(.*?)```", page, re.DOTALL).groups()
     # The drawing itself is plotext's, and may change with its version.
     assert cli(*line.split()).out.partition("lrkit.")[2] == printed.partition("lrkit.")[2]
+
+
+def test_the_tool_its_defaults_and_what_it_ignores_are_named(cli, tmp_path):
+    text = "lr_scheduler_type: constant\nwarmup_steps: 100\nmax_steps: 1000\n"
+    (tmp_path / "sft.yaml").write_text(text)
+    found = cli("show", "sft.yaml", "--json").json
+    assert found["schedules"][0]["tool"] == "transformers"
+    tool, ignored = found["notes"]
+    assert "transformers" in tool
+    assert "learning_rate=5e-05" in tool
+    assert "warmup_steps=100" in ignored
+
+
+def test_a_configs_epochs_need_only_the_length_of_one(cli, tmp_path):
+    (tmp_path / "sft.yaml").write_text("lr_scheduler_type: cosine\nnum_train_epochs: 3\n")
+    found = cli("show", "sft.yaml", "--steps-per-epoch", 70, "--json").json
+    assert found["schedules"][0]["steps"] == 210

@@ -22,12 +22,13 @@ class Format(NamedTuple):
     limit: int
 
 
-def read(source: str | os.PathLike[str]) -> Any:
-    """The data in a file, whose name's ending gives the format."""
+def read(source: str | os.PathLike[str], suffix: str | None = None) -> Any:
+    """The data in a file. The format is that of `suffix`, or else of the name's own ending."""
     path = Path(source)
-    if path.suffix.lower() not in FORMATS:
+    suffix = suffix or path.suffix.lower()
+    if suffix not in FORMATS:
         raise ScheduleError(f"The name of a config file must end in one of {', '.join(FORMATS)}.")
-    file_format = FORMATS[path.suffix.lower()]
+    file_format = FORMATS[suffix]
     try:
         with path.expanduser().open("rb") as file:
             content = file.read(file_format.limit + 1)

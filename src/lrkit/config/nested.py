@@ -14,6 +14,7 @@ from lrkit.schedule.base import KINDS, Schedule
 # The keys under which a learning rate's schedule is kept, and those of other scheduled values.
 _RATE_KEY = r"(?i)(lr|learning_rate)([_-]?schedul\w+)?|schedul\w+|lrkit"
 _OTHER_VALUE_KEY = r"(?i)weight_decay|wd_|momentum|beta|noise|dropout|diffusion|ema|temperature"
+_OUR_KEYS = ("schedule", "lrkit")
 _RATE_ARGUMENTS = {"Scheduler": "lr", "ScheduleCallback": "schedule"}
 # Keys that other tools use too: `scheduler: {type: cosine, warmup: 500}` may be anyone's.
 _COMMON_KEYS = {"type", "warmup", "end", "start", "milestones", "factor", "gamma", "power", "decay"}
@@ -63,7 +64,7 @@ def _candidates(value: Any, key: str) -> Iterator[_Candidate]:
         elif (holder := value.get("_target_") or value.get("class_path")) and _is_ours(holder):
             yield from _in_our_class(value, key, str(holder))
         elif is_rate_key and _has_our_keys(value):
-            yield _Candidate(key, value, _is_particular(name, value))
+            yield _Candidate(key, value, _is_particular(key, value))
         else:
             for inner in value:
                 yield from _candidates(value[inner], f"{key}.{inner}".lstrip("."))
@@ -97,18 +98,20 @@ def _names_lrkit(section: Mapping[Any, Any]) -> bool:
 
 
 def _has_our_keys(section: Mapping[Any, Any]) -> bool:
-    """Whether a section has a type of ours, and at least as many of its arguments as other keys."""
+    """Whether a section has a type of ours, and mostly its arguments. One may be misspelled."""
     kind = KINDS.get(str(section.get("type")).lower())
     if kind is None:
         return False
     keys = set(section) - {"type", "version"}
-    return len(keys & set(kind.parameters)) >= len(keys - set(kind.parameters))
+    return len(keys - set(kind.parameters)) <= max(len(keys & set(kind.parameters)), 1)
 
 
-def _is_particular(name: str, section: Mapping[Any, Any]) -> bool:
-    if name in ("schedule", "lrkit"):
-        return True
+def _is_particular(key: str, section: Mapping[Any, Any]) -> bool:
+    """Whether the key or the arguments of a section are lrkit's own."""
     arguments = set(section) & set(KINDS[str(section["type"]).lower()].parameters)
+    # Deep in a model's settings, a bare `schedule: {type: cosine}` may well be about noise.
+    if key in _OUR_KEYS or (key.rpartition(".")[2] in _OUR_KEYS and arguments):
+        return True
     has_share = any(isinstance(each, str) and each.endswith("%") for each in section.values())
     return has_share or bool(arguments - _COMMON_KEYS)
 

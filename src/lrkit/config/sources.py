@@ -19,6 +19,8 @@ def read(source: str | os.PathLike[str]) -> tuple[Any, Path]:
     if os.path.isfile(path / _HYDRA_CONFIG):  # noqa: PTH113  Path's raises for a long name
         return files.read(path / _HYDRA_CONFIG), path
     suffix = path.suffix.lower()
+    if not suffix and os.path.isfile(path):  # noqa: PTH113
+        return files.read(path, ".yaml"), path.parent  # YAML includes JSON
     if suffix not in _READERS:
         if os.path.isdir(path):  # noqa: PTH112
             raise ScheduleError("It is a folder. Give the config file in it.")

@@ -104,7 +104,7 @@ def _refuse_thousands_marks(sequence: SequenceNode) -> None:
     unspaced = [(a, b) for a, b in pairs if b.start_mark.index == a.end_mark.index + len(",")]
     marks = [(a, b) for a, b in unspaced if re.fullmatch(_GROUPED, f"{a.value},{b.value}")]
     # In [100,200] the comma may well separate two entries, but not in [1,500, 2,500].
-    entries_are_spaced = len(marks) == len(unspaced) and 1 < len(marks) < len(pairs)
+    entries_are_spaced = len(marks) == len(unspaced) and len(marks) < len(pairs)
     for first, second in marks:
         if second.value.startswith("0") or entries_are_spaced:
             number = f"{first.value},{second.value}"
