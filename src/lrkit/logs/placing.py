@@ -14,7 +14,7 @@ from lrkit.logs import positions
 from lrkit.logs.compare import with_logged_peak
 from lrkit.logs.fitting.rows import Grade, Rows
 from lrkit.logs.intended import Intended
-from lrkit.logs.log import Log
+from lrkit.logs.log import Floats, Log
 from lrkit.schedule import units
 from lrkit.schedule.base import uses_unit
 from lrkit.schedule.timeline import Amount, Timeline
@@ -22,6 +22,7 @@ from lrkit.schedule.timeline import Amount, Timeline
 # For a schedule with no peak. Any will do to begin with, if it lies above an absolute end.
 _STAND_IN_PEAK = 1e3
 _MOST_EPOCHS_TRIED = 30
+_MOST_BATCHES_TRIED = 32  # per update; this bounds the time that trying each remainder takes
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Placed:
         run: The run's length and units.
         batches: How many of the log's steps make one update.
         shift: With several batches, what to add to a step for the batches before its own.
+        spare_batches: The batches of an epoch, less `batches` for each of its updates.
+        first_epoch: The number that the log gives to the run's first epoch.
         notes: What was assumed.
     """
 
@@ -56,6 +59,8 @@ class Placed:
     batches: int = 1
     shift: float = 0
     notes: tuple[str, ...] = ()
+    spare_batches: int = 0
+    first_epoch: int = 0
 
     @property
     def updates_per_row_unit(self) -> float:
@@ -80,7 +85,10 @@ class Placed:
         """The same with every row kept, so that several may share an update."""
         rows = Rows.of(log)
         if self.batches > 1:
-            return positions.rows_in_batches(rows, self.batches, self.shift)
+            shift: float | Floats = self.shift
+            if self.spare_batches and log.epochs is not None:
+                shift = self.shift - (log.epochs - self.first_epoch) * self.spare_batches
+            return positions.rows_in_batches(rows, self.batches, shift)
         if self.updates_per_row_unit != 1:
             return positions.rows_in_epochs(rows, self.updates_per_row_unit)
         return rows
@@ -112,17 +120,27 @@ def place(log: Log, given: Given, config: Config | None) -> Placed:
             best, best_grade = placed, grade
         if grade is Grade.EXACT:
             break
+    if best_grade == math.inf and first.batches > 1:
+        # The peak may be wrong, and the way of counting should not become a second finding.
+        ways_at_any_peak = (
+            placed
+            for placed in (first, *others)
+            if _grade(placed, config, given.peak, any_peak=True) is Grade.EXACT
+        )
+        return next(ways_at_any_peak, first)
     # A curve on another clock can come near by chance, which must not outweigh what the log shows.
     if best_grade == Grade.NEAR and log.fractional_epochs and positions.interval_from_warmup(log):
         return first
     return best
 
 
-def _grade(placed: Placed, config: Config, peak: float | None) -> Grade | None:
+def _grade(
+    placed: Placed, config: Config, peak: float | None, any_peak: bool = False
+) -> Grade | None:
     rows = placed.rows().sample
     try:
         intended, has_peak = placed.intended(config, peak)
-        fitted = intended if has_peak else with_logged_peak(rows, intended)
+        fitted = intended if has_peak and not any_peak else with_logged_peak(rows, intended)
     except ScheduleError:
         return None
     match = fitted and rows.match(fitted.rate)
@@ -142,8 +160,9 @@ def _ways(log: Log, given: Given, config: Config | None) -> Iterator[Placed]:
         )
     placed = _placed(log, given, config)
     if placed.batches > 1:
-        for shift in dict.fromkeys([*log.offsets, -1, 0, 1]):
-            yield replace(placed, shift=shift)
+        for counted in [placed, *_with_spare_batches(placed)]:
+            for shift in dict.fromkeys([*log.offsets, -1, 0, 1]):
+                yield replace(counted, shift=shift)
         return
     yield placed
     stated = positions.stated_steps_per_epoch(log)
@@ -151,6 +170,22 @@ def _ways(log: Log, given: Given, config: Config | None) -> Iterator[Placed]:
         other = _placed(log, replace(given, run={**given.run, "steps_per_epoch": stated}), config)
         note = f"An epoch is taken from the log: {stated:.12g} updates."
         yield replace(other, notes=(*other.notes, note))
+
+
+def _with_spare_batches(placed: Placed) -> Iterator[Placed]:
+    """The ways of a loop that starts to accumulate anew in each epoch.
+
+    Some loops make no update of an epoch's last batches, or of its first. Others make an update
+    of too few. The log seldom gives the epoch's exact length, so every remainder is tried.
+    """
+    epochs, batches = placed.log.epochs, placed.batches
+    if epochs is None or batches > _MOST_BATCHES_TRIED:
+        return
+    if not np.isfinite(epochs).all() or (epochs % 1).any() or epochs[0] == epochs[-1]:
+        return
+    for first_epoch in range(min(int(epochs[0]), 1) + 1):
+        for spare in [*range(1, batches + 1), *range(1 - batches, 0)]:
+            yield replace(placed, spare_batches=spare, first_epoch=first_epoch)
 
 
 def _conversions(log: Log, given: Given, config: Config | None) -> Iterator[Log]:

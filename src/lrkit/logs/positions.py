@@ -170,15 +170,16 @@ def noted(converted: Log, source: str) -> Log:
     return replace(converted, notes=(*converted.notes, note))
 
 
-def rows_in_batches(rows: Rows, batches: int, shift: float) -> Rows:
+def rows_in_batches(rows: Rows, batches: int, shift: float | Floats) -> Rows:
     """Rows whose steps count batches, at the updates that those belong to.
 
     Args:
         rows: The rows.
         batches: The batches in an update.
-        shift: What to add to a step for the number of batches that came before its own.
+        shift: What to add to a step for the number of batches that came before its own, and
+            that count towards an update: one number, or one for each row.
     """
-    updates = (rows.steps + shift) // batches
+    updates = np.maximum.accumulate((rows.steps + shift) // batches)
     error = rows.position_error / batches
     return replace(rows, steps=updates, offsets=(0, -1, 1), position_error=error)
 
