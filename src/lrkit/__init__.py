@@ -46,8 +46,8 @@ from lrkit.schedule.presets.endless import (
 from lrkit.schedule.primitives import chain, custom, hold, knots, ramp
 
 if TYPE_CHECKING:
-    from lrkit.training.peak import RangeTest, range_test
     from lrkit.training.plateau import Plateau
+    from lrkit.training.range_test import RangeTest, range_test
     from lrkit.training.scheduler import Scheduler
 
 __all__ = [
@@ -98,8 +98,8 @@ __all__ = [
 legacy.install()
 
 _ON_FIRST_USE = {
-    "RangeTest": "lrkit.training.peak",
-    "range_test": "lrkit.training.peak",
+    "RangeTest": "lrkit.training.range_test",
+    "range_test": "lrkit.training.range_test",
     "Plateau": "lrkit.training.plateau",
     "Scheduler": "lrkit.training.scheduler",
 }

@@ -1,12 +1,14 @@
 """Tensor rates: under torch.compile, and on a GPU where there is one."""
 
+import copy
+
 import pytest
 import torch
 from pytest import approx
 from training.loops import S, group, rate_of_s, rates, train
 
 import lrkit
-from lrkit import Scheduler
+from lrkit import Scheduler, ScheduleWarning
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -57,6 +59,29 @@ def test_a_compiled_step_is_one_graph_for_the_whole_run():
     assert len(graphs) == 1
 
 
+def test_a_group_keeps_its_tensor_through_other_schedulers_and_a_load_between_them():
+    optimizer = torch.optim.AdamW([group()], lr=torch.tensor(0.1))
+    Scheduler(optimizer, lrkit.constant())
+    captured = optimizer.param_groups[0]["lr"]
+    optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+    Scheduler(optimizer, S, steps=100).seek(0)
+    Scheduler(optimizer, S, steps=100).seek(55)
+    assert optimizer.param_groups[0]["lr"] is captured and captured.item() == approx(0.05)
+
+
+@pytest.mark.filterwarnings("ignore:The loss")
+def test_a_range_test_sweeps_the_tensor_that_the_group_holds():
+    model = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=(captured := torch.tensor(0.1)))
+    result = lrkit.range_test(model, optimizer, lambda _: captured.item(), [0], end=1e-6)
+    assert result.losses == approx(result.rates) and captured.item() == approx(0.1)
+
+
+def test_capturable_with_a_float_rate_is_a_warning():
+    with pytest.warns(ScheduleWarning, match=r"capturable=True.*lr=torch.tensor\(0.1,"):
+        Scheduler(torch.optim.AdamW([group()], lr=0.1, capturable=True), S, steps=100)
+
+
 def on_gpu(**options):
     weight = torch.zeros(1, device="cuda", requires_grad=True)
     weight.grad = torch.ones_like(weight)
@@ -94,3 +119,85 @@ def test_a_cuda_graph_follows_the_curve():
         graph.replay()
         scheduler.step()
     assert weight.item() == approx(TRAVEL, rel=1e-3)
+
+
+def captured(optimizer):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        optimizer.step()
+    return graph
+
+
+def travel(weight, graph, scheduler, updates):
+    """How far these replays move the weight."""
+    start = weight.item()
+    for _ in range(updates):
+        graph.replay()
+        scheduler.step()
+    return weight.item() - start
+
+
+@gpu
+def test_a_cuda_graph_follows_a_second_scheduler_a_load_and_a_cool_down():
+    weight, optimizer, first = on_gpu(capturable=True)
+    train(optimizer, first, 1)
+    graph = captured(optimizer)
+    second = Scheduler(optimizer, S, steps=100)
+    assert travel(weight, graph, second, 100) == approx(TRAVEL, rel=1e-3)
+
+    first.seek(55)
+    second.load_state_dict(first.state_dict())
+    second.cool_down(10, shape="linear")
+    assert travel(weight, graph, second, 10) == approx(-0.05 * 5.5, rel=1e-3)
+
+
+@gpu
+def test_a_cuda_graph_that_was_captured_before_any_scheduler_follows_it():
+    weight = torch.zeros(1, device="cuda", requires_grad=True)
+    weight.grad = torch.ones_like(weight)
+    rate = torch.tensor(0.1, device="cuda")
+    optimizer = torch.optim.AdamW([weight], lr=rate, weight_decay=0, capturable=True)
+    optimizer.step()
+    graph = captured(optimizer)
+    assert travel(weight, graph, Scheduler(optimizer, S, steps=100), 100) == approx(
+        TRAVEL, rel=1e-3
+    )
+
+
+@gpu
+def test_a_range_test_replays_a_cuda_graph_and_leaves_it_on_the_curve():
+    weight, optimizer, scheduler = on_gpu(capturable=True)
+    train(optimizer, scheduler, 1)
+    graph, model = captured(optimizer), torch.nn.Module()
+
+    def update(batch):
+        graph.replay()
+        return weight.item()
+
+    with pytest.warns(ScheduleWarning, match="still falling"):
+        result = lrkit.range_test(model, optimizer, update, [0], start=1e-3, end=1, steps=30)
+    assert result.losses == approx(-result.rates.cumsum(), rel=1e-3)
+    assert travel(weight, graph, scheduler, 99) == approx(TRAVEL, rel=1e-3)
+
+
+@gpu
+def test_a_cuda_graph_does_keep_a_float_rate_as_the_warning_says():
+    weight = torch.zeros(1, device="cuda", requires_grad=True)
+    weight.grad = torch.ones_like(weight)
+    optimizer = torch.optim.AdamW([weight], lr=0.1, weight_decay=0, capturable=True)
+    with pytest.warns(ScheduleWarning, match="capturable=True"):
+        scheduler = Scheduler(optimizer, lrkit.linear(), steps=100)
+    optimizer.step()
+    assert travel(weight, captured(optimizer), scheduler, 100) == approx(-0.1 * 100, rel=1e-3)
+
+
+@gpu
+def test_nccl_carries_rank_0s_decision():
+    from lrkit.training import ranks
+
+    dist = torch.distributed
+    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        assert ranks.from_first([2**60, 7], b"{}", on_gpu(fused=True)[1]) == ([2**60, 7], b"{}")
+    finally:
+        dist.destroy_process_group()

@@ -74,7 +74,7 @@ def show(
         )
 
 
-def _with_stated_epochs(run: RunOptions, found: Sequence[Config]) -> RunOptions:
+def _with_stated_epochs(run: TimedRunOptions, found: Sequence[Config]) -> TimedRunOptions:
     """The run with the epochs that the configs agree on, if only an epoch's length is given."""
     stated = {config.epochs for config in found if config.epochs is not None}
     has_length = any(keyword in run.keywords() for keyword in LENGTH_KEYWORDS)

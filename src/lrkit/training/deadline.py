@@ -33,6 +33,7 @@ FREE_MEETINGS = 8
 
 _SLOW_MEETINGS = 2  # the updates up to this meeting, which are the first three, are often slow
 _COMPARED_POSITIONS = 24
+_TICKS = float(TICKS_PER_SECOND)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,7 +130,7 @@ class Deadline:
     def _read(self) -> int:
         seconds = self.timer()
         try:
-            return int(seconds * float(TICKS_PER_SECOND) + 0.5)
+            return int(seconds * _TICKS + 0.5)
         except (TypeError, ValueError, OverflowError):
             raise ScheduleError(
                 f"timer() returned {shown(seconds)}. It must return seconds, like time.monotonic."
@@ -141,24 +142,25 @@ class Deadline:
         If the next update would end after the deadline, the time is up.
         """
         reading = self._read()
-        passed, self._last_reading = reading - self._last_reading, reading
+        passed = reading - self._last_reading
         if passed < 0:  # a wall clock was set back
             passed = 0
-        self._measured += passed
+        measured = self._measured + passed
         # The shorter of the last two, since one of them may have held a validation or a checkpoint.
-        stride = passed // updates
-        self.stride = stride if stride < self._last_stride else self._last_stride
-        self._last_stride = stride
-        if self._measured + self.stride > self.limit:
-            return self.limit
-        return self._measured
+        latest, earlier = passed // updates, self._last_stride
+        stride = latest if latest < earlier else earlier
+        self._last_reading, self._measured = reading, measured
+        self.stride, self._last_stride = stride, latest
+        return measured if measured + stride <= self.limit else self.limit
 
     def tick(self, updates: int, position: int) -> int:
         """The position after one more update, between meetings."""
-        if self.is_alone:
-            elapsed = self.measure(1)
-        else:
-            elapsed = min(self._expected + self.stride, self.limit - 1)
+        if not self.is_alone:
+            return self.agree(min(self._expected + self.stride, self.limit - 1), updates, position)
+        elapsed = self.measure(1)
+        if self._is_the_time and updates >= self._counts_until and elapsed >= position:
+            self.elapsed = elapsed  # the usual case, in which `agree` comes to the same
+            return elapsed
         return self.agree(elapsed, updates, position)
 
     def agree(self, elapsed: int, updates: int, position: int) -> int:

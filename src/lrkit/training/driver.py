@@ -202,9 +202,13 @@ class Driver(LRScheduler):
     def _take_on_groups(self) -> None:
         if self._has_other_groups():
             known = len(self._setup.values[0].names)
+            current = self._rate_outlet.written()[0] or 0.0
+            added = self.optimizer.param_groups[known:]
+            has_bases = all("initial_lr" in group for group in added)
+            was_saved = len(self._rates.declared.bases) > known
             self._follow(self._regrouped())
-            if self._guarded and self._evidence.saved is None:
-                self._warn(*guards.added_at_zero(self._rates, known))
+            if self._guarded and not has_bases and not was_saved:
+                self._warn(*guards.doubtful_groups(self._rates, known, current))
 
     # The optimizer's hooks.
 
@@ -226,29 +230,34 @@ class Driver(LRScheduler):
         has_more_groups = len(self.optimizer.param_groups) > len(self._setup.values[0].names)
         if self._is_settled and self._has_trained and not has_more_groups:
             return
-        # A rate finder, weight averaging, or a checkpointer that takes a step at a rate of 0.
-        if self._turn is Turn.SEQUENCE or self._rate_outlet.is_taken_over():
+        # The rate is not ours under a rate finder, under weight averaging, or for a checkpointer
+        # that takes a step at a rate of 0.
+        if self._turn is not Turn.OWN or self._rate_outlet.is_taken_over():
             return
-        tracks, factor = self._outcome.tracks, self._factor
-        evidence = self._evidence
+        if self._go_on() or has_more_groups:
+            self._write()
+
+    def _go_on(self) -> bool:
+        """An update is about to be made. Return whether that has changed the values to write."""
+        tracks, factor, evidence = self._outcome.tracks, self._factor, self._evidence
         if evidence.loaded and evidence.position not in (None, self._position):
             # The loop has caught up with the optimizer by calling step().
             self._follow(evidence=replace(evidence, position=max(self._position, 0)))
         self._settle()
         self._has_trained = True
-        if has_more_groups or self._outcome.tracks is not tracks or self._factor != factor:
-            self._write()
+        return self._outcome.tracks is not tracks or self._factor != factor
 
     def _after_update(self) -> None:
-        hooks, rates = self._hooks, self._rates
+        hooks, guard, outlet = self._hooks, self._guard, self._rate_outlet
         if not self._guarded or hooks is None or self._turn is Turn.SEQUENCE:
             return
-        if self._rate_outlet.is_taken_over():
+        if outlet.is_taken_over():
             return  # the next step() reports that, if there is one
-        position = max(self._position, 0)
-        self._warn(
-            self._guard.update(self._updates, position, rates, hooks.may_skip, hooks.in_parts)
-        )
+        rates, position = self._outcome.tracks[0], self._position
+        if message := guard.check_pace(self._updates, hooks.may_skip, hooks.in_parts):
+            self._warn(message)
+        if outlet.is_at_zero():
+            self._warn(guard.check_waste(max(position, 0), rates))
         if position + 1 == rates.curve.steps and not any(guards.misspelt_groups(rates.declared)):
             self._warn(*guards.never_added(rates.declared))
 
@@ -301,6 +310,8 @@ class Driver(LRScheduler):
 
     def _move_to(self, position: int) -> None:
         """Go to a position on purpose, and write its values."""
+        if self._evidence.position and not self._outcome.late_warnings and self._held is None:
+            self._settle()  # the optimizer was loaded at the position that it belongs to
         if self._evidence.loaded is not None:
             # To seek 0 is to start anew, whatever the optimizer holds.
             self._follow(evidence=replace(self._evidence, position=position or None))

@@ -9,7 +9,7 @@ from lrkit.errors import shown, suggestion
 from lrkit.schedule.timeline import Timeline
 from lrkit.training.course import last_boundary
 from lrkit.training.pace import IDLE_UPDATES, Pace, PaceFault, PaceKind
-from lrkit.training.track import Declared, Track
+from lrkit.training.track import Declared, Track, same
 from lrkit.training.wrappers import Group
 
 # On an axis of tokens or samples one step may stand for a whole rollout of updates.
@@ -19,6 +19,8 @@ IDLE_UPDATES_WITH_COUNTS = 1000
 LEAST_OVERRUN, MOST_OVERRUN = 20, 100
 # How alike two names must be, from 0 to 1, for one to be taken as the other's misspelling.
 _ALIKE = 0.8
+# Lightning unfreezes layers at this share of the current rate, and many scripts do likewise.
+_USUAL_SHARE = 0.1
 
 _OFF = "If this is meant, pass guards=False."
 
@@ -41,36 +43,30 @@ class Guard:
         self._pace.reset()
         self._wasted = 0
 
-    def update(
-        self, steps: int, position: int, rates: Track, may_skip: bool, in_parts: bool
-    ) -> str | None:
-        """Note an update, made after `steps` calls of `step()` had led to `position`."""
-        if self._has_warned:
+    def check_pace(self, steps: int, may_skip: bool, in_parts: bool) -> str | None:
+        """Note an update that was made after `steps` calls of `step()`."""
+        if self._has_warned or not self.one_step_per_update:
             return None
-        message = self._past_the_end(position, rates)
-        if self.one_step_per_update:
-            fault = self._pace.update(steps, may_skip=may_skip, in_parts=in_parts)
-            if fault is not None:
-                message = _wrong_pace(fault)
-        if message is None:
+        fault = self._pace.update(steps, may_skip=may_skip, in_parts=in_parts)
+        if fault is None:
             return None
         self._has_warned = True
-        return f"{message} {_OFF}"
+        return f"{_wrong_pace(fault)} {_OFF}"
 
-    def _past_the_end(self, position: int, rates: Track) -> str | None:
-        curve = rates.curve
-        if curve(position) or not _is_over(position, rates):
-            self._wasted = 0
+    def check_waste(self, position: int, rates: Track) -> str | None:
+        """Note an update that was made with the first group's rate at 0."""
+        if self._has_warned or not _is_over(position, rates):
             return None
         self._wasted += 1
-        end = min(last_boundary(curve), curve.steps or position)
+        end = min(last_boundary(rates.curve), rates.curve.steps or position)
         if self._wasted <= min(max(end, LEAST_OVERRUN), MOST_OVERRUN):
             return None
-        length = Timeline(curve.axis, None, {}).described(end)
+        self._has_warned = True
+        length = Timeline(rates.curve.axis, None, {}).described(end)
         return (
-            f"The schedule ended after {length}, and the last {self._wasted} updates "
-            "were made at a learning rate of 0, so they learned nothing. Give the scheduler the "
-            "run's real length, or stop when scheduler.finished is true."
+            f"The schedule ended after {length}, and the last {self._wasted} updates were made at "
+            "a learning rate of 0, so they learned nothing. Give the scheduler the run's real "
+            f"length, or stop when scheduler.finished is true. {_OFF}"
         )
 
 
@@ -128,16 +124,30 @@ def uncapturable(groups: Sequence[Group]) -> Iterator[str]:
             return
 
 
-def added_at_zero(rates: Track, known: int) -> Iterator[str]:
-    """The warning that is due if a group after the first `known` will never learn."""
-    for index, peak in enumerate(rates.peaks()[known:], known):
-        if not peak and rates.curve.peak and not rates.declared.own_schedule(index):
+def doubtful_groups(rates: Track, known: int, current: float) -> Iterator[str]:
+    """The warnings that are due about the groups that were added after the first `known`.
+
+    Each may have taken its rate from `current`, the first group's rate at the time.
+    """
+    peaks = rates.peaks()
+    for index, peak in enumerate(peaks[known:], known):
+        if rates.declared.own_schedule(index):
+            continue
+        base = rates.declared.bases[index] or 0.0
+        if not peak and rates.curve.peak:
             yield (
                 f"Parameter group {index} was added with a learning rate of 0, so it stays at 0. "
                 "The rate that a group is added with is its peak. Give it one that does not depend "
                 f"on the current rate, such as lr={rates.reference:g}. {_OFF}"
             )
-            return
+        elif same(base, _USUAL_SHARE * current) and not same(current, peaks[0] or 0.0):
+            meant = _USUAL_SHARE * (rates.declared.bases[0] or 0.0)
+            yield (
+                f"Parameter group {index} was added with lr={base:g}, a tenth of the current rate. "
+                "The rate that a group is added with is its peak, so the schedule lowers it once "
+                f"more. For a tenth of the first group's rate throughout, add it with "
+                f"lr={meant:g}. {_OFF}"
+            )
 
 
 def unmatched(declared: Declared) -> list[str]:

@@ -31,9 +31,10 @@ def hooks_of(optimizer: Any) -> Hooks:
 class Subscription:
     """One subscriber's methods. They are held weakly, so an optimizer keeps nobody alive."""
 
-    def __init__(self, **methods: Callable[..., None] | None) -> None:
-        self.methods = {
-            event: weakref.WeakMethod(method)
+    def __init__(self, **methods: Any) -> None:
+        # Each is its object and its function. A `WeakMethod` takes five times as long to call.
+        self.methods: dict[str, tuple[Callable[[], Any], Callable[..., None]]] = {
+            event: (weakref.ref(method.__self__), method.__func__)
             for event, method in methods.items()
             if method is not None
         }
@@ -42,7 +43,7 @@ class Subscription:
         self.methods = {}
 
     def is_alive(self) -> bool:
-        return any(method() is not None for method in self.methods.values())
+        return any(owner() is not None for owner, _ in self.methods.values())
 
 
 class Hooks:
@@ -138,9 +139,10 @@ class Hooks:
 
     def _tell(self, event: str, *arguments: Any) -> None:
         for subscription in self._subscriptions:
-            reference = subscription.methods.get(event)
-            if reference is not None and (method := reference()) is not None:
-                method(*arguments)
+            if event in subscription.methods:
+                reference, function = subscription.methods[event]
+                if (owner := reference()) is not None:
+                    function(owner, *arguments)
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if is_compiling() or self._paused:

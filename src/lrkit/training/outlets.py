@@ -18,12 +18,16 @@ from torch import Tensor
 from lrkit.errors import ScheduleError, shown, suggestion
 from lrkit.schedule import units
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.nodes import Node
+from lrkit.schedule.nodes import Node, Ramp
 from lrkit.training import cell
 from lrkit.training.cell import Cell
 from lrkit.training.hooks import hooks_of
 from lrkit.training.track import RATE, Track, Values, same
 from lrkit.training.wrappers import Group, base_rate, has_torch_scheduler, unwrapped
+
+# People type a rate with at most so many digits, and a share of another rate with so many.
+_TYPED_DIGITS, _SHARE_DIGITS = 4, 2
+_ROUNDING = 1e-12
 
 # Writes the values of a position. It returns False, and may have left some out, if it gave up.
 Advance = Callable[[int], bool]
@@ -243,9 +247,15 @@ class RateOutlet(Outlet):
     def added_base(self, group: Group) -> float:
         _scale(group)
         if "initial_lr" not in group:
-            for slot in self.slots:  # the very rate of another group stands for that group's base
-                if slot and (group["lr"] is slot.value or group["lr"] is slot.tensor):
+            # A rate that was worked out from another group's current one is already scheduled.
+            for slot in filter(None, self.slots):
+                if group["lr"] is slot.value or group["lr"] is slot.tensor:
                     return slot.base
+            rate = base_rate(group)
+            for slot in filter(None, self.slots):
+                is_share = slot.value and _is_round(rate / slot.value, _SHARE_DIGITS)
+                if is_share and not _is_round(rate, _TYPED_DIGITS):
+                    return slot.base * float(f"{rate / slot.value:.{_SHARE_DIGITS}g}")
         return base_rate(group)
 
     def written(self) -> Values:
@@ -266,9 +276,14 @@ class RateOutlet(Outlet):
         if slot is None:
             return False
         held = self.optimizer.param_groups[0]["lr"]
-        if isinstance(held, Tensor):
-            return held is not slot.tensor
-        return bool(held != slot.value)
+        if held is slot.value or held is slot.tensor:
+            return False
+        return isinstance(held, Tensor) or bool(held != slot.value)
+
+    def is_at_zero(self) -> bool:
+        """Whether the first group was last given a rate of 0."""
+        slot = self.slots[0] if self.slots else None
+        return slot is not None and slot.value == 0
 
     def _put(self, group: Group, slot: Slot, value: float) -> None:
         group["initial_lr"] = slot.base
@@ -291,6 +306,10 @@ class RateOutlet(Outlet):
         for group in self.groups:
             group["lr"] = first.value
         return _advance_one_rate(self.optimizer, lanes[0].node, first, factor)
+
+
+def _is_round(number: float, digits: int) -> bool:
+    return math.isclose(number, float(f"{number:.{digits}g}"), rel_tol=_ROUNDING)
 
 
 def _scale(group: Group) -> float:
@@ -325,12 +344,18 @@ def _advance_each_rate(optimizer: Any, lanes: list[_Lane], count: int, factor: f
 def _advance_one_rate(optimizer: Any, node: Node, slot: Slot, factor: float) -> Advance:
     """The commonest case: every group holds one and the same float, so one slot serves them all."""
     start, stop, part = node.part_at(0)
+    ramp = _plain_ramp(part)
 
     def advance(position: int) -> bool:
-        nonlocal start, stop, part
+        nonlocal start, stop, part, ramp
         if position >= stop or position < start:
             start, stop, part = node.part_at(position)
-        rate = part.at(position - start, math) * factor
+            ramp = _plain_ramp(part)
+        if ramp is None:
+            rate = part.at(position - start, math) * factor
+        else:  # what `Ramp.at` does, less one call, which is a tenth of a step
+            shape = ramp.shape
+            rate = shape(ramp, (position - start) / ramp.length, math) * factor
         last = slot.value
         for group in optimizer.param_groups:
             # A new group fails this test too.
@@ -342,6 +367,10 @@ def _advance_one_rate(optimizer: Any, node: Node, slot: Slot, factor: float) -> 
         return True
 
     return advance
+
+
+def _plain_ramp(part: Node) -> Ramp | None:
+    return part if isinstance(part, Ramp) and part.k == 1 else None
 
 
 def _take_back(groups: Sequence[Group], rate: float, last: float) -> None:

@@ -39,6 +39,9 @@ class _Interval(NamedTuple):
     updates: int
 
 
+_IN_STEP = _Interval(1, 1)
+
+
 class Pace:
     """Compares a scheduler's count of steps with the updates.
 
@@ -73,10 +76,13 @@ class Pace:
         self._steps, self._idle = steps, 0
         if earlier is None:
             return None
+        if steps - earlier == updates:
+            self._intervals.append(_IN_STEP)
+            return None
         self._intervals.append(_Interval(steps - earlier, updates))
         if steps - earlier > updates:
             return self._too_fast()
-        if steps - earlier < updates and not in_parts:
+        if not in_parts:
             return self._too_slow(INTERVALS if may_skip else SLOW_INTERVALS)
         return None
 

@@ -28,6 +28,7 @@ class TorchProtocol(Steering):
         if not self._get_lr_called_within_step:
             return [*self.get_last_lr()]
         self._turn = Turn.WRAPPER
+        self._go_on()
         self._write()
         return [group["lr"] for group in self.optimizer.param_groups]
 

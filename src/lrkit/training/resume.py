@@ -241,25 +241,26 @@ def _loaded_rates(
     if position is None:
         return plain, None
     held = loaded.values[RATE]
-    for track in _with_groups_added_later(plain, run, course):
-        if not _mismatch(track, held, position, 1.0, run):
-            return track, 1.0
-        for factor in _cut_factors(setup.plateau, track, held, position, run):
+    for start in _with_groups_added_later(plain.declared):
+        try:
+            track = make_track(start, run, course)
+        except ScheduleError:  # such as an end above that smaller peak
+            continue
+        for factor in (1.0, *_cut_factors(setup.plateau, track, held, position, run)):
             if not _mismatch(track, held, position, factor, run):
                 return track, factor
     return plain, None
 
 
-def _with_groups_added_later(track: Track, run: Timeline, course: Course) -> Iterator[Track]:
-    """The track itself, and then the tracks of runs that began with fewer of its groups."""
-    yield track
-    largest = max(track.declared.shared_bases())
-    for count in range(track.declared.first_groups - 1, 0, -1):
-        fewer = replace(track.declared, first_groups=count, reference=None)
-        if max(fewer.shared_bases()) < largest:
+def _with_groups_added_later(declared: Declared) -> Iterator[Declared]:
+    """The value itself, and then as it was in runs that began without its largest groups."""
+    yield declared
+    largest = max(declared.shared_bases())
+    for count in range(declared.first_groups - 1, 0, -1):
+        fewer = replace(declared, first_groups=count, reference=None)
+        if 0 < max(fewer.shared_bases(), default=0) < largest:
             largest = max(fewer.shared_bases())
-            with suppress(ScheduleError):  # such as an end above that smaller peak
-                yield make_track(fewer, run, course)
+            yield fewer
 
 
 def _cut_factors(
@@ -305,24 +306,25 @@ def _with_solved_bases(
     track: Track, position: int, run: Timeline, course: Course, rates: Track
 ) -> Track | None:
     """`track` took scheduled values for its bases. Find the bases that give those values."""
-    declared, value = track.declared, track.reference
+    declared, value, default = track.declared, track.reference, track.declared.default
 
-    def scaled(reference: float) -> Track:
-        bases = [base and base * reference / value for base in declared.bases]
-        rounded = [base and float(f"{base:.{_BASE_DIGITS}g}") for base in bases]
-        return make_track(declared.rebased(rounded), run, course, rates)
+    def scaled(start: Declared, reference: float) -> Track:
+        ratio = reference / max(start.shared_bases())
+        bases = [base and float(f"{base * ratio:.{_BASE_DIGITS}g}") for base in start.bases]
+        return make_track(start.rebased(bases), run, course, rates)
 
     if not value:
-        return None if declared.default else track
-    if own_peak(declared, run) is not None or same(value, declared.default or 0.0):
+        return None if default else track
+    if own_peak(declared, run) is not None or same(value, default or 0.0):
         return track
-    with suppress(ScheduleError):
-        if declared.default:
-            in_code = scaled(declared.default)
+    for start in _with_groups_added_later(declared) if default else ():
+        with suppress(ScheduleError):
+            in_code = scaled(start, default or 0.0)
             if not _mismatch(in_code, declared.bases, position, 1.0, run):
                 return in_code
+    with suppress(ScheduleError):
         # At any one position, a curve is a straight line in its peak.
-        full, half = track.curve(position), scaled(value / 2).curve(position)
+        full, half = track.curve(position), scaled(declared, value / 2).curve(position)
         if not same(full, half):
-            return scaled(value + (value - full) * (value / 2) / (full - half))
+            return scaled(declared, value + (value - full) * (value / 2) / (full - half))
     return None

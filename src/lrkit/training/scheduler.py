@@ -158,15 +158,20 @@ class Scheduler(TorchProtocol):
             tokens: In a run that counts tokens, how many all ranks have used since the last call.
             samples: The same, in a run that counts samples.
         """
-        if metric is None and tokens is None and samples is None and self._is_plain:
+        if metric is not None or tokens is not None or samples is not None:
+            position = self._move_on(metric, tokens, samples)
+        elif self._is_plain:
             position = self._position = self._position + 1
+        elif self._update_size is not None:
+            position = self._pass_update(self._update_size)
         else:
             position = self._move_on(metric, tokens, samples)
-        if not self._advance(position):
+        advance = self._advance  # Python looks for a method first, if it is called in one go
+        if not advance(position):
             self._write_after_surprise()
 
     def _move_on(self, metric: Any, tokens: int | None, samples: int | None) -> int:
-        """What `step` does to the position in all but the plainest case."""
+        """What `step` does to the position if it has arguments, or needs them."""
         distance = self._update_size
         if distance is None or tokens is not None or samples is not None:
             distance = self._counted_distance({"tokens": tokens, "samples": samples})
@@ -197,7 +202,7 @@ class Scheduler(TorchProtocol):
                 "call seek(position); to react to a metric, pass plateau=lrkit.Plateau(...)."
             )
 
-    def seek(self, position: float) -> None:
+    def seek(self, position: Any) -> None:
         """Go to any position, and write its values.
 
         Args:

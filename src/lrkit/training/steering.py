@@ -62,13 +62,13 @@ class Steering(Driver):
     def _pass_update(self, distance: int) -> int:
         """Count an update that moves the position by `distance`, unless the clock does that."""
         self._calls += 1
-        self._until_meeting -= 1
+        left = self._until_meeting = self._until_meeting - 1
         if self._deadline is None:
             self._position += distance
             self._last_distance = distance
-        elif self._until_meeting:
+        elif left:
             self._position = self._deadline.tick(self._calls, self._position)
-        if not self._until_meeting and self._meets:
+        if not left and self._meets:
             self._meet()
         return self._position
 
@@ -160,37 +160,38 @@ class Steering(Driver):
         if is_fitted and not ends_counting:
             return  # its position is a share of its length, which must stay as it is
         now = deadline.by_time(deadline.elapsed)
-        size = max(Fraction(now - pacing.origin, done), Fraction(1))
+        mean = max((now - pacing.origin) // done, 1)  # a whole number keeps counted values exact
+        # A slow start, such as a compilation, says nothing of a decay's updates at the end.
+        usual = min(deadline.usual_stride(self._calls) or mean, mean)
         if is_counting:
-            size = Fraction(int(size))  # a whole number keeps the counted values exact
-            if not self._has_drifted(size, _DRIFT_WHILE_COUNTING) and not at_once:
+            if not self._has_drifted(mean, _DRIFT_WHILE_COUNTING) and not at_once:
                 return
+            size = Fraction(mean)
+        elif ends_counting:
+            size = max(Fraction(now - pacing.origin, done), Fraction(1))
+            if usual < (1 - _DRIFT_LATER) * mean and self._keeps_values(now, usual, size):
+                size = Fraction(usual)
+        elif self._has_drifted(usual, _DRIFT_LATER) and self._keeps_values(now, usual):
+            size = Fraction(usual)
         else:
-            # A slow start, such as a compilation, says nothing of a decay's updates at the end.
-            usual = Fraction(min(deadline.usual_stride(self._calls) or size, size))
-            if not ends_counting:
-                if not self._has_drifted(usual, _DRIFT_LATER) or not self._keeps_values(now, usual):
-                    return
-                size = usual
-            elif usual < (1 - _DRIFT_LATER) * size and self._keeps_values(now, usual, size):
-                size = usual
+            return
         self._settle()
         self._follow(course=resized(self._course, size))
         self._follow_pacing(deadline, pacing)
         self._position = deadline.position(self._calls, pacing.origin)
         self._write_if_our_turn()
 
-    def _has_drifted(self, size: Fraction, share: float) -> bool:
+    def _has_drifted(self, size: int, share: float) -> bool:
         """Whether `size` is worth a try. If so, it is noted as the last that was tried."""
         if abs(size - self._tried_size) <= share * size + 1:
             return False
-        self._tried_size = int(size)
+        self._tried_size = size
         return True
 
-    def _keeps_values(self, at: int, size: Fraction, right_size: Fraction | None = None) -> bool:
+    def _keeps_values(self, at: int, size: int, right_size: Fraction | None = None) -> bool:
         """Whether the curves give the same values there with `size` as with the right one."""
         right = self._outcome.tracks if right_size is None else self._tracks_with_size(right_size)
-        pairs = zip(_curves(right), _curves(self._tracks_with_size(size)), strict=True)
+        pairs = zip(_curves(right), _curves(self._tracks_with_size(Fraction(size))), strict=True)
         return all(old(at) == new(at) for old, new in pairs)
 
     def _check_room_to_count(self, deadline: Deadline, to_count: int) -> None:

@@ -33,10 +33,28 @@ Floats = NDArray[np.float64]
 FEWEST_STEPS = 20
 FALL = 0.8  # the share of its fall that the loss has made at the suggested rate
 
+# The first losses, at rates too low to change anything, give the usual loss: so many of them, or
+# this share of all if that is more.
+_FIRST_LOSSES, _FIRST_SHARE = 10, 0.2
+# One bad batch proves nothing. The loss has diverged if so many of the last few are far too high.
+_BAD_LOSSES, _RECENT_LOSSES = 3, 5
+_FAR_ABOVE_NOISE = 8  # times the noise; a loss that is this high, and twice the usual, is too high
+_CLEAR_FALL = 1.5  # times the noise; a smaller fall of the smoothed loss may be chance
+_ROUNDING = 1e-6  # of a float32 loss, as a share of it
+_SMOOTHING = 1 / 40  # the width of the Gaussian average, as a share of the updates
+_SMOOTHING_REACH = 3  # in such widths
+
 
 @dataclass(frozen=True, eq=False)
 class RangeTest:
-    """What `range_test` found. `suggestion` is `None` if the loss did not fall."""
+    """What `range_test` found.
+
+    Attributes:
+        suggestion: A rate to use as the peak, or None if the loss did not fall.
+        diverged: Whether the test stopped early because the loss diverged.
+        rates: The rate of each update, in the largest group.
+        losses: The loss of each update.
+    """
 
     suggestion: float | None
     diverged: bool
@@ -70,12 +88,21 @@ def range_test(
 ) -> RangeTest:
     """Train while the rate rises from `start` to `end`, suggest a peak, and undo the training.
 
-    `train_step(batch)` makes one update, from `zero_grad()` to `optimizer.step()`, and returns
-    the loss. `batches` starts over if it runs out. The test stops once the loss diverges.
+    The test stops once the loss diverges. The model, the optimizer, its `lrkit.Scheduler` and the
+    global random generators are left as they were, also after an exception.
 
-    The model, the optimizer, its `lrkit.Scheduler` and the global random generators are left as
-    they were, also after an exception. `restore` lists anything else that `train_step` changes:
-    one of torch's schedulers, a `GradScaler`, a second model.
+    Args:
+        model: The model that `train_step` trains.
+        optimizer: Its optimizer. The groups keep their ratios.
+        train_step: Makes one update on a batch, from `zero_grad()` to `optimizer.step()`, and
+            returns the loss.
+        batches: A loader or a list. It starts over if it runs out.
+        start: The first rate.
+        end: The last rate.
+        steps: How many updates to make, if the loss does not diverge.
+        restore: Anything else that `train_step` changes: one of torch's schedulers, a
+            `GradScaler`, a second model.
+        progress: Whether to show a progress bar in a terminal or a notebook.
     """
     steps = units.whole("steps", steps, least=FEWEST_STEPS)
     low, high = float(units.number("start", start)), float(units.number("end", end))
@@ -85,7 +112,8 @@ def range_test(
         raise ScheduleError("Pass a model, its optimizer, a function of a batch, and the batches.")
     sweep = ramp(steps - 1, start=low, end=high, shape="exponential")
     others = [*restore] if isinstance(restore, list | tuple) else [restore]
-    generators = [getattr(o, "generator", None) for o in (batches, getattr(batches, "sampler", 0))]
+    shufflers = batches, getattr(batches, "sampler", None)
+    generators = [getattr(each, "generator", None) for each in shufflers]
     losses: list[float] = []
     with ExitStack() as stack:
         hooks = hooks_of(optimizer)
@@ -147,52 +175,60 @@ def _as_loss(value: Any) -> float:
 
 
 def _diverged(losses: list[float]) -> bool:
-    """Whether three of the last five losses are twice the first. A bad batch proves nothing."""
-    recent = [loss if math.isfinite(loss) else math.inf for loss in losses[-5:]]
-    if recent.count(math.inf) >= 3:
+    """Whether most of the last few losses are not finite, or far above the first ones."""
+    recent = [loss if math.isfinite(loss) else math.inf for loss in losses[-_RECENT_LOSSES:]]
+    if recent.count(math.inf) >= _BAD_LOSSES:
         return True
-    if len(losses) < 10:
+    if len(losses) < _FIRST_LOSSES:
         return False
-    first = [loss for loss in losses[:10] if math.isfinite(loss)]
+    first = [loss for loss in losses[:_FIRST_LOSSES] if math.isfinite(loss)]
     usual = statistics.median(first)
     noise = statistics.median(abs(loss - usual) for loss in first)
-    return statistics.median(recent) > usual + max(abs(usual), 8 * noise)
+    return statistics.median(recent) > _too_high(usual, noise)
+
+
+def _too_high(usual: float, noise: float) -> float:
+    return usual + max(abs(usual), _FAR_ABOVE_NOISE * noise)
 
 
 def _before_divergence(losses: Floats, diverged: bool) -> Floats:
-    """Without the last three, which proved a divergence. NaNs are interpolated, spikes capped."""
-    losses = losses[:-3] if diverged else losses
+    """The losses without those that proved a divergence. NaNs are filled in, spikes capped."""
+    if diverged:
+        losses = losses[:-_BAD_LOSSES]
     finite = np.flatnonzero(np.isfinite(losses))
     if not finite.size:
         return losses[:0]
     losses = np.interp(np.arange(len(losses)), finite, losses[finite])
-    usual = np.median(losses[:10])
-    return np.asarray(np.minimum(losses, usual + max(abs(usual), 8 * _noise(losses))))
+    usual = float(np.median(losses[:_FIRST_LOSSES]))
+    return np.asarray(np.minimum(losses, _too_high(usual, _noise(losses))))
 
 
 def _noise(losses: Floats) -> float:
     """About one standard deviation of a batch's loss, at rates too low to change it."""
-    return float(np.median(np.abs(np.diff(losses[:FEWEST_STEPS])))) if len(losses) > 1 else 0.0
+    if len(losses) <= 1:
+        return 0.0
+    return float(np.median(np.abs(np.diff(losses[:FEWEST_STEPS]))))
 
 
 def _smoothed(losses: Floats) -> Floats:
     """A centred average, which does not lag as a running one would."""
     if not len(losses):
         return losses
-    width = max(len(losses) / 40, 1)
-    reach = math.ceil(3 * width)
+    width = max(len(losses) * _SMOOTHING, 1)
+    reach = math.ceil(_SMOOTHING_REACH * width)
     weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
     return np.convolve(np.pad(losses, reach, "symmetric"), weights / weights.sum(), "valid")
 
 
 def _suggest(rates: Floats, losses: Floats) -> float | None:
-    if len(losses) < 10:
+    if len(losses) < _FIRST_LOSSES:
         warn(f"The loss diverged at once, by a rate of {rates[-1]:.2g}. Try a lower start=.")
         return None
     smooth = _smoothed(losses)
-    lowest, first = int(smooth.argmin()), float(np.median(losses[: max(10, len(losses) // 5)]))
+    lowest = int(smooth.argmin())
+    first = float(np.median(losses[: max(_FIRST_LOSSES, int(len(losses) * _FIRST_SHARE))]))
     fall = first - smooth[lowest]
-    if fall <= 1.5 * _noise(losses) + 1e-6 * abs(first):
+    if fall <= _CLEAR_FALL * _noise(losses) + _ROUNDING * abs(first):
         warn(
             f"The loss did not fall beyond its noise at rates from {rates[0]:.2g} to "
             f"{rates[-1]:.2g}, so there is no suggestion. Check that train_step calls backward() "
@@ -202,4 +238,5 @@ def _suggest(rates: Floats, losses: Floats) -> float | None:
     if lowest == len(rates) - 1:
         warn(f"The loss was still falling at end={rates[-1]:.2g}. Try a higher end=.")
     above = np.flatnonzero(smooth[:lowest] > first - FALL * fall)
-    return float(f"{rates[above[-1] + 1 if above.size else 0]:.2g}")
+    reached = above[-1] + 1 if above.size else 0
+    return float(f"{rates[reached]:.2g}")
