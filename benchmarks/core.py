@@ -1,18 +1,25 @@
-"""lrkit's speed beside its peers, in one run, on a warmup followed by a cosine."""
+"""lrkit's speed beside its peers, in one run, on a warmup followed by a cosine.
+
+`python benchmarks/core.py steps` times `step()` alone. The recipes are in `recipes.py`.
+"""
 
 import importlib.util
 import json
+import math
 import os
 import subprocess
 import sys
+import tempfile
 import time
 import tracemalloc
 import warnings
+from pathlib import Path
 
 import numpy as np
 import torch
 from rich.console import Console
 from rich.table import Table
+from torch.optim.lr_scheduler import LambdaLR
 from transformers import get_cosine_schedule_with_warmup
 
 import lrkit
@@ -28,13 +35,13 @@ def timm_schedulers():
 
 
 def best_times(jobs, rounds):
-    """Each job's least time. They take turns, so that a busy spell hits all alike."""
+    """Each job's least CPU time. They take turns, so that a busy spell hits all alike."""
     times = {name: [] for name in jobs}
     for _ in range(rounds):
         for name, job in jobs.items():
-            start = time.perf_counter()
+            start = time.process_time()
             job()
-            times[name].append(time.perf_counter() - start)
+            times[name].append(time.process_time() - start)
     return {name: min(each) for name, each in times.items()}
 
 
@@ -74,16 +81,97 @@ def time_steps(groups):
     return f"step(), {groups} group{'s' * (groups > 1)}", f"{times['lrkit']:.2f} µs", peers, ratio
 
 
-def time_gpu_steps():
+def cosine_factor(t):
+    if t < WARMUP:
+        return t / WARMUP
+    return 0.5 * (1 + math.cos(math.pi * (t - WARMUP) / (STEPS - WARMUP)))
+
+
+def linear_factor(t):
+    return t / WARMUP if t < WARMUP else (STEPS - t) / (STEPS - WARMUP)
+
+
+def beside_lambda_lr(measure, ours, peer, also=None, calls=2000):
+    """`also(t)` is what the peer's loop has to do besides, for the same job."""
+    peer.last_epoch = WARMUP
+    for _ in range(WARMUP):
+        ours.step()
+
+    def with_more():
+        for t in range(calls):
+            peer.step()
+            also(t)
+
+    jobs = {"lrkit": stepping(ours, calls), "peer": with_more if also else stepping(peer, calls)}
+    mine, theirs = (each / calls * 1e6 for each in best_times(jobs, 25).values())
+    ratio = f"{theirs / mine:.2f} times its speed"
+    return f"step(), {measure}", f"{mine:.2f} µs", f"LambdaLR {theirs:.2f} µs", ratio
+
+
+def time_two_schedules():
+    ours = lrkit.Scheduler(optimizer(8), [SCHEDULE, lrkit.linear(warmup=WARMUP)] * 4, steps=STEPS)
+    peer = LambdaLR(optimizer(8), [cosine_factor, linear_factor] * 4)
+    return beside_lambda_lr("8 groups on two schedules", ours, peer)
+
+
+def time_layer_decay():
     def make():
-        return optimizer(8, "cuda", lr=torch.tensor(PEAK, device="cuda"), capturable=True)
+        adam = optimizer(8)
+        for depth, group in enumerate(adam.param_groups):
+            group["lr"] *= 0.8**depth
+        return adam
 
     ours = lrkit.Scheduler(make(), SCHEDULE, steps=STEPS)
-    peer = get_cosine_schedule_with_warmup(make(), WARMUP, STEPS)
-    times = best_times({"lrkit": stepping(ours, 1000), "peer": stepping(peer, 1000)}, 10)
-    ratio = f"{times['peer'] / times['lrkit']:.2f} times its speed"
-    mine, theirs = (f"{times[name] * 1e3:.1f} µs" for name in times)
-    return "step(), 8 GPU tensors", mine, f"LambdaLR {theirs}", ratio
+    return beside_lambda_lr("8 groups at 8 rates", ours, LambdaLR(make(), cosine_factor))
+
+
+def time_weight_decay():
+    ours = lrkit.Scheduler(optimizer(8), SCHEDULE, steps=STEPS, weight_decay=lrkit.cosine(end=0.4))
+    peer = LambdaLR(optimizer(8), cosine_factor)
+
+    def write_decay(t):
+        decay = 0.4 - 0.195 * (1 + math.cos(math.pi * t / STEPS))
+        for group in peer.optimizer.param_groups:
+            group["weight_decay"] = decay
+
+    return beside_lambda_lr("8 groups with weight decay", ours, peer, write_decay)
+
+
+def time_tensors(device):
+    def make():
+        rate = torch.tensor(PEAK, device=device)
+        return optimizer(8, device, lr=rate, capturable=device == "cuda")
+
+    ours = lrkit.Scheduler(make(), SCHEDULE, steps=STEPS)
+    peer = LambdaLR(make(), cosine_factor)
+    return beside_lambda_lr(f"8 tensors on {device}", ours, peer, calls=500)
+
+
+def time_steering(groups, *keywords):
+    with tempfile.TemporaryDirectory() as folder:
+        given = {"duration": "4 h", "control": Path(folder, "control"), "steps": STEPS}
+        ours = lrkit.Scheduler(optimizer(groups), SCHEDULE, **{key: given[key] for key in keywords})
+        measure = f"{groups} group{'s' * (groups > 1)}, {'=, '.join(keywords)}="
+        return beside_lambda_lr(measure, ours, LambdaLR(optimizer(groups), cosine_factor))
+
+
+def time_hooks():
+    """What the guards add to `optimizer.step()`, with no gradients to hide it."""
+
+    def loop(with_hooks):
+        sgd = torch.optim.SGD([torch.zeros(1)], lr=PEAK)
+        scheduler = lrkit.Scheduler(sgd if with_hooks else optimizer(1), SCHEDULE, steps=STEPS)
+
+        def job():
+            for _ in range(1000):
+                sgd.step()
+                scheduler.step()
+
+        return job
+
+    hooked, bare = best_times({each: loop(each) for each in (True, False)}, 25).values()
+    ratio = f"{hooked / bare:.2f} times the time"
+    return "an empty SGD update", f"{hooked * 1e3:.1f} µs", f"no hooks {bare * 1e3:.1f} µs", ratio
 
 
 def by_hand(steps):
@@ -149,12 +237,18 @@ def time_import():
 def main():
     warnings.filterwarnings("ignore", "Detected call of")  # no update is made between the steps
     rows = [time_steps(groups) for groups in (1, 8, 300)]
-    rows += [time_gpu_steps()] if torch.cuda.is_available() else []
-    rows += [time_values(10**6), time_values(10**7), time_resume(), time_import()]
+    rows += [time_layer_decay(), time_two_schedules(), time_weight_decay(), time_tensors("cpu")]
+    if torch.cuda.is_available():
+        rows.append(time_tensors("cuda"))
+    for keywords in ["duration"], ["steps", "control"], ["duration", "control"]:
+        rows += [time_steering(groups, *keywords) for groups in (1, 8)]
+    rows.append(time_hooks())
+    if "steps" not in sys.argv[1:]:
+        rows += [time_values(10**6), time_values(10**7), time_resume(), time_import()]
     table = Table("Measure", "lrkit", "Beside", "Ratio")
     for row in rows:
         table.add_row(*row)
-    Console().print(table)
+    Console(width=140).print(table)
 
 
 if __name__ == "__main__":
