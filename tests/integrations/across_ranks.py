@@ -1,10 +1,11 @@
 """What shows only on several processes. These share the launch of the conformance runs."""
 
+import itertools
 import warnings
 
 import torch
 from integrations import with_accelerate, with_lightning, with_transformers
-from integrations.toy import rank, rows
+from integrations.toy import at_each_batch, rank, rows
 
 import lrkit
 from lrkit.integrations.accelerate import prepare
@@ -78,7 +79,52 @@ def transformers_tokens(root):
     return trainer.used
 
 
+def timed(model):
+    """Keywords for a run of 40 s. A batch takes 1 s by rank 0's clock, and 3 s by the other's."""
+    ticks, now = itertools.count(1), [0]
+    at_each_batch(model, lambda: now.append(next(ticks) * (3 if rank() else 1)))
+    return {"duration": "40 s", "timer": lambda: now[-1]}
+
+
+def files_in(folder, *patterns):
+    torch.distributed.barrier()
+    return sorted(path.name for pattern in patterns for path in folder.rglob(pattern))
+
+
+def lightning_deadline(root):
+    clock = torch.nn.Identity()
+    module = with_lightning.module(lrkit.linear(), **timed(clock))
+    at_each_batch(module.toy, lambda: clock(None))
+    trainer = with_lightning.trainer(
+        max_epochs=-1, devices=2, strategy="ddp", default_root_dir=root / "timed-lightning"
+    )
+    trainer.fit(module, with_lightning.loader(25))
+    return module.used, files_in(root / "timed-lightning", "*.ckpt", "lrkit.json")
+
+
+def transformers_deadline(root):
+    trainer = with_transformers.trainer(root / "timed-transformers", max_steps=10**6)
+    used = with_transformers.trained(trainer, lrkit.linear(), **timed(trainer.model))
+    return used, files_in(root / "timed-transformers", "checkpoint-*", "lrkit.json")
+
+
+def lightning_on_more_processes(root):
+    """Half of 4 epochs of 8 updates on one process, and the rest on two."""
+    folder, stairs = root / f"alone-{rank()}", lrkit.multistep(milestones=["3 epochs"])
+    data = with_lightning.loader(4)  # 8 rows
+    alone = with_lightning.trainer(max_epochs=2, callbacks=[with_lightning.saver(folder)])
+    alone.fit(with_lightning.module(stairs, epochs=4), data)
+    torch.distributed.barrier()
+    module = with_lightning.module(stairs)
+    trainer = with_lightning.trainer(max_epochs=4, devices=2, strategy="ddp")
+    trainer.fit(module, data, ckpt_path=root / "alone-0" / "step=16.ckpt")
+    return module.used
+
+
 SCENARIOS = [
+    lightning_deadline,
+    transformers_deadline,
+    lightning_on_more_processes,
     accelerate_with_the_adapter,
     accelerate_without_the_adapter,
     accelerate_after_the_switch,

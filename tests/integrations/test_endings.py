@@ -19,7 +19,7 @@ ENDLESS = 10**6
 
 
 class Clock:
-    """Seconds that pass only in a training batch: one each."""
+    """Seconds that pass only in a batch: one each."""
 
     def __init__(self):
         self.now = 1000.0
@@ -145,15 +145,16 @@ def timed(monkeypatch, tmp_path):
     """Fits under a `max_time` of 100 s, with Lightning's own clock replaced."""
     clock = Clock()
 
-    def fit(schedule, data, package=pl, checkpoint=None, **arguments):
+    def fit(schedule, data, package=pl, checkpoint=None, validation=None, **arguments):
         monkeypatch.setattr(package.callbacks.timer, "time", clock)
         model = with_lightning.module(schedule, package=package)
         model.toy.register_forward_hook(clock.tick)
+        model.on_validation_batch_start = clock.tick
         fitted = with_lightning.trainer(
             package=package, max_time={"seconds": 100}, default_root_dir=tmp_path, **arguments
         )
         clock.now += 5000  # the wait in a queue
-        fitted.fit(model, data, ckpt_path=checkpoint)
+        fitted.fit(model, data, validation, ckpt_path=checkpoint)
         return model.used
 
     return fit
@@ -171,6 +172,12 @@ def test_a_run_under_max_time_resumes_where_it_was(tmp_path, timed):
     first = timed(LINEAR, loader(30), callbacks=[saver(tmp_path)])
     second = timed(LINEAR, loader(30), checkpoint=tmp_path / "step=60.ckpt")
     assert_linear_in_time(first[:60] + second, 100)
+
+
+def test_the_validation_before_a_checkpoint_counts_towards_max_time(tmp_path, timed):
+    timed(LINEAR, loader(30), validation=loader(20), callbacks=[saver(tmp_path)])
+    used = timed(LINEAR, loader(30), checkpoint=tmp_path / "step=30.ckpt")
+    assert used[1:] == approx(line(100)[51 : 50 + len(used)], abs=0.03 * PEAK)
 
 
 def test_max_time_that_will_cut_the_run_short_is_reported_early(timed):

@@ -184,15 +184,16 @@ def test_a_driven_attribute_follows_the_new_length_with_no_lrkit_scheduler():
 
 
 class Gan(pl.LightningModule):
-    """The critic updates in every batch, and the generator in every fifth."""
+    """`turns(epoch, batch)` lists the optimizers that step. Usually 1 does five times as often."""
 
-    def __init__(self, *options):
+    def __init__(self, *options, turns=lambda epoch, batch: (1, 0) if batch % 5 == 4 else (1,)):
         super().__init__()
+        self.turns = turns
         self.automatic_optimization = False
         self.toys, self.options = torch.nn.ModuleList([Toy(), Toy()]), options or ({}, {})
 
     def training_step(self, batch, index):
-        for which in (1, 0) if index % 5 == 4 else (1,):
+        for which in self.turns(self.current_epoch, index):
             self.manual_backward(self.toys[which](**batch)["loss"])
             self.optimizers()[which].step()
 
@@ -233,6 +234,52 @@ def test_the_pace_is_measured_early_in_a_long_epoch(data):
     assert len(said) == 1 and "steps=40" in said[0]
     assert model.used[0][4:] == approx(line(40)[4:])
     assert model.used[1][20:] == approx(line(200)[20:])
+
+
+def test_several_updates_in_each_batch_are_noticed_at_once():
+    model = Gan(turns=lambda *_: (1, 1, 1, 1, 1, 0))
+    with warnings_of_lrkit() as said:
+        trainer(max_epochs=3).fit(model, loader(10))
+    assert len(said) == 1 and "steps_per_epoch=50 for optimizer 1" in said[0]
+    assert model.used[0] == approx(line(30))
+    assert model.used[1][10:] == approx(line(150)[10:])
+
+
+def test_accumulation_by_hand_gets_the_exact_length_of_an_epoch_in_its_warning():
+    model = Gan(turns=lambda _, batch: (0, 1) if batch % 4 == 3 else ())
+    with warnings_of_lrkit() as said:
+        trainer(max_epochs=3).fit(model, loader(42))
+    assert len(said) == 1 and "steps_per_epoch=10 for optimizer 0" in said[0]
+    assert model.used[0][10:] == approx(line(30)[10:])
+
+
+def test_optimizers_that_take_turns_under_max_steps_are_healthy():
+    trainer(max_steps=100).fit(model := Gan(turns=lambda _, batch: (batch % 2,)), loader(30))
+    assert model.used == [approx(line(50))] * 2
+
+
+def test_an_optimizer_that_starts_in_a_later_epoch_gets_the_whole_curve():
+    def turns(epoch, batch):
+        return (0, 1) if epoch >= 2 else (0,)
+
+    trainer(max_epochs=4).fit(model := Gan(turns=turns), loader(10))
+    assert model.used == [approx(line(40)), approx(line(20))]
+    with warnings_of_lrkit() as said:
+        trainer(max_steps=60).fit(model := Gan(turns=turns), loader(10))
+    assert len(said) == 1
+    assert (model.used[0][20:], model.used[1]) == (approx(line(40)[20:]), approx(line(20)))
+
+
+def test_a_critic_that_is_kept_out_of_global_step():
+    def turns(epoch, batch):
+        critic = model.optimizers()[1]
+        critic._on_before_step = critic._on_after_step = lambda: None  # users' remedy
+        return 0, 1
+
+    with warnings_of_lrkit() as said:
+        trainer(max_steps=100).fit(model := Gan(turns=turns), loader(200))
+    assert len(said) == 1 and "steps=100" in said[0]
+    assert [used[20:] for used in model.used] == [approx(line(100)[20:])] * 2
 
 
 # Groups and peaks

@@ -44,6 +44,12 @@ def test_three_epochs_still_mean_the_third_epoch(tmp_path):
     assert used == approx([0.1] * 8 + [0.01] * 4)
 
 
+def test_a_resume_that_starts_its_epoch_anew_is_healthy(tmp_path):
+    trained(trainer(tmp_path, save_strategy="steps", save_steps=6))
+    made = trainer(tmp_path, ignore_data_skip=True)
+    assert trained(made, LINEAR, tmp_path / "checkpoint-6")[:4] == approx(line(12)[6:10])
+
+
 def test_the_batch_size_finder_sets_the_length(tmp_path):
     class Small(Toy):
         def forward(self, input_ids, labels=None):

@@ -44,3 +44,24 @@ def test_a_plateau_sees_the_mean_of_the_ranks(ranks, trainer):
 def test_the_trainer_counts_the_tokens_of_both_ranks(ranks):
     for results in ranks:
         assert results["transformers_tokens"] == pytest.approx(line(4))
+
+
+@pytest.mark.parametrize(
+    ("trainer", "files"),
+    [
+        ("lightning", ["finished-step={}.ckpt", "lrkit.json"]),
+        ("transformers", ["checkpoint-{}", "lrkit.json", "lrkit.json"]),
+    ],
+)
+def test_both_ranks_stop_at_the_first_ones_deadline_and_save(ranks, trainer, files):
+    first, second = (results[f"{trainer}_deadline"] for results in ranks)
+    used, found = first
+    assert second == first
+    assert len(used) in (39, 40)
+    assert used == pytest.approx(line(40)[: len(used)], abs=0.003)
+    assert found == [name.format(len(used)) for name in files]
+
+
+def test_three_epochs_keep_their_meaning_on_more_processes(ranks):
+    for results in ranks:
+        assert results["lightning_on_more_processes"] == pytest.approx([0.1] * 4 + [0.01] * 4)

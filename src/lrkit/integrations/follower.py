@@ -281,6 +281,12 @@ class Follower(Scheduler):
         """Whether the trainer is to stop where the schedule does, and not only at its own limit."""
         return "duration" in self._given or "control" in self._given or self._steered
 
+    def _use_up_time(self, seconds: float) -> None:
+        """Have a timed run count at least this much of its duration as used."""
+        if self._deadline is not None:
+            ticks = round(seconds * units.TICKS_PER_SECOND)
+            self._deadline.restart(max(ticks, self._deadline.elapsed))
+
     @property
     def _states_its_peak(self) -> bool:
         """Whether the schedule has a `peak=`, which the optimizer's rate does not move."""

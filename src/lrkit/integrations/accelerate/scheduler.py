@@ -49,6 +49,7 @@ class AccelerateScheduler(Follower):
         folders = [folder] if folder and accelerator.is_main_process else []
         self._recorder = Recorder("Accelerate", folders)
         self._saw_epoch_begin = False
+        self._count_epochs_from_position()
         hooks_of(optimizer).subscribe(before_step=self._watch_loop, first=True)
 
     def step(

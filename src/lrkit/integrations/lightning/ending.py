@@ -54,6 +54,9 @@ class Ending:
     def start(self) -> None:
         for scheduler in self.schedulers:
             scheduler._restart_timer()  # loading and the sanity check are not training
+            if self._timer and scheduler._given.get("timer") == self._timer.time_elapsed:
+                # Lightning has also counted the time from the last update to the checkpoint.
+                scheduler._use_up_time(self._timer._offset)
         self._stop_if_finished()
 
     def after_batch(self) -> None:

@@ -13,11 +13,14 @@ from lrkit.integrations.recorder import Recorder
 from lrkit.training.callback import Callback
 
 
-def install(trainer: Any) -> None:
-    """Give the trainer a `Keeper`, ahead of the callbacks that read the rate or save it."""
-    if not any(isinstance(callback, Keeper) for callback in trainer.callbacks):
+def install(trainer: Any) -> Keeper:
+    """The trainer's `Keeper`. A new one goes ahead of the callbacks that read or save the rate."""
+    keeper = next((each for each in trainer.callbacks if isinstance(each, Keeper)), None)
+    if keeper is None:
+        keeper = Keeper()
         # A new list, since Lightning may be going through the old one.
-        trainer.callbacks = [Keeper(), *trainer.callbacks]
+        trainer.callbacks = [keeper, *trainer.callbacks]
+    return keeper
 
 
 class _Fit:

@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
 from lrkit.integrations.plan import Plan, own_epoch
 
 ADVICE = (
-    "Lightning knows the run's length from max_steps, from max_time, or from max_epochs and a "
-    "loader with a len(), which an iterable dataset lacks. An epoch has a fixed length only with "
-    "such a loader and one accumulation throughout."
+    "Lightning knows the run's length from max_steps, or from max_epochs and a loader with a "
+    "len(), which an iterable dataset lacks. An epoch has a fixed length only with such a loader "
+    "and one accumulation throughout."
 )
 
 
@@ -31,21 +31,27 @@ class Measured:
         paces: In manual optimization, how many updates each optimizer makes per batch.
         updates_per_step: The updates of all optimizers for each step of `global_step`. It is above
             1 where a GAN keeps its critic out of that count.
+        global_step: The trainer's step when the paces were measured.
+        updates: How many updates each optimizer had made by then.
     """
 
     batches: int | None = None
     promised: int | None = None
     paces: tuple[Fraction, ...] = ()
     updates_per_step: Fraction = Fraction(1)
+    global_step: int = 0
+    updates: tuple[int, ...] = ()
 
     def to_list(self) -> list[Any]:
         """As plain data, for a checkpoint."""
-        return [self.batches, self.promised, list(map(str, self.paces)), str(self.updates_per_step)]
+        paces = [list(map(str, self.paces)), str(self.updates_per_step)]
+        return [self.batches, self.promised, *paces, self.global_step, list(self.updates)]
 
     @staticmethod
     def from_list(saved: list[Any]) -> Measured:
-        batches, promised, paces, updates_per_step = saved
-        return Measured(batches, promised, tuple(map(Fraction, paces)), Fraction(updates_per_step))
+        batches, promised, paces, updates_per_step, global_step, updates = saved
+        fractions = tuple(map(Fraction, paces)), Fraction(updates_per_step)
+        return Measured(batches, promised, *fractions, global_step, tuple(updates))
 
 
 def plans(trainer: Any, givens: Sequence[Mapping[str, Any]], measured: Measured) -> list[Plan]:
@@ -54,12 +60,14 @@ def plans(trainer: Any, givens: Sequence[Mapping[str, Any]], measured: Measured)
         return [Plan(Fraction(1), None, 1)] * len(givens)  # nothing is trained, which is no error
     epochs = Fraction(trainer.max_epochs) if has_max_epochs(trainer) else None
     paces = paces_of(trainer, givens, measured)
+    if len(measured.updates) != len(givens):
+        measured = replace(measured, global_step=0, updates=(0,) * len(givens))
     result = []
-    for given, pace in zip(givens, paces, strict=True):
+    for given, pace, updates in zip(givens, paces, measured.updates, strict=True):
         limits = []
         if trainer.max_steps > 0 and pace:  # it counts the steps of all optimizers together
             share = measured.updates_per_step * pace / sum(paces)
-            limits.append(math.ceil(trainer.max_steps * share))
+            limits.append(updates + math.ceil((trainer.max_steps - measured.global_step) * share))
         steps_per_epoch = own_epoch(given)
         if steps_per_epoch is None and (batches := batches_per_epoch(trainer, measured)):
             if accumulations := _accumulations(trainer):
@@ -95,8 +103,8 @@ def promised_batches(trainer: Any) -> int | None:
     if trainer.train_dataloader is None:
         _set_up_data(trainer)
     batches = trainer.num_training_batches
-    if isinstance(trainer.limit_train_batches, int):
-        batches = min(batches, trainer.limit_train_batches)
+    if batches == math.inf and isinstance(trainer.limit_train_batches, int):
+        batches = trainer.limit_train_batches
     return None if batches == math.inf else int(batches)
 
 

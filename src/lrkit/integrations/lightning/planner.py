@@ -27,6 +27,7 @@ class Planner:
         self.trainer, self.schedulers = trainer, schedulers
         saved = schedulers[0]._notes.get("measured")
         self._measured = Measured.from_list(saved) if saved else Measured()
+        self._assumed = self._measured  # before this fit measured anything
         self._settings: tuple[Any, ...] | None = None
         self._warned = saved is not None
         # In manual optimization, the step in Lightning's log counts batches.
@@ -85,7 +86,11 @@ class Planner:
             pairs = zip(self._paces(self._measured), measured.paces, strict=True)
             counts = (self._measured.updates_per_step, measured.updates_per_step)
             if far_apart(*counts) or any(far_apart(*pair) for pair in pairs):
-                self._correct(measured)
+                warning = self._warning(measured)
+                self._keep(measured)
+                # Otherwise the end of the epoch will give the fix its exact number.
+                if self.trainer.max_steps > 0 or not length.promised_batches(self.trainer):
+                    self._say(warning)
 
     def after_epoch(self) -> None:
         """Expect the epochs that are left to be like the one that has just ended."""
@@ -100,38 +105,54 @@ class Planner:
         elif promised or (length.has_max_epochs(trainer) and trainer.max_steps > 0):
             measured = replace(measured, batches=self._batches, promised=promised)
         if self._tally:
-            measured = self._with_paces(measured, self._tally, self._tally.of_the_epoch())
-            for scheduler in self.schedulers:
-                if not self._tally.updates[self._index(scheduler)]:
-                    scheduler._fell_behind()
-        if self._plans(measured) != self._plans(self._measured):
-            self._correct(measured)
+            measured = self._with_the_epochs_paces(measured, self._tally)
+        if measured != self._measured:
+            self._keep(measured)
+        if self._measured != self._assumed:
+            self._say(self._warning(self._measured))
+
+    def _with_the_epochs_paces(self, measured: Measured, tally: Tally) -> Measured:
+        paces = tally.of_the_epoch()
+        for scheduler in self.schedulers:
+            if paces[self._index(scheduler)] is None:  # it may only start in a later epoch
+                scheduler._fell_behind()
+        counts_as_assumed = (
+            tally.updates_per_step(self.trainer.global_step) == measured.updates_per_step
+        )
+        if paces == self._paces(measured) and counts_as_assumed:
+            return measured
+        return self._with_paces(measured, tally, paces)
 
     def _with_paces(
         self, measured: Measured, tally: Tally, paces: list[Fraction | None]
     ) -> Measured:
-        assumed = self._paces(measured)
+        assumed, updates = self._paces(measured), [0] * len(paces)
+        for scheduler in self.schedulers:
+            updates[self._index(scheduler)] = scheduler._updates
         return replace(
             measured,
             paces=tuple(new or old for new, old in zip(paces, assumed, strict=True)),
             updates_per_step=tally.updates_per_step(self.trainer.global_step),
+            global_step=self.trainer.global_step,
+            updates=tuple(updates),
         )
 
-    def _correct(self, measured: Measured) -> None:
-        """Take on a measurement, with a warning if the rates so far have missed the curve."""
-        plans = zip(
-            self.schedulers, self._plans(self._measured), self._plans(measured), strict=True
-        )
+    def _warning(self, measured: Measured) -> str | None:
+        """What to say if the measurement shows that the rates so far have missed the curve."""
+        plans = zip(self.schedulers, self._plans(self._assumed), self._plans(measured), strict=True)
         misled = [(each, old, new) for each, old, new in plans if each._was_misled(old, new)]
-        if misled and not self._warned:
+        if not misled:
+            return None
+        _, old, new = misled[0]
+        if self._tally is None and old.steps_per_epoch and new.steps_per_epoch:
+            fix = f"steps_per_epoch={plain(new.steps_per_epoch)} to configure()"
+            return uneven_epoch(old.steps_per_epoch, new.steps_per_epoch, fix)
+        return self._uneven_pace([(each, new) for each, _, new in misled])
+
+    def _say(self, warning: str | None) -> None:
+        if warning and not self._warned:
             self._warned = True
-            _, old, new = misled[0]
-            if self._tally is None and old.steps_per_epoch and new.steps_per_epoch:
-                fix = f"steps_per_epoch={plain(new.steps_per_epoch)} to configure()"
-                warn(uneven_epoch(old.steps_per_epoch, new.steps_per_epoch, fix))
-            else:
-                warn(self._uneven_pace([(each, new) for each, _, new in misled]))
-        self._keep(measured)
+            warn(warning)
 
     def _uneven_pace(self, misled: list[tuple[LightningScheduler, Plan]]) -> str:
         fixes = []

@@ -171,7 +171,7 @@ class ScheduleCallback(Callback):
         """
         if not trainer.lr_scheduler_configs:
             self._schedule(trainer)
-            trainer.callbacks[0].on_train_batch_start(trainer, *args)  # the Keeper's turn is over
+            keeper.install(trainer).on_train_batch_start(trainer, *args)  # its turn is over
 
     def _schedule(self, trainer: Any) -> None:
         types = import_module(f"{PACKAGES[_package_of(trainer)]}.utilities.types")

@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 # The first estimate is made after this many batches: several turns of the usual patterns, such as
 # one update of a generator to five of its critic. Each later one is made after twice as many.
-FIRST_ESTIMATE = 20
+_FIRST_ESTIMATE = 20
+# An optimizer that makes several updates per batch could run out of its curve before that. Its
+# pace shows as soon as it can be measured at all.
+_BATCHES_FOR_A_PACE = 2
 
 
 class _Mark(NamedTuple):
@@ -27,7 +30,7 @@ class Tally:
         self._first_step = global_step
         self._first: dict[int, _Mark] = {}
         self._last: dict[int, _Mark] = {}
-        self._next_estimate = FIRST_ESTIMATE
+        self._next_estimate = _FIRST_ESTIMATE
 
     def add(self, updates: Sequence[int]) -> None:
         """Count one batch, with each optimizer's updates in it."""
@@ -44,9 +47,10 @@ class Tally:
         It counts from an optimizer's first update to its last, which is exact for one that steps
         at fixed intervals. One that has stepped in fewer than two batches gets None.
         """
-        if self.batches < self._next_estimate:
+        if self.batches >= self._next_estimate:
+            self._next_estimate *= 2
+        elif self.batches != _BATCHES_FOR_A_PACE or max(self.updates) <= self.batches:
             return None
-        self._next_estimate *= 2
         return [self._between_marks(index) for index in range(len(self.updates))]
 
     def _between_marks(self, index: int) -> Fraction | None:

@@ -14,7 +14,7 @@ from transformers import TrainerCallback
 from transformers.trainer_utils import has_length
 
 from lrkit.config import record
-from lrkit.errors import warn
+from lrkit.errors import ScheduleError, warn
 from lrkit.integrations.monitor import missing
 from lrkit.integrations.plan import Plan, explaining, own_epoch, uneven_epoch
 from lrkit.integrations.recorder import Recorder
@@ -143,6 +143,12 @@ class Attachment(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.training, self.reported, self.plan = False, set(), None
         scheduler = self.scheduler
+        if scheduler is None:
+            raise ScheduleError(
+                f"{type(self.trainer).__name__} has begun to train without calling "
+                "create_scheduler(), so the schedule is not in place. Give it an lrkit.Scheduler "
+                "in optimizers= instead of calling attach()."
+            )
         scheduler._progress, scheduler._tokens_before = state, state.num_input_tokens_seen
         scheduler._join(state.global_step, {units.TOKENS.name: state.num_input_tokens_seen})
         miscounts = self.epochs.start(state.global_step, scheduler._notes.get("epochs"))
@@ -150,7 +156,7 @@ class Attachment(TrainerCallback):
             scheduler._said_length_changed = True
             warn(self.epochs.miscount(state))
         self._follow_plan(state)
-        folder = self.trainer._get_output_dir(self.trainer._trial)
+        folder = self._run_folder()
         self.recorder = Recorder("transformers", [folder] if state.is_world_process_zero else [])
         self.recorder.update([scheduler])
         if self.monitor and _evaluation_is_due(args, state):
@@ -158,6 +164,10 @@ class Attachment(TrainerCallback):
             self.trainer.evaluate()
             self.training = False
         scheduler._restart_timer()  # loading is not training
+
+    def _run_folder(self) -> str:
+        """`output_dir`, or in a search the trial's folder within it."""
+        return str(self.trainer._get_output_dir(getattr(self.trainer, "_trial", None)))
 
     def _follow_plan(self, state: Any) -> None:
         epochs = self.epochs
@@ -211,7 +221,7 @@ class Attachment(TrainerCallback):
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Put the record into the checkpoint too, since people move checkpoints."""
         if state.is_world_process_zero:
-            folder = Path(self.trainer._get_output_dir(self.trainer._trial))
+            folder = Path(self._run_folder())
             checkpoint = folder / f"checkpoint-{state.global_step}"
             with suppress(OSError):  # writing the record has had its warning
                 shutil.copyfile(folder / record.FILE_NAME, checkpoint / record.FILE_NAME)

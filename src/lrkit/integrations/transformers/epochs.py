@@ -30,6 +30,7 @@ class Epochs:
         self._batches = self._loader_length()
         self._index = 0  # of the current epoch, by the Trainer's count
         self._first_step = 0  # its global_step as that epoch began
+        self._saw_its_start = True  # and did not resume in its middle
         self._uncounted = Fraction(0)  # the epochs really done, less the Trainer's count
 
     def _loader_length(self) -> int | None:
@@ -45,6 +46,7 @@ class Epochs:
             return False
         self._index = global_step // self.promised
         self._first_step = self._index * self.promised
+        self._saw_its_start = global_step == self._first_step
         if not saved or saved[0] is None:
             return False
         promised, steps_per_epoch, index, first_step, uncounted = saved
@@ -76,10 +78,10 @@ class Epochs:
             if versions.installed("transformers") >= (5,):  # which cuts a longer epoch off
                 self.steps_per_epoch = min(self.steps_per_epoch, self.promised)
 
-    def end(self, global_step: int) -> int:
-        """Go on to the next epoch. Returns the updates of the one that has ended."""
-        made = global_step - self._first_step
-        self._index, self._first_step = self._index + 1, global_step
+    def end(self, global_step: int) -> int | None:
+        """Go on to the next epoch. Returns the updates of the last, if all of it was seen."""
+        made = global_step - self._first_step if self._saw_its_start else None
+        self._index, self._first_step, self._saw_its_start = self._index + 1, global_step, True
         return made
 
     def plan(self, state: Any) -> Plan:
