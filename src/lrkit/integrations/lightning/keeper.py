@@ -125,7 +125,6 @@ def _run_folders(trainer: Any) -> list[str]:
     folders = [logger.log_dir for logger in trainer.loggers if logger.log_dir]
     if folders:
         return list(dict.fromkeys(folders))
-    writes_files = trainer.loggers or trainer.checkpoint_callbacks
-    if not writes_files and Path(trainer.default_root_dir) == Path.cwd():
-        return []  # the run has no folder
+    if Path(trainer.default_root_dir).resolve() == Path.cwd().resolve():
+        return []  # the default, which is the project's folder and not this run's
     return [trainer.default_root_dir]
