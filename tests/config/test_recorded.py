@@ -85,7 +85,6 @@ def test_a_run_in_tokens_keeps_its_axis():
     ("schedule", "run", "message"),
     [
         (None, {"steps": 10}, "Python function"),
-        (lrkit.cosine(), {"tokens": "1M"}, "counts tokens"),
         (None, {"duration": "60 s"}, "followed the clock"),
         (lrkit.cosine(), {"miles": 3}, "unknown keyword"),
     ],

@@ -170,6 +170,7 @@ def test_our_own_schedule_in_hydras_folder(tmp_path):
     config = "seed: 1\nschedule:\n  _target_: lrkit.cosine\n  peak: 2e-4\n  warmup: 20\n"
     write(tmp_path / ".hydra" / "config.yaml", config)
     assert outcome(tmp_path, steps=200) == (".hydra/config.yaml", ["wrong-peak"])
+    assert outcome(tmp_path) == (None, [])
     assert "cannot be checked against .hydra/config.yaml" in notes(tmp_path)
 
 
@@ -286,7 +287,7 @@ def test_each_optimizers_rate_is_judged(tmp_path, second, codes):
 
 @pytest.mark.parametrize(
     ("stage", "cause"),
-    [({"schedule": None}, "Python function"), ({"run": {"tokens": "1B"}}, "counts tokens")],
+    [({"schedule": None}, "Python function"), ({"run": {"duration": "9 s"}}, "clock")],
 )
 def test_a_record_that_settles_no_curve_says_why(tmp_path, stage, cause):
     table(tmp_path / "metrics.csv")
@@ -294,6 +295,37 @@ def test_a_record_that_settles_no_curve_says_why(tmp_path, stage, cause):
     recorded(tmp_path, **stage)
     assert outcome(tmp_path) == (None, [])
     assert cause in notes(tmp_path)
+
+
+def test_a_size_that_nothing_states_is_assumed_only_if_the_log_then_follows(tmp_path):
+    recorded(tmp_path, lrkit.cosine(peak=2e-4, warmup="20k tokens"), run={"tokens": "200k"})
+    table(tmp_path / "metrics.csv")
+    assert outcome(tmp_path) == ("lrkit.json", [])
+    assert "tokens_per_step=1000" in notes(tmp_path)
+    table(tmp_path / "metrics.csv", lambda t: cosine(t, peak=1e-4))
+    assert outcome(tmp_path) == (None, [])
+
+
+@pytest.mark.parametrize("batches", [7, 28, 500])
+def test_a_warmup_by_the_batch_in_a_log_by_the_epoch(tmp_path, batches):
+    def yolo(epoch, epochs):  # YOLOv5's rate at the end of an epoch, which lags one behind
+        batch, warmup = (epoch + 1) * batches - 1, max(3 * batches, 100)
+        if batch <= warmup:
+            return 0.01 * (1 - 0.99 * epoch / epochs) * batch / warmup
+        return 0.01 * (1 - 0.99 * (epoch - 1) / epochs)
+
+    hyp = "{lr0: 0.01, lrf: 0.01, warmup_epochs: 3.0}"
+    write(tmp_path / "opt.yaml", f"hyp: {hyp}\nepochs: 60\ncos_lr: false\nnoautoanchor: false\n")
+    for first_epochs in (60, 40):  # the second run was resumed with a greater length
+        lines = [f"{e},{yolo(e, first_epochs if e < 30 else 60):.5g}" for e in range(60)]
+        write(tmp_path / "results.csv", "\n".join(["epoch,lr", *lines, ""]))
+        report = check(tmp_path)
+        assert report.ok == (first_epochs == 60)
+        assert (report.meant.source, report.meant.steps, report.meant.unit) == (
+            "opt.yaml",
+            60,
+            "epoch",
+        )
 
 
 # What is not judged -------------------------------------------------------------------------------

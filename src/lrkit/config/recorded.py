@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from lrkit.config import ported
 from lrkit.config.record import Record, Stage
+from lrkit.config.result import Config
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import KINDS, Schedule
@@ -26,6 +27,21 @@ class Course(NamedTuple):
 
     schedule: Schedule
     run: Mapping[str, Amount]
+
+
+def as_config(record: Record) -> Config:
+    """The course of the first optimizer's main group, for a record that is given as a schedule.
+
+    Raises:
+        ScheduleError: If the record does not settle the rate of each update.
+    """
+    schedule, run = _joined(record.optimizers[0])
+    steps = run.get(units.UPDATES.length_keyword)
+    return Config(
+        schedule,
+        steps=steps if isinstance(steps, int) else None,
+        batches_per_update=record.steps_per_update,
+    )
 
 
 def courses(record: Record) -> list[Course]:
@@ -62,7 +78,7 @@ def _of_group(stage: Stage, index: int) -> Stage:
 def _joined(stages: Sequence[Stage]) -> Course:
     last = stages[-1]
     if len(stages) == 1 and _timeline(last).axis != units.UPDATES.name:
-        return Course(_scaled(_with_peak(last), last.factor), last.run)
+        return Course(_scaled(_plain(last), last.factor), last.run)
     schedules = [_in_updates(stage) for stage in stages]
     steps = _timeline(last).updates
     run = {"steps": steps} if steps else {}
@@ -86,16 +102,11 @@ def _timeline(stage: Stage) -> Timeline:
         raise ScheduleError("The schedule followed the clock, and a log does not say how that ran.")
     for keyword in stage.run.keys() - units.RUN_KEYWORDS:
         raise ScheduleError(f"The run has the unknown keyword {shown(keyword)}. Upgrade lrkit.")
-    timeline = Timeline.of(**stage.run)
-    if timeline.axis not in timeline.updates_per:
-        raise ScheduleError(
-            f"The schedule counts {timeline.axis}, and the record does not say how many went "
-            "into each update."
-        )
-    return timeline
+    return Timeline.of(**stage.run)
 
 
-def _with_peak(stage: Stage) -> Schedule:
+def _plain(stage: Stage) -> Schedule:
+    """A stage's schedule with its peak, as an expression of lrkit's own."""
     schedule, steps = stage.schedule, _timeline(stage).updates
     if schedule is None:
         raise ScheduleError(
@@ -104,13 +115,18 @@ def _with_peak(stage: Stage) -> Schedule:
         )
     if steps:
         schedule = ported.for_run(schedule, steps)
-    if stage.peak is None or schedule._plan.peak is not None:
+    return with_peak(schedule, stage.peak)
+
+
+def with_peak(schedule: Schedule, peak: float | None) -> Schedule:
+    """A schedule with this peak, unless it has one of its own."""
+    if peak is None or schedule._plan.peak is not None:
         return schedule
     kind = KINDS[schedule._kind]
     if "peak" in kind.parameters and "peak" not in schedule._args:
-        completed: Schedule = kind.make({"peak": stage.peak, **schedule._args})
+        completed: Schedule = kind.make({"peak": peak, **schedule._args})
         return completed
-    return chain(schedule, peak=stage.peak)
+    return chain(schedule, peak=peak)
 
 
 def _scaled(schedule: Schedule, factor: float) -> Schedule:
@@ -119,7 +135,13 @@ def _scaled(schedule: Schedule, factor: float) -> Schedule:
 
 def _in_updates(stage: Stage) -> Schedule:
     """A stage's schedule with all its lengths in updates, since an epoch's size can change."""
-    schedule = _rewritten(_with_peak(stage), _timeline(stage).updates_per)
+    timeline = _timeline(stage)
+    if timeline.axis not in timeline.updates_per:
+        raise ScheduleError(
+            f"The schedule counts {timeline.axis}, and the record does not say how many went "
+            "into each update."
+        )
+    schedule = _rewritten(_plain(stage), timeline.updates_per)
     return _scaled(schedule, stage.factor)
 
 

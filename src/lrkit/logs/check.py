@@ -13,6 +13,7 @@ from lrkit import config as configs
 from lrkit.config import Config
 from lrkit.errors import option
 from lrkit.logs import columns, findings, meant
+from lrkit.logs.by_epoch import seen_by_epoch
 from lrkit.logs.compare import Verdict
 from lrkit.logs.findings import Finding
 from lrkit.logs.fitting import tuning
@@ -20,14 +21,14 @@ from lrkit.logs.fitting.rows import Rows
 from lrkit.logs.identify import Identified, described, percent, without_negative
 from lrkit.logs.intended import Intended
 from lrkit.logs.log import Floats, Log
-from lrkit.logs.meant import Meant
+from lrkit.logs.meant import Comparison, Meant
 from lrkit.logs.placing import Given, Placed, place
 from lrkit.logs.presets.fit import RunLength
 from lrkit.logs.presets.search import preset_of
 from lrkit.logs.reading import read
 from lrkit.logs.unaided import unaided
 from lrkit.schedule import units
-from lrkit.schedule.base import Schedule
+from lrkit.schedule.base import Schedule, uses_unit
 from lrkit.schedule.timeline import Amount
 
 
@@ -117,14 +118,14 @@ def check(
     log = log if isinstance(log, Log) else read(log)
     if schedule is not None:
         config = schedule if isinstance(schedule, Config) else configs.read(schedule)
-        return _against(log, config, given)[0]
+        return _against(log, config, given).report
     return _against_found(log, given) if find_config else _without_schedule(log, given)
 
 
 def _against_found(log: Log, given: Given) -> Report:
     """Compare the log with the schedule that the run left behind, if there is one."""
 
-    def compare(log: Log, config: Config, run: Mapping[str, Amount]) -> tuple[Report, Placed]:
+    def compare(log: Log, config: Config, run: Mapping[str, Amount]) -> Comparison[Report]:
         return _against(log, config, replace(given, run=run))
 
     found = meant.search(log, compare, given.run)
@@ -145,10 +146,12 @@ def _beside_identified(settings: str, identified: Identified | None) -> str:
 
 
 @np.errstate(all="ignore")  # trial curves may overflow
-def _against(log: Log, config: Config, given: Given) -> tuple[Report, Placed]:
-    """The report, and how the log was placed in its run for it."""
+def _against(log: Log, config: Config, given: Given) -> Comparison[Report]:
     if given.batches_per_update == 1 and log.unit == "step":
         given = replace(given, batches_per_update=config.batches_per_update)
+    epoch_notes: list[str] = []
+    if given.run.keys() <= {"epochs"}:
+        config, epoch_notes = seen_by_epoch(log, config)
     placed = place(log, given, config)
     intended, has_peak = placed.intended(config, given.peak)
     doubts = intended.doubts
@@ -158,15 +161,21 @@ def _against(log: Log, config: Config, given: Given) -> tuple[Report, Placed]:
     rows = placed.rows()
     verdict = columns.against(rows, intended, has_peak, placed.epoch)
     intended = verdict.intended or intended
-    notes = [*placed.log.notes, *config.notes(), *placed.notes, *doubts]
+    notes = [*placed.log.notes, *config.notes(), *epoch_notes, *placed.notes, *doubts]
     if not has_peak:
         notes.append(_peak_from_log(log, intended))
     verdict = _with_other_columns(placed, _with_habits(verdict, log, intended.peak))
-    notes += [*verdict.notes, *_about_coverage(placed, rows, verdict, intended)]
+    if placed.counts_epochs and not uses_unit(config.schedule, units.EPOCHS) and not epoch_notes:
+        notes.append(
+            "The log has a row for each epoch, so the schedule's lengths are taken as epochs. "
+            f"If they count updates, pass {option('steps_per_epoch')}."
+        )
+    notes += [*verdict.notes, *_about_coverage(rows, verdict, intended)]
     # The picture draws these beside the log's main column, at its own positions.
     main = placed.all_rows(_with_column(placed.log, log.columns["lr"]))
     rates = main.predicted(intended.rate, rows.best_offset(intended.rate))
-    return Report(verdict.findings, notes, rates), placed
+    peak = None if log.is_multiplier else intended.given_peak
+    return Comparison(Report(verdict.findings, notes, rates), config.schedule, peak, placed)
 
 
 @np.errstate(all="ignore")
@@ -229,15 +238,8 @@ def _peak_from_log(log: Log, intended: Intended) -> str:
     return f"No peak was given, so it is taken from the log ({intended.peak:.4g}) and not checked."
 
 
-def _about_coverage(
-    placed: Placed, rows: Rows, verdict: Verdict, intended: Intended
-) -> Iterator[str]:
+def _about_coverage(rows: Rows, verdict: Verdict, intended: Intended) -> Iterator[str]:
     """Notes on how much of the schedule the log has put to the test."""
-    if placed.log.unit == "epoch" and placed.updates_per_row_unit == 1:
-        yield (
-            "The log has a row for each epoch, so the schedule's lengths are taken as epochs. "
-            f"If they count updates, pass {option('steps_per_epoch')}."
-        )
     steps = intended.steps
     if verdict.findings or not steps:
         return

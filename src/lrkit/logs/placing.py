@@ -69,6 +69,11 @@ class Placed:
         return 1 / self.batches
 
     @property
+    def counts_epochs(self) -> bool:
+        """Whether an epoch stands for an update, because the updates in one are not known."""
+        return self.log.unit == "epoch" and self.updates_per_row_unit == 1
+
+    @property
     def epoch(self) -> float | None:
         """The updates in an epoch, if the log shows it."""
         steps = positions.epoch_length(self.log)
@@ -267,7 +272,8 @@ def _placed(log: Log, given: Given, config: Config | None) -> Placed:
     timeline = Timeline.of(**run)
     if timeline.axis not in timeline.updates_per:
         size_keyword = units.UNITS[timeline.axis].size_keyword or ""
-        raise ScheduleError(
-            f"A log counts updates, and the run {timeline.axis}. Pass {option(size_keyword)}."
+        raise MissingArgument(
+            size_keyword,
+            f"A log counts updates, and the run {timeline.axis}. Pass {option(size_keyword)}.",
         )
     return Placed(log, timeline, batches, float(np.clip(log.offsets[0], -1, 1)), tuple(notes))

@@ -5,7 +5,7 @@ them, and `choosing` takes the one that belongs to the run. `stated` words the s
 that lrkit does not know.
 """
 
-from lrkit.logs.meant.choosing import Search, search
+from lrkit.logs.meant.choosing import Comparison, Search, search
 from lrkit.logs.meant.result import Meant
 
-__all__ = ["Meant", "Search", "search"]
+__all__ = ["Comparison", "Meant", "Search", "search"]

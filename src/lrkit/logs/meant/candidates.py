@@ -164,6 +164,7 @@ def _from_record(source: Source, same_run: bool | None) -> Candidate:
         courses = recorded.courses(stored)
     except ScheduleError as error:
         return Candidate(source, None, is_own, str(error), recorded_by=trainer)
-    schedule, run = courses[0]
-    found = Config(schedule, batches_per_update=stored.steps_per_update)
-    return Candidate(source, found, is_own, run=run, courses=courses, recorded_by=trainer)
+    found = recorded.as_config(stored)
+    return Candidate(
+        source, found, is_own, run=courses[0].run, courses=courses, recorded_by=trainer
+    )

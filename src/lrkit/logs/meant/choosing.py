@@ -9,16 +9,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from lrkit.config import Config, ported
-from lrkit.errors import ScheduleError, spelled
+from lrkit.config import Config, ported, recorded
+from lrkit.errors import MissingArgument, ScheduleError, spelled, typed
 from lrkit.logs.log import Floats, Log
 from lrkit.logs.meant import places, sources, stated
 from lrkit.logs.meant.candidates import Candidate, Reader
+from lrkit.logs.meant.guesses import guesses
 from lrkit.logs.meant.result import Meant
 from lrkit.logs.meant.sources import Place, Source
 from lrkit.logs.placing import Placed
@@ -51,9 +53,26 @@ class Verdict(Protocol):
 
 
 R = TypeVar("R", bound=Verdict)
-# Checks a log against a config, in a run that the keywords describe. It gives the report, and how
-# the log was placed in that run.
-Compare = Callable[[Log, Config, Run], tuple[R, Placed]]
+
+
+@dataclass(frozen=True)
+class Comparison(Generic[R]):
+    """The check of a log against one config.
+
+    Args:
+        report: What it found.
+        schedule: The config's schedule, as the log's rows see it.
+        peak: Its peak. Where the config has none, the user or the log has supplied it.
+        placed: The log in its run.
+    """
+
+    report: R
+    schedule: Schedule
+    peak: float | None
+    placed: Placed
+
+
+Compare = Callable[[Log, Config, Run], Comparison[R]]
 
 
 @dataclass(frozen=True)
@@ -84,7 +103,9 @@ def search(log: Log, compare: Compare[R], run: Run) -> Search[R]:
     seen, candidates, total_steps = _gather(log)
     trials = _Trials(log, compare, run, total_steps)
     found = trials.choose(candidates)
-    settings = None if found.meant else stated.settings_note(seen)
+    of_known_tools = [candidate.source for candidate in candidates]
+    unknown = (source for source in seen if not any(source is each for each in of_known_tools))
+    settings = None if found.meant else stated.settings_note(unknown)
     notes = list(map(printable, found.notes))
     return replace(found, notes=notes, stated=settings and printable(settings))
 
@@ -135,6 +156,7 @@ class _Trial(Generic[R]):
     candidate: Candidate
     meant: Meant
     report: R
+    guess: Run = field(default_factory=dict)  # what had to be assumed about the run
 
 
 @dataclass
@@ -163,7 +185,8 @@ class _Trials(Generic[R]):
                 problems.insert(0, _cannot_check(candidate, str(error)))
                 continue
             if trial.report.ok:
-                return Search(trial.meant, trial.report, _passed_over(trial, distinct))
+                notes = [*_passed_over(trial, distinct), *_assumed(trial.guess)]
+                return Search(trial.meant, trial.report, notes)
             failed.append(trial)
         if not failed:
             return Search(None, None, problems[:1])
@@ -179,12 +202,23 @@ class _Trials(Generic[R]):
         return Search(first.meant, first.report, notes)
 
     def _tried(self, candidate: Candidate) -> _Trial[R]:
+        try:
+            return self._tried_with(candidate, {})
+        except MissingArgument as missing:
+            for guess in guesses(self.log, missing.argument, {**candidate.run, **self.given}):
+                with suppress(ScheduleError):
+                    trial = self._tried_with(candidate, guess)
+                    if trial.report.ok:
+                        return replace(trial, guess=guess)
+            raise
+
+    def _tried_with(self, candidate: Candidate, guess: Run) -> _Trial[R]:
         assert candidate.config is not None
         if len(candidate.courses) > 1:
-            return self._tried_by_column(candidate)
-        return self._compared(self.log, candidate, candidate.config, candidate.run)
+            return self._tried_by_column(candidate, guess)
+        return self._compared(self.log, candidate, candidate.config, {**candidate.run, **guess})
 
-    def _tried_by_column(self, candidate: Candidate) -> _Trial[R]:
+    def _tried_by_column(self, candidate: Candidate, guess: Run) -> _Trial[R]:
         """Where groups or optimizers differ, each logged rate has to follow one of them."""
         assert candidate.config is not None
         trials = []
@@ -193,7 +227,7 @@ class _Trials(Generic[R]):
             options = []
             for course in candidate.courses:
                 config = candidate.config._replace(schedule=course.schedule)
-                options.append(self._compared(log, candidate, config, course.run))
+                options.append(self._compared(log, candidate, config, {**course.run, **guess}))
                 if options[-1].report.ok:
                     break
             trials.append(min(options, key=lambda each: _misfit(log, each.report)))
@@ -209,8 +243,8 @@ class _Trials(Generic[R]):
             run = _without_length(run)
         run |= self.given
         config = config._replace(schedule=_without_own_length(config.schedule, config.steps))
-        report, placed = self.compare(log, config, run)
-        return _Trial(candidate, _as_meant(candidate, config, placed), report)
+        comparison = self.compare(log, config, run)
+        return _Trial(candidate, _as_meant(candidate, config, comparison), comparison.report)
 
     def _doubt(self, trial: _Trial[R], candidates: list[Candidate]) -> str | None:
         """Why a config that the log does not follow may not be what the run was meant to do."""
@@ -261,6 +295,14 @@ def _passed_over(taken: _Trial[Any], candidates: list[Candidate]) -> list[str]:
     return [f"{taken.meant.source} was taken because {reason}. Other schedules are in: {listed}."]
 
 
+def _assumed(guess: Run) -> list[str]:
+    return [
+        f"The run does not state its {keyword}. The log follows the schedule with "
+        f"{typed(keyword, value)}, so that is assumed."
+        for keyword, value in guess.items()
+    ]
+
+
 def _has_same_peak(log: Log, report: Verdict) -> bool:
     return report.intended is not None and math.isclose(
         log.rates.max(), report.intended.max(), rel_tol=_SAME_PEAK
@@ -292,10 +334,10 @@ def _without_own_length(schedule: Schedule, steps: int | None) -> Schedule:
     return shorter
 
 
-def _as_meant(candidate: Candidate, config: Config, placed: Placed) -> Meant:
-    timeline = placed.run
+def _as_meant(candidate: Candidate, config: Config, comparison: Comparison[Any]) -> Meant:
+    timeline, schedule = comparison.placed.run, comparison.schedule
     steps = timeline.updates
-    schedule = ported.for_run(config.schedule, steps) if steps else config.schedule
+    schedule = ported.for_run(schedule, steps) if steps else schedule
     run: dict[str, Amount] = {}
     if timeline.total is not None:
         run[units.UNITS[timeline.axis].length_keyword] = int(timeline.total)
@@ -304,6 +346,11 @@ def _as_meant(candidate: Candidate, config: Config, placed: Placed) -> Meant:
         if unit.size_keyword and (name == timeline.axis or uses_unit(schedule, unit)):
             size = updates if unit is units.EPOCHS else 1 / updates
             run[unit.size_keyword] = int(size) if size.denominator == 1 else float(size)
-    in_epochs = placed.log.unit == "epoch" and placed.updates_per_row_unit == 1
-    source = printable(candidate.source.name)
-    return Meant(schedule, steps, source, config.tool, run, "epoch" if in_epochs else "step")
+    return Meant(
+        recorded.with_peak(schedule, comparison.peak),
+        steps,
+        source=printable(candidate.source.name),
+        tool=config.tool,
+        run=run,
+        unit="epoch" if comparison.placed.counts_epochs else "step",
+    )

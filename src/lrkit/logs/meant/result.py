@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from lrkit.schedule.base import Schedule
-from lrkit.schedule.timeline import Amount
+from lrkit.errors import ScheduleError
+from lrkit.schedule.base import Schedule, resolve
+from lrkit.schedule.summary import summarize
+from lrkit.schedule.timeline import Amount, Timeline
 
-_LONGEST_SHOWN = 300  # characters of a schedule; a run with many changes has a long one
+_LONGEST_SHOWN = 110  # characters of a schedule. A longer one is drawn, and is whole in the JSON.
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,7 @@ class Meant:
     """The schedule that a run was meant to follow. `meant["steps"]` reads as the JSON does.
 
     Args:
-        schedule: The schedule, with its peak if the config settles that.
+        schedule: The schedule, with its peak. Where the tool chooses that itself, it is the log's.
         steps: The run's planned length, if it is known.
         source: Where it was found: a file, relative to the run's folder, or a part of the log.
         tool: The program whose config that is, or "lrkit".
@@ -48,6 +50,14 @@ class Meant:
     def __str__(self) -> str:
         schedule = repr(self.schedule).replace("lrkit.", "")
         if len(schedule) > _LONGEST_SHOWN:
-            schedule = f"{schedule[:_LONGEST_SHOWN]}..."
+            schedule = self._in_words()
         length = "" if self.steps is None else f" over {self.steps} {self.unit}s"
         return f"{schedule}{length}, from {self.source} ({self.tool})"
+
+    def _in_words(self) -> str:
+        """For a schedule whose expression is too long to read."""
+        try:
+            summary = summarize(resolve(self.schedule, Timeline.of(**self.run), None, "lr")[0])
+        except ScheduleError:  # it has no peak, or no end
+            return "a schedule of several parts"
+        return f"a schedule that peaks at {summary.peak:.3g} and ends at {summary.last:.3g}"

@@ -1,0 +1,42 @@
+"""Values to try for a size of the run that neither the config nor the log states.
+
+A guess counts only if the log then follows the schedule. It never leads to a finding.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from lrkit.logs.log import Log
+from lrkit.schedule import units
+from lrkit.schedule.timeline import Amount, Timeline
+
+
+def guesses(log: Log, keyword: str, run: Mapping[str, Amount]) -> Iterator[dict[str, Amount]]:
+    """Keywords to add to a run that lacks one.
+
+    Args:
+        log: The run's log.
+        keyword: What the schedule needs, such as "steps_per_epoch".
+        run: What is known of the run.
+    """
+    if log.unit != "step":
+        return
+    # If the run finished, its last row lies at its end, in a log that counts from 1 or from 0.
+    last = int(log.steps[-1])
+    lengths = [log.total_steps] if log.total_steps else [max(last, 1), last + 1]
+    if keyword in (unit.size_keyword for unit in units.UNITS.values() if unit.is_axis):
+        total = Timeline.of(**run).total
+        yield from ({keyword: float(total / length)} for length in lengths if total)
+        return
+    yield from ({units.UPDATES.length_keyword: length} for length in lengths)
+    if keyword == units.EPOCHS.size_keyword:
+        yield from ({keyword: size} for size in _stair_widths(log))
+
+
+def _stair_widths(log: Log) -> list[int]:
+    """How far apart the rate's changes lie, which is an epoch if it is stepped once in each."""
+    changes = log.steps[np.flatnonzero(np.diff(log.rates)) + 1]
+    if len(changes) < 2:
+        return []
+    return [max(round((changes[-1] - changes[0]) / (len(changes) - 1)), 1)]
