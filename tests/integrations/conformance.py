@@ -156,6 +156,8 @@ def in_lightning(package, case, folder, resume):
     trainer = with_lightning.trainer(
         package=package,
         max_epochs=EPOCHS,
+        # Older versions add a batch to an epoch whose last one a checkpoint fell after.
+        max_steps=EPOCHS * PER_EPOCH if with_lightning.REPEATS_A_BATCH else -1,
         accumulate_grad_batches=case.accumulation,
         devices=processes(),
         strategy="ddp" if processes() > 1 else "auto",
