@@ -8,6 +8,7 @@ from integrations.with_lightning import loader
 from pytest import approx
 
 import lrkit
+from lrkit import logs
 from lrkit.config import record
 
 SCHEDULE = lrkit.cosine(warmup="1 epoch")
@@ -21,12 +22,15 @@ def in_lightning(folder, schedule, each_batch):
     model = with_lightning.module(schedule)
     at_each_batch(model.toy, lambda: each_batch(model.lr_schedulers()))
     logger = pl.loggers.CSVLogger(folder, version=0)
-    with_lightning.trainer(max_epochs=3, logger=logger).fit(model, loader(4))
+    logging = {"log_every_n_steps": 1, "callbacks": [pl.callbacks.LearningRateMonitor()]}
+    with_lightning.trainer(max_epochs=3, logger=logger, **logging).fit(model, loader(4))
     return model.used, folder / "lightning_logs/version_0"
 
 
 def in_transformers(folder, schedule, each_batch):
-    made = with_transformers.trainer(folder, num_train_epochs=3)
+    made = with_transformers.trainer(
+        folder, num_train_epochs=3, logging_steps=1, save_strategy="epoch"
+    )
     at_each_batch(made.model, lambda: each_batch(made.lr_scheduler))
     return with_transformers.trained(made, schedule), folder
 
@@ -69,6 +73,7 @@ def test_it_shows_a_change_of_course(tmp_path, run):
     used, folder = run(tmp_path, schedule, lambda s: s.position == 5 and s.cool_down(7))
     assert rates_of(stages_in(folder), 12) == approx(used)
     last = stages_in(folder)[-1]
+    assert last.since == 5
     assert last.schedule.over(peak=last.peak, **last.run).values() == approx(used)
 
 
@@ -93,6 +98,14 @@ def test_it_shows_a_new_length_and_a_plateaus_cuts(tmp_path):
         fitted.fit(model)
     assert [stage.since for stage in stages_in(tmp_path)] == [0, 8, 14]
     assert rates_of(stages_in(tmp_path), 26) == approx(model.used)
+
+
+@pytest.mark.parametrize("run", [in_lightning, in_transformers])
+def test_check_passes_a_steered_run_from_its_folder_alone(tmp_path, run):
+    _, folder = run(tmp_path, SCHEDULE, lambda s: s.position == 5 and s.cool_down(7))
+    report = logs.check(folder)
+    assert report.meant.source.endswith("lrkit.json") and not report.findings
+    assert report.meant.steps == 12
 
 
 def test_the_trainers_checkpoints_carry_it(tmp_path):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from lrkit import legacy
+from lrkit.config.record import Stage
 from lrkit.errors import ScheduleError, warn
 from lrkit.integrations.plan import Plan, far_apart, has_length, plain
 from lrkit.legacy import adapters as old_pickles
@@ -51,6 +53,7 @@ class Follower(Scheduler):
     _behind = False  # whether an epoch has passed without its updates
     _said_length_changed = False
     _revisions = 0  # how often its curve has changed
+    _changed_at: int | None = None  # its updates at the last change that is not yet recorded
     _trainer_steps: int | None = None  # where the trainer's own limit ends the run
 
     def __init__(self, optimizer: Any, schedule: Any, given: Mapping[str, Any], plan: Plan) -> None:
@@ -298,6 +301,13 @@ class Follower(Scheduler):
 
     def _curve_changed(self) -> None:
         self._revisions += 1
+        self._changed_at = self._updates
+
+    def _take_stage(self) -> Stage:
+        """What the rate follows, from the update at which it last changed since the last call."""
+        stage, since = self._stage(), self._changed_at
+        self._changed_at = None
+        return stage if since is None else replace(stage, since=min(since, stage.since))
 
     def __getstate__(self) -> dict[str, Any]:
         # The trainer stays behind, and with it all that was known of its loop.

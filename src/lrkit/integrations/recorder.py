@@ -33,7 +33,7 @@ class Recorder:
         if current == self._written:
             return
         self._written = current
-        stages = [scheduler._stage() for scheduler in schedulers]
+        stages = [scheduler._take_stage() for scheduler in schedulers]
         for folder in self._folders:
             record.write(folder, stages, trainer=self._trainer, steps_per_update=steps_per_update)
         # A folder that could not be written has had its warning.
