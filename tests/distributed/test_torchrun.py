@@ -1,10 +1,23 @@
 import json
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 from distributed.launch import torchrun
-from distributed.plan import AXES, KILL, SAVE, STRATEGIES, TOKENS, UPDATES, tokens_of
+from distributed.plan import (
+    AXES,
+    COOLING,
+    KILL,
+    KILL_COOLING,
+    REQUEST,
+    SAVE,
+    SAVE_COOLING,
+    STRATEGIES,
+    TOKENS,
+    UPDATES,
+    tokens_of,
+)
 
 WORKER = Path(__file__).with_name("worker.py")
 
@@ -59,3 +72,28 @@ class TestEachStrategy:
             collectives = results[f"{strategy}-{axis}"]
             assert collectives["in_training"] > 0
             assert collectives["in_step"] == 0
+
+
+def test_ranks_with_different_clocks_have_one_rate_and_end_by_rank_0s_deadline(restarted):
+    first, second = (results["timed"] for results in restarted)
+    assert first["rates"] == second["rates"] and first["last"] == second["last"] == [0]
+    used, times = first["rates"], first["times"]
+    assert used[:51] == pytest.approx([0.1 * t / 50 for t in range(51)], rel=1e-14)
+    assert used[50:] == pytest.approx([0.1 * min(1, (200 - t) / 80) for t in times[50:]], abs=0.003)
+    assert all(after <= before for before, after in pairwise(used[50:]))
+    assert 199 < first["ended"] <= 200
+    assert first["collectives"] < len(used) / 8
+
+
+def test_a_cool_down_that_only_rank_0_sees_survives_a_kill(folder, restarted):
+    before = [json.loads((folder / f"before-{rank}.json").read_text())["cooled"] for rank in (0, 1)]
+    after = [results["cooled"] for results in restarted]
+    assert before[0] == before[1] and after[0] == after[1]
+    assert len(before[0]) == KILL_COOLING
+    assert before[0][SAVE_COOLING:] == after[0][: KILL_COOLING - SAVE_COOLING]
+    used = before[0][:SAVE_COOLING] + after[0]
+    assert REQUEST < len(used) - COOLING <= REQUEST + 25
+    assert set(used[10:-COOLING]) == {0.1}
+    assert used[-COOLING:] == pytest.approx(
+        [0.1 * (1 - (t / COOLING) ** 0.5) for t in range(COOLING)]
+    )

@@ -1,7 +1,7 @@
 """Six runs in lockstep, so that one launch and one kill serve them all. Started by torchrun.
 
 They go on from the folder's checkpoint if it has one. If not, they write one, and the last rank
-dies a few updates later.
+dies a few updates later. The runs in `steered.py` use the same launch and the same kill.
 """
 
 import gc
@@ -16,6 +16,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from distributed import steered
 from distributed.launch import report
 from distributed.plan import AXES, KILL, SAVE, STRATEGIES, TOKENS, UPDATES, tokens_of
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
@@ -102,6 +103,10 @@ def main(folder):
         dcp.load(runs, checkpoint_id=folder / "checkpoint")
     for run in runs.values():
         run.watch()
+    if dist.get_world_size() > 1:
+        seen["cooled"] = steered.cooled_down(folder, resumed)
+        if resumed:
+            seen["timed"] = steered.timed()
     for number in range(SAVE if resumed else 0, UPDATES):
         if number == SAVE and not resumed:
             dcp.save(runs, checkpoint_id=folder / "checkpoint")
