@@ -277,6 +277,13 @@ def test_the_base_of_a_weight_decay_is_worked_out_from_its_value():
     assert rates(new, "weight_decay") == approx(rates(old, "weight_decay"), rel=1e-12)
 
 
+def test_a_load_of_the_optimizers_own_state_says_nothing_about_a_checkpoint():
+    optimizer, scheduler = started(0)
+    optimizer.load_state_dict(optimizer.state_dict())  # as accelerator.prepare() does
+    scheduler.seek(55)
+    assert train(optimizer, scheduler, 1) == [[0.05]]
+
+
 def test_a_loop_may_catch_up_by_stepping():
     optimizer, scheduler = started(0)
     optimizer.load_state_dict(started(55)[0].state_dict())

@@ -147,6 +147,11 @@ def test_a_requeued_job_goes_on_where_it_was(stop):
     assert second.run(seconds).rates == approx(first.run(seconds).rates[stop:], abs=1e-7)
 
 
+def test_a_custom_schedule_is_given_seconds():
+    job = Job(lrkit.custom(lambda seconds: 1 / (1 + seconds))).run(updates=50)
+    assert job.rates == approx([1 / (1 + time) for time in job.times], rel=1e-5)
+
+
 def test_other_values_follow_the_clock():
     optimizer = sgd()
     optimizer.param_groups[0]["weight_decay"] = 0.2

@@ -79,6 +79,7 @@ class Life:
         self.own_peak = self.draw.choice([None, 0.03])
         self.tensors = self.draw.random() < 0.25
         self.oracle = Oracle(self.own_peak or RATE)
+        self.first_groups = 2  # the fewest that the scheduler's state can be loaded with
         self.make_optimizer(2)
         self.make_scheduler()
 
@@ -154,7 +155,7 @@ class Life:
 
     def resume(self):
         weights, state = copy.deepcopy((self.optimizer.state_dict(), self.scheduler.state_dict()))
-        self.make_optimizer(self.draw.choice([2, len(self.oracle.groups)]))
+        self.make_optimizer(self.draw.choice([self.first_groups, len(self.oracle.groups)]))
 
         def load_optimizer():
             self.add_missing_groups()
@@ -177,6 +178,7 @@ class Life:
 
         actions = [self.make_scheduler, lambda: self.scheduler.seek(self.oracle.position)]
         actions.insert(self.draw.randrange(3), load_optimizer)
+        self.first_groups = len(self.oracle.groups) if actions[0] is load_optimizer else 2
         for action in actions:
             action()
         self.oracle.best, self.oracle.bad = None, 0  # the cuts are recovered, the patience is not

@@ -20,7 +20,7 @@ from lrkit.schedule.arguments import (
 from lrkit.schedule.base import Plan
 from lrkit.schedule.frame import Frame
 from lrkit.schedule.kinds import primitive
-from lrkit.schedule.nodes import Custom, Hold, Node, Ramp, joined
+from lrkit.schedule.nodes import Custom, Hold, Node, Ramp, Warp, joined
 from lrkit.schedule.shapes import SHAPES
 from lrkit.schedule.units import Quantity
 
@@ -211,4 +211,11 @@ def custom(function: Function) -> Plan:
     >>> custom(lambda t: 1 / (t + 1)).over(2).values().tolist()
     [1.0, 0.5]
     """
-    return Plan(lambda frame: Custom(function, 0 if frame.name == "lr" else -math.inf))
+
+    def build(frame: Frame) -> Node:
+        node = Custom(function, 0 if frame.name == "lr" else -math.inf)
+        if frame.run.is_timed:  # the function takes seconds
+            return Warp(node, stretch=(units.TICKS_PER_SECOND, 1))
+        return node
+
+    return Plan(build)

@@ -33,7 +33,7 @@ from lrkit.training.outlets import (
     give_up,
 )
 from lrkit.training.plateau import History
-from lrkit.training.resume import Evidence, Loaded, Outcome, Setup, reconcile
+from lrkit.training.resume import Evidence, Loaded, Outcome, Setup, first_difference, reconcile
 from lrkit.training.state import SavedTrack, State
 from lrkit.training.track import RATE, Declared, Track, Values
 from lrkit.training.wrappers import Group, base_rate, has_torch_scheduler, unwrapped
@@ -263,7 +263,7 @@ class Driver(LRScheduler):
 
     def _optimizer_loaded(self, groups: list[Group]) -> None:
         loaded = self._loaded(groups, self._evidence.loaded)
-        if loaded is not None:
+        if loaded is not None and not self._is_ours(groups):
             # A run in progress that loads its optimizer is going back to better weights, and not
             # to an earlier position, unless it then says so.
             position = None if self._has_trained else max(self._position, 0)
@@ -271,6 +271,18 @@ class Driver(LRScheduler):
             self._is_settled = False
         self._guard.reset()
         self._write_if_our_turn()
+
+    def _is_ours(self, groups: Sequence[Group]) -> bool:
+        """Whether a load brought back just what we wrote, as when Accelerate moves the state."""
+        loaded = self._loaded(groups)
+        if loaded is None or first_difference(loaded.bases, self._rates.declared.bases):
+            return False
+        position = max(self._position, 0)
+        for track in self._outcome.tracks:
+            ours = track.values(position, self._factor if track is self._rates else 1.0)
+            if first_difference(loaded.values.get(track.name, ()), ours):
+                return False
+        return True
 
     def _loaded(self, groups: Sequence[Group], earlier: Loaded | None = None) -> Loaded | None:
         """What these groups hold, if a scheduler has had them. The other groups keep `earlier`."""

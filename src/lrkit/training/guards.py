@@ -107,7 +107,8 @@ def overwritten(ours: float, theirs: float) -> str:
         f"Something else overwrote the learning rate: the scheduler wrote {ours:g} and now finds "
         f"{theirs:g}. Look for an assignment to group['lr'], a second scheduler or a "
         "ChainedScheduler. Remove it, and combine schedules with lrkit.chain or a * b, or scale a "
-        f"group by its 'lr_scale'. {_OFF}"
+        f"group by its 'lr_scale'. To take a rate finder's choice as the peak, build the scheduler "
+        f"after it. {_OFF}"
     )
 
 

@@ -264,10 +264,9 @@ class Scheduler(TorchProtocol):
             name: Its label in `current()` and in the state. It defaults to `attribute`, with a
                 number added if that is taken.
         """
-        for each in self._outlets:
-            if isinstance(each, AttributeOutlet) and each.owner is owner:  # noqa: SIM102
-                if each.attribute == attribute:
-                    raise ScheduleError(f"{shown(attribute)} is driven already. Drive it once.")
+        driven = (each for each in self._outlets if isinstance(each, AttributeOutlet))
+        if any(each.owner is owner and each.attribute == attribute for each in driven):
+            raise ScheduleError(f"{shown(attribute)} is driven already. Call drive() once for it.")
         taken = [outlet.name for outlet in self._outlets]
         if name in taken:
             raise ScheduleError(f"name={shown(name)} is taken. Choose another.")
