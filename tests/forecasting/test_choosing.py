@@ -43,6 +43,7 @@ def test_another_peak_is_never_ranked(model):
     [
         (lrkit.cosine(), 8000, "warmup is 0 steps, and that of the fitted runs 200", 1),
         (COSINE, 40_000, "10.0 times as long", 1),
+        (COSINE, 80_000, "No interval is given for a run 20 times as long", 1),
         (COSINE, 300, "first steps", None),
     ],
 )
@@ -79,7 +80,7 @@ def test_cools_down_from_the_last_logged_loss(model, runs):
 def test_holding_comes_last_in_a_tie_and_first_only_if_it_clearly_wins(model, runs):
     held = lrkit.hold(500, level=PEAK)
     # Under a law in which a decay is worth nothing, holding gives the lowest loss.
-    no_gain = replace(model, law=model.law._replace(gain=0), variants=())
+    no_gain = replace(model, law=model.law._replace(gain=1e-6), variants=())
     unsure = cool_down(replace(no_gain, scatter=0.05), runs[0], 500)
     assert [row.rank for row in unsure] == [1, 1, 1, 1]
     assert unsure[-1].schedule == held == min(unsure, key=lambda row: row.loss).schedule

@@ -59,7 +59,7 @@ def test_a_noisy_training_loss_gives_a_wider_error_that_covers_the_truth(runs, m
             for r in runs
         )
         error = noisy.error(LONG.lr, 10_000)
-        assert model.error(LONG.lr, 10_000) < error < 0.06
+        assert model.error(LONG.lr, 10_000) < error < 0.12
         covered.append(abs(noisy.predict(LONG.lr, 10_000) - LONG.loss[-1]) < error)
     assert sum(covered) >= 4
 

@@ -107,6 +107,18 @@ def test_searches_saves_and_draws(command, logs, tmp_path):
     assert "not promises" in text
 
 
+def test_a_far_forecast_is_ranked_without_an_interval(command, logs):
+    words = [*logs, "--steps", "100k", "--try", "cosine warmup=200"]
+    [row] = command(*words, "--json")["forecasts"]
+    assert (row["rank"], row["error"]) == (1, None)
+    assert f"{row['loss']:.4f}     unknown\n[1] No interval" in command(*words)
+
+
+def test_a_sweep_of_peaks_is_sent_to_compare(command, logs, tmp_path):
+    higher = write(tmp_path / "higher.csv", lrkit.cosine(peak=3 * PEAK, warmup=200))
+    assert "use `lrkit compare`" in command(logs[0], higher, "--steps", "8k", status=2)
+
+
 def test_cools_the_last_run_down(command, logs):
     followed = ["--schedule", "cosine warmup=200 end=10%", "--schedule", "constant warmup=200"]
     found = command(*logs, *followed, "--cool-down", 800, "--json")

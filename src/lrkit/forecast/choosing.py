@@ -12,7 +12,7 @@ from lrkit.config import as_schedule
 from lrkit.errors import ScheduleError, typed
 from lrkit.forecast.history import RateHistory
 from lrkit.forecast.law import Floats, warmup_of
-from lrkit.forecast.model import NINETY_PERCENT, Model
+from lrkit.forecast.model import Model
 from lrkit.forecast.runs import Run, as_length, as_rates, check_length
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
@@ -174,20 +174,18 @@ def _ranked(model: Model, candidates: list[_Candidate]) -> list[Forecast]:
     known, unknown = [], []
     for name, schedule, rates in candidates:
         history = RateHistory(rates / model.peak, np.array([len(rates)]))
-        loss, deviations = float(history.loss(model.law)[0]), model._deviations(history)
-        error = float(model._errors(rates, history, deviations)[0])
+        loss, uncertainty = float(history.loss(model.law)[0]), model._uncertainty(history)
+        error = float(model._errors(rates, history.steps, uncertainty)[0])
         row = Forecast(name, None, loss, error, tuple(_notes(model, rates)), schedule, rates)
-        if math.isfinite(error):
-            known.append((row, deviations))
+        if model._is_within_law(rates, history.steps)[0]:
+            known.append((row, uncertainty))
         else:
             unknown.append(row)
     known.sort(key=lambda pair: pair[0].loss)
     rows, leader = [], 0
-    for place, (row, deviations) in enumerate(known):
-        leading, leading_deviations = known[leader]
-        # Errors that two forecasts share cancel in their difference.
-        variance = ((deviations - leading_deviations) ** 2).sum() + 2 * model.scatter**2
-        margin = max(TIE * min(1, abs(leading.loss)), NINETY_PERCENT * math.sqrt(variance))
+    for place, (row, uncertainty) in enumerate(known):
+        leading, its_uncertainty = known[leader]
+        margin = max(TIE * min(1, abs(leading.loss)), uncertainty.of_difference(its_uncertainty)[0])
         if row.loss - leading.loss > margin:
             leader = place
         rows.append(replace(row, rank=leader + 1))
@@ -206,7 +204,9 @@ def _notes(model: Model, rates: Floats) -> Iterator[str]:
             f"The warmup is {warmup} steps, and that of the fitted runs {model.warmup}. "
             "The law does not know what a warmup is worth."
         )
-    if len(rates) > FAR * (model.longest + 1):
+    if reason := model._why_no_interval(len(rates) - 1):
+        yield reason
+    elif len(rates) > FAR * (model.longest + 1):
         yield (
             f"This is {len(rates) / model.longest:.1f} times as long as the longest fitted run. "
             "The law knows nothing of overfitting or of running out of data."

@@ -6,7 +6,7 @@ import numpy as np
 
 from lrkit.errors import ScheduleError, warn
 from lrkit.forecast.law import warmup_of
-from lrkit.forecast.model import SAME_PEAK, Model, advice_on_peaks
+from lrkit.forecast.model import SAME_PEAK, Model, advice_on_peaks, contradiction
 from lrkit.forecast.runs import Run, last_finite_step
 from lrkit.forecast.smoothing import SmoothedLoss, smoothed
 from lrkit.forecast.solver import STRETCHES, LawFit
@@ -26,7 +26,6 @@ MISFIT_NOISES = 2.5  # unless it is within this many deviations of its own noise
 
 # A run has stopped giving finite losses if it ends in more NaNs than both of these.
 STRAY_NANS, STRAY_NAN_SHARE = 3, 0.05
-FLAT_SCALE = 1e-9  # of the floor; a flat loss leaves a `scale` of rounding noise, of either sign
 
 
 def fit(runs: Iterable[Run]) -> Model:
@@ -175,11 +174,9 @@ def _doubts_about_runs(runs: list[Run]) -> Iterator[str]:
 def _doubts_about_fit(runs: list[Run], found: LawFit) -> Iterator[str]:
     if names := _misfits(runs, found):
         yield (
-            f"The law does not fit {', '.join(names)}, so its error estimates may be far too "
-            "small. Check that the runs differ only in their schedule, and that none diverged or "
+            f"The law does not fit {', '.join(names)}, so its forecasts are uncertain. "
+            "Check that the runs differ only in their schedule, and that none diverged or "
             "overfitted. Very short runs need to be longer."
         )
-    if found.law.scale <= FLAT_SCALE * abs(found.law.floor):
-        yield "The law does not fit these runs: their loss does not fall with training."
-    elif found.law.gain <= 0:
-        yield "The law does not fit these runs: lowering the rate does not lower their loss."
+    if reason := contradiction(found.law):
+        yield reason

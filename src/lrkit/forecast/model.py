@@ -1,33 +1,40 @@
 """A fitted law: its forecasts, their errors and its file."""
 
 import json
+import math
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lrkit.errors import ScheduleError, spelled, warn
 from lrkit.forecast.history import DECAY, TRAINING, RateHistory
-from lrkit.forecast.law import VARIANT_DISTANCE, Floats, Law, warmup_of
+from lrkit.forecast.interval import DECAY_DOUBT, FARTHEST, LENGTH_DOUBT, Uncertainty
+from lrkit.forecast.law import VARIANT_DISTANCE, Floats, Law, Steps, warmup_of
 from lrkit.forecast.runs import as_rates, as_steps
 
 FORMAT = 1
 MOST_BYTES = 1_000_000  # a model's file has about 2,000
 SAME_PEAK = 1.05  # peaks within this ratio count as one
-NINETY_PERCENT = 1.645  # standard deviations
-
-# What no fit can show of itself: the law's own error, as a share of the forecast effect of the
-# decay and of the training beyond the longest run. They were set on small models' runs.
-DECAY_DOUBT = 0.03
-LENGTH_DOUBT = 0.1
+FLAT_SCALE = 1e-9  # of the floor; a flat loss leaves a `scale` of rounding noise, of either sign
 
 
 def advice_on_peaks() -> str:
     """The sentence that points a user with several peaks to the tool for them."""
     tool = spelled("lrkit.forecast.choose_peak or `lrkit compare`", "`lrkit compare`")
     return f"To choose between peaks, use {tool}."
+
+
+def contradiction(law: Law) -> str | None:
+    """A sentence on how fitted parameters contradict the law's own premises, if they do."""
+    if law.scale <= FLAT_SCALE * abs(law.floor):
+        return "The law does not fit these runs: their loss does not fall with training."
+    if law.gain <= 0:
+        return "The law does not fit these runs: lowering the rate does not lower their loss."
+    return None
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,8 @@ class Model:
         """Half the width of an interval around `predict` that is meant to hold 90% of outcomes.
 
         It is infinite where the law says nothing: at another peak, in the warmup and first steps.
+        It is also infinite, with a warning that says why, where no interval can be trusted: far
+        beyond the fitted length, and if the runs contradict the law.
 
         Args:
             rates_or_curve: As for `predict`.
@@ -81,7 +90,9 @@ class Model:
         """
         rates = as_rates(rates_or_curve, "rates_or_curve")
         history, shape = self._history(rates, steps)
-        return self._errors(rates, history, self._deviations(history)).reshape(shape)
+        if reason := self._why_no_interval(int(history.steps.max(initial=0))):
+            warn(reason)
+        return self._errors(rates, history.steps, self._uncertainty(history)).reshape(shape)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as about 2 kB of JSON.
@@ -123,6 +134,8 @@ class Model:
             raise ValueError("a parameter is out of range")
         law, *variants = (Law(*row) for row in laws.tolist())
         warmup, first, longest = (int(fields[key]) for key in ("warmup", "first_step", "longest"))
+        if longest < 1:
+            raise ValueError("a parameter is out of range")
         notes = tuple(map(str, fields["notes"]))
         return cls(law, peak, warmup, first, longest, progress, scatter, tuple(variants), notes)
 
@@ -131,20 +144,34 @@ class Model:
         wanted = np.arange(len(rates)) if steps is None else as_steps(steps, len(rates))
         return RateHistory(rates / self.peak, wanted.ravel()), wanted.shape
 
-    def _errors(self, rates: Floats, history: RateHistory, deviations: Floats) -> Floats:
-        variance = (deviations**2).sum(axis=0) + self.scatter**2
-        known = history.steps >= max(warmup_of(rates), self.first_step)
-        known &= self._has_own_peak(rates)
-        return np.where(known, NINETY_PERCENT * np.sqrt(variance), np.inf)
+    def _is_within_law(self, rates: Floats, steps: Steps) -> NDArray[np.bool_]:
+        """At which of these steps the law gives a loss."""
+        return (steps >= max(warmup_of(rates), self.first_step)) & self._has_own_peak(rates)
 
-    def _deviations(self, history: RateHistory) -> Floats:
-        """A row for each independent source of error: its standard deviation, with a sign."""
+    def _why_no_interval(self, step: int) -> str | None:
+        if reason := contradiction(self.law):
+            return f"{reason} So no interval is given."
+        if step > FARTHEST * self.longest:
+            return (
+                f"No interval is given for a run {step / self.longest:.0f} times as long as the "
+                f"fitted ones: beyond {FARTHEST} times it misses too often. For one, fit runs of "
+                f"at least {math.ceil(step / FARTHEST) + 1:,} steps."
+            )
+        return None
+
+    def _errors(self, rates: Floats, steps: Steps, uncertainty: Uncertainty) -> Floats:
+        trusted = self._is_within_law(rates, steps) & (steps <= FARTHEST * self.longest)
+        trusted &= contradiction(self.law) is None
+        return np.where(trusted, uncertainty.half_width(), np.inf)
+
+    def _uncertainty(self, history: RateHistory) -> Uncertainty:
         law = self.law
         terms, loss = history.terms(law), history.loss(law)
         beyond = np.maximum(self.progress**-law.alpha - terms[:, TRAINING], 0)
         rows = [DECAY_DOUBT * law.gain * terms[:, DECAY], LENGTH_DOUBT * law.scale * beyond]
         rows += [(history.loss(other) - loss) / VARIANT_DISTANCE for other in self.variants]
-        return np.array(rows)
+        reach = np.log(np.maximum(history.steps / self.longest, 1))
+        return Uncertainty(np.array(rows), self.scatter, reach)
 
     def _has_own_peak(self, rates: Floats) -> bool:
         return bool(1 / SAME_PEAK <= rates.max() / self.peak <= SAME_PEAK)

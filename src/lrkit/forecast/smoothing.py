@@ -30,13 +30,19 @@ def smoothed(run: Run, first: int) -> SmoothedLoss:
     kept = not_spikes(loss)
     steps, loss = steps[kept], loss[kept]
     if len(steps) > MOST_BINS:
-        starts = np.linspace(0, len(steps), MOST_BINS, endpoint=False).astype(int)
-        sizes = np.diff(starts, append=len(steps))
-        steps, loss = np.add.reduceat(steps, starts) // sizes, np.add.reduceat(loss, starts) / sizes
+        middles, loss = binned(steps.astype(float), loss, MOST_BINS)
+        steps = middles.astype(np.int64)
         # A spike that lasted many rows is only a few bins wide now.
         kept = not_spikes(loss)
         steps, loss = steps[kept], loss[kept]
     return SmoothedLoss(steps, loss, noise_of(loss))
+
+
+def binned(steps: Floats, loss: Floats, most: int) -> tuple[Floats, Floats]:
+    """The mean step and the mean loss in each of at most `most` bins of neighbouring rows."""
+    starts = np.linspace(0, len(steps), min(most, len(steps)), endpoint=False).astype(int)
+    sizes = np.diff(starts, append=len(steps))
+    return np.add.reduceat(steps, starts) / sizes, np.add.reduceat(loss, starts) / sizes
 
 
 def noise_of(loss: Floats) -> float:

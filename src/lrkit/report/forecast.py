@@ -123,6 +123,8 @@ def _cells(ranking: Ranking, row: Forecast, footnotes: list[str]) -> list[str]:
     name = _short_name(row) + "".join(marks)
     if row.rank is None:
         return ["-", name, "unknown", ""]
-    decimals = decimals_for(ranking.rows[0].error)
+    errors = [other.error for other in ranking.rows if math.isfinite(other.error)]
+    decimals = decimals_for(min(errors, default=ranking.model.scatter))
+    error = f"±{row.error:.{decimals}f}" if math.isfinite(row.error) else "unknown"
     place = f"{row.rank} tie" if ranking.ties(row) else str(row.rank)
-    return [place, name, f"{row.loss:.{decimals}f}", f"±{row.error:.{decimals}f}"]
+    return [place, name, f"{row.loss:.{decimals}f}", error]
