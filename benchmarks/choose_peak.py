@@ -3,7 +3,9 @@
     python benchmarks/choose_peak.py [TABLE...]
 
 A TABLE is a CSV file with the columns group, peak, loss, and steps or epochs. Each group is one
-model. The advice from its two shortest lengths is judged at twice the longer, and beyond.
+model. A TABLE may also be the folder that `forecast_train.py` wrote.
+
+The advice from its two shortest lengths is judged at twice the longer, and beyond.
 The regret is the loss at the advised peak, interpolated in ln(peak), less the best run's.
 """
 
@@ -27,6 +29,24 @@ def read(path):
         for row in csv.DictReader(file):
             length = int(row.get("steps") or row["epochs"])
             groups[row["group"]][length][float(row["peak"])] = float(row["loss"])
+    return groups
+
+
+def read_small_models(folder):
+    """The same for the small models, with a group for each model and decaying schedule."""
+    from forecast_train import FORECAST, MULTIPLES, PEAK_FACTORS
+    from small_models import CALIBRATION, TEST
+
+    groups = defaultdict(dict)
+    for path in folder.glob("*.npz"):
+        task, saved = (CALIBRATION | TEST)[path.stem], np.load(path)
+        peaks = [factor * task.peak for factor in PEAK_FACTORS]
+        for multiple in MULTIPLES[1:]:
+            finals = saved[f"validation-{multiple}"][:, :, -1].T.tolist()
+            for schedule, losses in zip(FORECAST, finals, strict=True):
+                if schedule != "constant":
+                    by_peak = dict(zip(peaks, losses, strict=True))
+                    groups[path.stem, schedule][multiple * task.steps] = by_peak
     return groups
 
 
@@ -74,5 +94,6 @@ if __name__ == "__main__":
         sys.exit(f"{default} is absent.\n\n{__doc__}")
     for table in tables:
         print(Path(table).name)
-        for name, value in score(read(table)).items():
+        groups = read_small_models(Path(table)) if Path(table).is_dir() else read(table)
+        for name, value in score(groups).items():
             print(f"  {name:36} {value:.3g}")

@@ -6,6 +6,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from lrkit.cli.check import check
+from lrkit.cli.compare import compare
 from lrkit.cli.forecast import forecast
 from lrkit.cli.identify import identify
 from lrkit.cli.output import execute
@@ -26,6 +27,7 @@ app.command("list")(list_presets)
 app.command("identify")(identify)
 app.command("check")(check)
 app.command("run", context_settings=SETTINGS)(run)
+app.command("compare")(compare)
 app.command("forecast")(forecast)
 app.command("steer")(steer)
 

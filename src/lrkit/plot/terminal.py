@@ -41,8 +41,12 @@ class _Axis:
         self.limits = low, high
         if not self.log:
             marks = _round_numbers(low, high, ticks)
-        elif high - low < 2:
+        elif high - low < 1:
             marks = _round_numbers(10**low, 10**high, ticks)
+        elif high - low < 2:
+            decades = range(math.floor(low), math.ceil(high) + 1)
+            marks = [digit * 10.0**power for power in decades for digit in (1, 2, 5)]
+            marks = [mark for mark in marks if low <= math.log10(mark) <= high]
         else:
             powers = _round_numbers(low, high, min(ticks, int(high - low)))
             marks = [10**power for power in powers if power % 1 == 0]

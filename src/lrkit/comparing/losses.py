@@ -1,0 +1,114 @@
+"""Where a logged loss ends, how noisy that value is, and whether the loss blew up."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from lrkit.forecast.smoothing import FEWEST_ROWS, MEDIAN_TO_DEVIATION, binned, not_spikes
+from lrkit.logs.log import Floats
+
+RERUN_NOISE = 0.0008  # of the loss; reruns of a language model differ by this, however smooth
+
+# A training loss ends where a line through its last rows does. A mean would lag behind a decay.
+FITTED_SHARE = 0.1
+FITTED_BINS = 20  # neighbouring rows are not independent, so the noise is judged between bins
+FEWEST_TO_FIT = 20  # rows; the end of a shorter log is too curved for a line
+NOISE_ROWS = 20  # a single value's noise is judged on at most this many of the last rows
+
+CURVE_POINTS = 50  # of the smoothed curve
+# A loss has blown up if it ends above its lowest by more than all of these:
+RISE_OF_LOSS = 0.25  # a share of that lowest loss,
+RISE_OF_FALL = 0.1  # a share of the fall to it, which matters for a loss near 0,
+RISE_NOISES = 6  # and this many standard deviations of the smoothed curve.
+# transformers logs 0 in place of NaN. A real loss is below this share of its start before it is 0.
+NEAR_ZERO = 0.02
+
+
+class Loss(NamedTuple):
+    """One logged loss of a run, summed up."""
+
+    final: float  # NaN if the log ends without a finite loss
+    noise: float  # the standard deviation of `final`
+    last_step: float  # where it was last finite
+    first: float  # the first finite value
+    steps: Floats  # of the smoothed curve
+    smoothed: Floats
+    blew_up: bool  # whether it ends far above its own lowest
+
+
+def summed_up(steps: Floats, values: Floats, smooth_the_end: bool) -> Loss | None:
+    """The summary of a logged loss, or None if it has no rows.
+
+    Args:
+        steps: Where it was logged.
+        values: The losses, with their NaNs and spikes.
+        smooth_the_end: Whether each value comes from other data, as a training loss does.
+            If not, the final loss is the last value.
+    """
+    if not len(values):
+        return None
+    finite = np.isfinite(values) & ~_zeros_in_place_of_nan(values)
+    if not finite.any():
+        return Loss(math.nan, math.nan, 0, math.nan, steps[:0], values[:0], blew_up=False)
+    steps, values = steps[finite], values[finite]
+    calm = not_spikes(values)
+    curve_steps, curve = binned(steps[calm], values[calm], CURVE_POINTS)
+    if _ends_in_nans(finite):
+        final, noise = math.nan, math.nan
+    elif smooth_the_end and len(calm) >= FEWEST_TO_FIT:
+        final, noise = _end_of_a_line(steps[calm], values[calm])
+    else:
+        final, noise = float(values[-1]), _noise_of_the_last(values)
+    noise = math.hypot(noise, RERUN_NOISE * final)
+    first = float(values[0])
+    return Loss(final, noise, float(steps[-1]), first, curve_steps, curve, _blew_up(curve, final))
+
+
+def far_above(loss: float, lowest: float, start: float) -> bool:
+    """Whether `loss` gives up much of the training that led from `start` down to `lowest`."""
+    return loss - lowest > max(RISE_OF_LOSS * abs(lowest), RISE_OF_FALL * (start - lowest))
+
+
+def _zeros_in_place_of_nan(values: Floats) -> np.ndarray:
+    """Marks the zeros with which a log ends, if the loss jumped to them."""
+    marks = np.zeros(len(values), dtype=bool)
+    others = np.flatnonzero(values != 0)
+    if others.size:
+        before = values[others[-FEWEST_ROWS:]]
+        marks[others[-1] + 1 :] = not np.median(before) < NEAR_ZERO * values[others[0]]
+    return marks
+
+
+def _ends_in_nans(finite: np.ndarray) -> bool:
+    """Whether the log ends in more NaNs in a row than the run ever recovered from."""
+    rows = np.flatnonzero(finite)
+    longest_earlier_gap = np.diff(rows).max(initial=1) - 1
+    return bool(len(finite) - 1 - rows[-1] > longest_earlier_gap)
+
+
+def _end_of_a_line(steps: Floats, values: Floats) -> tuple[float, float]:
+    """The value at the last step of a line through the last rows, and its standard error."""
+    count = max(round(FITTED_SHARE * len(values)), FEWEST_ROWS)
+    before_the_end, means = binned(steps[-count:] - steps[-1], values[-count:], FITTED_BINS)
+    (_, end), covariance = np.polyfit(before_the_end, means, 1, cov=True)
+    # A line through the end of a blow-up can point beyond anything that was logged.
+    end = np.clip(end, values[-count:].min(), values[-count:].max())
+    return float(end), math.sqrt(covariance[1, 1])
+
+
+def _noise_of_the_last(values: Floats) -> float:
+    """The standard deviation of a late value about the trend, or 0 if there are too few."""
+    late = values[len(values) // 2 :][-NOISE_ROWS:]
+    if len(late) < FEWEST_ROWS:
+        return 0.0
+    # Third differences cancel a curved trend. Their variance is 1 + 9 + 9 + 1 times a value's.
+    return float(MEDIAN_TO_DEVIATION * np.median(np.abs(np.diff(late, 3))) / math.sqrt(20))
+
+
+def _blew_up(curve: Floats, final: float) -> bool:
+    lowest = int(curve.argmin())
+    # The noise is judged before the blow-up, which is itself wild.
+    noise = _noise_of_the_last(curve[: lowest + 1])
+    is_clear = final - curve[lowest] > RISE_NOISES * noise
+    return bool(is_clear and far_above(final, curve[lowest], curve[0]))

@@ -1,0 +1,60 @@
+"""The picture of `lrkit compare`: rates and losses over time, and the loss over the peak."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lrkit.comparing.advice import Advice, Trial
+from lrkit.comparing.losses import Loss
+from lrkit.comparing.ranking import Ranking, Status, same
+from lrkit.plot import Line, Panel, Picture
+from lrkit.report.compare import loss_kind
+
+# As many runs are drawn as there are marks in a terminal, and colours in a file.
+MOST_IN_TERMINAL, MOST_IN_FILE = 6, 10
+HIDDEN_START = 0.1  # of a run; its loss is far above the rest, and would flatten the picture
+
+
+def picture(ranking: Ranking, advice: Advice, most_runs: int) -> Picture:
+    """The best `most_runs` runs over time and, if a peak was chosen, the sweep beneath them."""
+    readable = [(row, row.run) for row in ranking.rows if row.run]
+    # A diverged loss is cut off where it leaves the range of the others.
+    trained = [row.loss for row, _ in readable if row.loss and row.status is not Status.DIVERGED]
+    highest = max((loss.smoothed[_after_the_start(loss)].max() for loss in trained), default=np.inf)
+    rates, losses = [], []
+    for row, run in readable[:most_runs]:
+        rates.append(Line(run.rate_steps, run.rates, row.name))
+        # Every run gets a line in both panels, so that it has the same colour in both.
+        line = Line([], [])
+        if row.loss:
+            shown = _after_the_start(row.loss)
+            if row.status is Status.DIVERGED:
+                shown &= row.loss.smoothed <= highest
+            line = Line(row.loss.steps[shown], row.loss.smoothed[shown])
+        losses.append(line)
+
+    panels = [Panel(rates, "lr")]
+    if any(row.loss for row, _ in readable):
+        panels.insert(0, Panel(losses, f"{loss_kind(ranking)} loss"))
+    title = f"The best {most_runs} of {len(readable)} runs" if len(readable) > most_runs else ""
+    over_time = Picture(panels, " or ".join(dict.fromkeys(run.unit for _, run in readable)), title)
+    return replace(over_time, below=_over_the_peak(advice)) if advice.choice else over_time
+
+
+def _after_the_start(loss: Loss) -> NDArray[np.bool_]:
+    return loss.steps >= HIDDEN_START * float(loss.steps.max(initial=0))
+
+
+def _over_the_peak(advice: Advice) -> Picture:
+    """A line for each length, through the final losses of the runs that did not diverge."""
+    by_length: dict[float, list[Trial]] = {}
+    for trial in sorted(advice.trials):
+        length = next((known for known in by_length if same(known, trial.steps)), trial.steps)
+        by_length.setdefault(length, []).append(trial)
+    lines = [
+        Line([t.peak for t in trials], [t.loss for t in trials], f"{length:,.10g} {advice.unit}s")
+        for length, trials in sorted(by_length.items())
+    ]
+    lines.append(Line([t.peak for t in advice.trials], [t.loss for t in advice.trials], "", "dots"))
+    return Picture([Panel(lines, "final loss")], "peak", log_x=True)

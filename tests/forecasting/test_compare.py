@@ -1,0 +1,205 @@
+"""`lrkit compare`, on logs whose schedule and loss follow from a formula."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+from pytest import approx
+
+import lrkit
+from lrkit.cli import main
+from lrkit.comparing.losses import summed_up
+
+
+def final_loss(peak, steps):
+    return 3 + 8 * steps**-0.4 + 0.05 * math.log(peak / 2e-3) ** 2
+
+
+def write(path, peak=2e-3, steps=1000, preset=lrkit.cosine, stop=None, change=None, **options):
+    """A log of every tenth step. `change` edits the training loss; `validation` is an offset."""
+    at = np.arange(9, stop or steps, 10)
+    loss = final_loss(peak, steps) + 8 * ((at + 1) ** -0.4 - steps**-0.4)
+    columns = {"step": at, "lr": preset(peak=peak, warmup=100).over(steps)(at)}
+    noise = np.random.default_rng(options.get("seed", 0)).normal(size=len(at))
+    columns["loss"] = (change(at, loss) if change else loss) + options.get("noise", 0) * noise
+    if "validation" in options:
+        columns["val_loss"] = loss + options["validation"]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table = np.column_stack(list(columns.values()))
+    np.savetxt(path, table, "%.10g", ",", header=",".join(columns), comments="")
+    return path
+
+
+@pytest.fixture
+def compare(capsys):
+    def run(*words, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(["compare", *map(str, words)])
+        out, run.errors = capsys.readouterr()
+        assert stop.value.code == status, run.errors
+        return json.loads(out, parse_constant=pytest.fail) if "--json" in words else out
+
+    return run
+
+
+def by_name(found, key):
+    return {run["name"]: run[key] for run in found["runs"]}
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    for steps in 1000, 2000:
+        for peak in 5e-4, 1.5e-3, 4e-3:
+            write(folder / f"lr{peak}-{steps}" / "log.csv", peak, steps)
+        wild = folder / f"lr0.03-{steps}" / "log.csv"
+        write(wild, 0.03, steps, stop=600, change=lambda at, loss: np.where(at > 500, np.nan, loss))
+    write(folder / "running" / "log.csv", 2e-3, 2000, stop=1500)
+    (folder / "broken").mkdir()
+    (folder / "broken" / "log.csv").write_text("step,accuracy\n1,0.5\n")
+    return folder
+
+
+def test_ranks_a_folder_of_runs_and_chooses_the_peak(compare, sweep):
+    found = compare(sweep, "--steps", "8k", "--json")
+    order = [(1.5e-3, 2000), (4e-3, 2000), (5e-4, 2000), (1.5e-3, 1000), (4e-3, 1000), (5e-4, 1000)]
+    for place, (run, (peak, steps)) in enumerate(zip(found["runs"], order, strict=False), 1):
+        assert (run["name"], run["rank"], run["steps"]) == (f"lr{peak}-{steps}", place, steps)
+        assert (run["peak"], run["schedule"]["type"]) == (approx(peak), "cosine")
+        assert run["loss"] == approx(final_loss(peak, steps), abs=1e-3)
+        assert (run["verdict"], run["findings"]) == ("no fault seen", [])
+    rest = found["runs"][len(order) :]
+    assert [run["status"] for run in rest] == ["unfinished", "diverged", "diverged", "unreadable"]
+    assert "1,499" in rest[0]["reason"]
+    assert "after step 499" in rest[1]["reason"]
+    assert "accuracy" in rest[3]["reason"]
+    # The best peak is 2e-3 at both lengths, so the usual exponent of -0.15 is weakened.
+    assert found["choice"]["peak"] == approx(2e-3 * 4 ** (-0.225 / 1.74), rel=0.01)
+    assert found["choice"]["loss"] == approx(final_loss(2e-3, 8000), abs=2e-3)
+    assert "Read 10 of 10 runs" in compare.errors
+
+
+def test_prints_and_draws_the_sweep(compare, sweep, tmp_path):
+    text = compare(sweep, "--plot", tmp_path / "new" / "sweep.svg")
+    row = next(line.split() for line in text.splitlines() if line.startswith("1 "))
+    assert " ".join(row[:-2]) == "1 lr0.0015-2000 cosine warmup=100 no fault seen 0.0015 2,000"
+    assert float(row[-2]) == approx(final_loss(1.5e-3, 2000), abs=1e-3)
+    assert "For 2,000 steps, use a peak of 0.002." in text
+    for picture in text, (tmp_path / "new" / "sweep.svg").read_text():
+        assert all(word in picture for word in ("training loss", "final loss", "1,000 steps"))
+
+
+def test_names_the_run_to_add_at_an_edge(compare, tmp_path):
+    logs = [write(tmp_path / f"{peak}.csv", peak) for peak in (1e-4, 3e-4, 1e-3)]
+    assert "Add a run of 1,000 steps at a peak of 0.002" in compare(*logs, "--markdown")
+
+
+def test_runs_at_one_peak_tie_within_their_noise_and_get_no_choice(compare, tmp_path):
+    for seed, offset in enumerate([0, 0.01, 0.3]):
+        write(tmp_path / f"{seed}.csv", noise=0.05, seed=seed, change=lambda _, x, o=offset: x + o)
+    found = compare(tmp_path, "--json", "--steps", 5000)
+    assert by_name(found, "rank") == {"0.csv": 1, "1.csv": 1, "2.csv": 3}
+    assert by_name(found, "tie") == {"0.csv": True, "1.csv": True, "2.csv": False}
+    assert found["choice"] is None
+    assert "lrkit forecast" in found["notes"][0]
+
+
+def test_the_validation_loss_decides_only_if_all_runs_have_one(compare, tmp_path):
+    overfit = write(tmp_path / "overfit.csv", validation=0.5, change=lambda _, loss: loss - 1)
+    sound, plain = write(tmp_path / "sound.csv", validation=0.1), write(tmp_path / "plain.csv")
+    found = compare(overfit, sound, "--json")
+    assert (found["loss_kind"], found["runs"][0]["name"]) == ("validation", "sound.csv")
+    assert found["runs"][0]["loss"] == approx(final_loss(2e-3, 1000) + 0.1)
+    for words in [plain], ["--loss-column", "loss"]:
+        found = compare(overfit, sound, *words, "--json")
+        assert (found["loss_kind"], found["runs"][0]["name"]) == ("training", "overfit.csv")
+
+
+@pytest.mark.parametrize(
+    ("peak", "change", "status"),
+    [
+        (8e-3, lambda at, loss: np.where(at > 600, 7.8, loss), "diverged"),
+        (8e-3, lambda at, loss: np.where(at > 600, 1e30, loss), "diverged"),
+        (8e-3, lambda at, loss: np.where(at > 600, 0, loss), "diverged"),
+        (8e-3, lambda at, loss: loss * np.nan, "diverged"),
+        (8e-3, lambda at, loss: np.full_like(loss, 6), "diverged"),
+        (1e-6, lambda at, loss: np.full_like(loss, 6), "finished"),
+        (8e-3, lambda at, loss: np.where(np.abs(at - 600) < 50, 7.8, loss), "finished"),
+        (8e-3, lambda at, loss: np.where(at % 100 == 99, np.nan, loss), "finished"),
+        (8e-3, lambda at, loss: np.round(3 * np.exp(-at / 50), 4), "finished"),
+    ],
+)
+def test_tells_divergence_from_spikes_and_slow_training(compare, tmp_path, peak, change, status):
+    good, other = (
+        write(tmp_path / "good" / "log.csv"),
+        write(tmp_path / "other" / "log.csv", peak, change=change),
+    )
+    assert by_name(compare(good, other, "--json"), "status") == {
+        "good": "finished",
+        "other": status,
+    }
+
+
+def test_a_run_stopped_before_its_decay_is_unfinished_beside_longer_ones(compare, tmp_path):
+    for peak, stop in (1e-3, None), (2e-3, 500), (4e-3, None):
+        write(tmp_path / f"{peak}.csv", peak, preset=lrkit.wsd, stop=stop)
+    last = compare(tmp_path, "--json")["runs"][-1]
+    assert (last["name"], last["status"], last["rank"]) == ("0.002.csv", "unfinished", None)
+
+
+def test_shapes_are_not_pooled_to_choose_a_peak(compare, tmp_path):
+    for peak in 1e-3, 2e-3, 4e-3:
+        write(tmp_path / f"cosine{peak}.csv", peak)
+    write(tmp_path / "wsd.csv", 8e-3, preset=lrkit.wsd, change=lambda _, loss: loss - 0.5)
+    found = compare(tmp_path, "--json")
+    assert found["runs"][0]["name"] == "wsd.csv"
+    assert found["choice"]["peak"] == approx(2e-3, rel=0.01)
+    assert "3 of 4" in found["notes"][0]
+
+
+def test_names_stay_text_in_every_output(compare, tmp_path):
+    names = ["[b]a|b*c*`d`", "<img src=x>&amp;", "$x^$ _y_ \\", "\x1b[31m\n# z", "lr_0.1-é"]
+    for name in names:
+        write(tmp_path / name / "log.csv", stop=800)
+    shown = {name.replace("\x1b", "\\x1b").replace("\n", "\\n") for name in names}
+    assert set(by_name(compare(tmp_path, "--json"), "name")) == set(names)
+    text = compare(tmp_path, "--plot", tmp_path / "runs.svg")
+    assert all(name in text for name in shown)
+    assert "\x1b" not in text
+    tokens = MarkdownIt().enable("table").parse(compare(tmp_path, "--markdown"))
+    spans = [span for token in tokens if token.type == "inline" for span in token.children]
+    assert {span.type for span in spans} == {"text"}
+    assert shown <= {span.content for span in spans}
+
+
+def test_a_log_without_a_loss_is_listed_but_not_ranked(compare, tmp_path):
+    (tmp_path / "rates.csv").write_text("step,lr\n" + "".join(f"{i},0.002\n" for i in range(1000)))
+    text = compare(write(tmp_path / "whole.csv"), tmp_path / "rates.csv", tmp_path / "absent.csv")
+    assert "rates.csv: Its log has no loss" in text
+    assert "unreadable   absent.csv" in text
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["absent.csv"], "No run can be read"),
+        (["absent.csv", "--steps", "soon"], '--steps "soon"'),
+        (["absent.csv", "--json", "--markdown"], "one of them"),
+        ([f"{i}.csv" for i in range(2001)], "up to 2,000"),
+    ],
+)
+def test_bad_input(compare, words, message):
+    compare(*words, status=2)
+    assert message in compare.errors
+
+
+@pytest.mark.parametrize("rows", [100, 5000])
+def test_the_stated_noise_is_that_of_the_final_loss(rows):
+    steps, random = np.arange(rows, dtype=float), np.random.default_rng(0)
+    trend = 1 + np.minimum(0.2, 1 - steps / steps[-1])  # it falls until its last step, as in wsd
+    ends = [summed_up(steps, random.normal(trend, 0.1), smooth_the_end=True) for _ in range(200)]
+    finals, noises = np.array([(end.final, end.noise) for end in ends]).T
+    assert finals.mean() == approx(1, abs=finals.std() / 4)
+    assert noises.mean() == approx(finals.std(), rel=0.2)
