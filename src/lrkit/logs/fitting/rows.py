@@ -79,7 +79,7 @@ class Rows:
         """The rows of a log, in the log's own unit."""
         rounding = log.resolution
         if not rounding.any() and _have_digits(log.rates, tuning.USUAL_DIGITS):
-            rounding = last_digit(np.abs(log.rates), tuning.USUAL_DIGITS) / 2
+            rounding = _usual_rounding(log.rates)
         noise = tuning.FLOAT32_NOISE * (np.abs(log.rates).max() or 1e-30)
         offsets: list[float] = [*log.offsets, -1, 0, 1]
         if log.unit == "epoch":
@@ -327,6 +327,19 @@ class Rows:
         if len(odd) > allowed or (np.diff(odd) == 1).any():
             return None
         return Match(Grade.NEAR, self.best_offset(rate), odd_steps=tuple(self.steps[odd].tolist()))
+
+
+def _usual_rounding(rates: Floats) -> Floats:
+    """The rounding of rates that are too round to show it."""
+    sizes = np.abs(rates)
+    rounding = last_digit(sizes, tuning.USUAL_DIGITS) / 2
+    if sizes.any():
+        # A later 0 may be a rate that has fallen below the last decimal that the others use.
+        lowest = sizes[sizes > 0].min(keepdims=True)
+        used = min(d for d in range(1, 18) if _have_digits(lowest, d))
+        is_later_zero = (sizes == 0) & np.maximum.accumulate(sizes > 0)
+        rounding[is_later_zero] = last_digit(lowest, used)[0] / 2
+    return rounding
 
 
 def _have_digits(rates: Floats, digits: int) -> bool:

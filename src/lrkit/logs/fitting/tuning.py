@@ -38,17 +38,17 @@ SPIKE = 4
 LAG_COST = 1.5
 SKIP_COST = 0.25
 # Coming near is worse than any exact fit, however odd its numbers.
-NEAR_COST = 40.0
+NEAR_COST = 50.0
 # Among curves that come near, twice the error costs this much.
 MISFIT_COST = 3.0
 
 # Presets, from the likeliest down. A constant rate has a prior of 0.
 
 COMMON_PRESET = 2.0
-UNUSUAL_PRESET = 5.0
-RARE_PRESET = 14.0
+UNUSUAL_PRESET = 9.0
+RARE_PRESET = 22.0
 # `identify` is not told the schedule, so it blames skipped updates only as a last resort.
-LAGGED_PRESET = 8.0
+LAGGED_PRESET = 13.0
 # People choose levels, while lengths often follow from the size of the data.
 LEVEL_DIGIT = 1.5
 LENGTH_DIGIT = 0.6

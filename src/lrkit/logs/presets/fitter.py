@@ -15,7 +15,7 @@ from lrkit.logs.log import Floats
 from lrkit.logs.presets.family import LENGTHS, LEVELS, Family
 
 _LARGEST_ERROR = 1e12  # in place of an overflow or a NaN
-_HIGH_POWER = 6  # least squares of errors to this power nearly minimises the largest one
+_JUST_INSIDE = 0.995  # of the tolerance: aiming at its very edge would land just outside
 _FEW_ROWS = 40  # with no more than these, the side on which the peak lies can decide a fit
 
 
@@ -63,10 +63,11 @@ class Fitter:
         if not 1 < self.worst(values) < 4:
             return values
 
-        def steep_errors(trial: Values) -> Floats:
-            return self.errors(trial) ** _HIGH_POWER
+        def excess(trial: Values) -> Floats:
+            errors = self.errors(trial)
+            return 100 * (errors - errors.clip(-_JUST_INSIDE, _JUST_INSIDE))
 
-        other = least_squares(steep_errors, values, self._scales(values, fixed), rounds=8)
+        other = least_squares(excess, values, self._scales(values, fixed), rounds=8)
         return min(values, other, key=self.worst)
 
     def _scales(self, values: Values, fixed: Collection[str]) -> Values:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import islice
 
 import numpy as np
 
@@ -39,10 +40,10 @@ def hypotheses(
     priors = families.known() if only is None else [(family, 0.0) for family in only]
     searches: list[_Search] = []
     for family, prior in _suited(rows, length, priors, with_variants=only is None):
-        search = _Search(family, rows, length, searches)
+        search = _Search(family, prior, rows, length, searches)
         searches.append(search)
         yield Hypothesis(search.exact, prior, worst_grade=Grade.EXACT)
-        if rows.may_lag and not family.stair:
+        if rows.may_lag and not family.stair and family.joint is Warmup.BEFORE:
             lag_prior = prior if length.is_stated else prior + tuning.LAGGED_PRESET
             yield Hypothesis(search.lagged, lag_prior, Grade.LAGGED, Grade.LAGGED)
         yield Hypothesis(search.near, prior, Grade.NEAR)
@@ -57,13 +58,16 @@ def _suited(
     first_top, last_top = first_hill.summit
     rise = _rise(first_hill.sample)
     after_top = rows[first_top:]
-    stair = patterns.period(after_top, patterns.changes(after_top), length.epoch)
+    moving = after_top if np.ptp(after_top.rates) else rows
+    stair = patterns.period(moving, patterns.changes(moving), length.epoch)
     warmup_in_stairs = len(patterns.changes(rows[: first_top + 1])) <= 1 + (
         rows.steps[first_top] / (stair or 1)
     )
     for family, prior in priors:
         if family.swings == is_one_hill:
             continue
+        if family.preset != "constant" and np.ptp(after_top.rates) == 0:
+            continue  # nothing has decayed yet
         if (
             family.preset == "constant"
             and np.ptp(after_top.rates) > 5 * tuning.NEGLIGIBLE * rows.top
@@ -81,12 +85,13 @@ def _suited(
         elif family.joint is not Warmup.FACTOR:
             family = replace(family, rise=rise)
         yield family, prior
-        if with_variants and stair and family.preset not in ("constant", "exponential"):
+        # An exponential decay that is read once an epoch is a staircase.
+        if stair and family.preset != "exponential" and (with_variants or warmup_in_stairs):
             if warmup_in_stairs and family.preset != "one_cycle":
                 family = replace(family, rise=_rise(first_hill.sample, stair))
             in_stairs = replace(family, stair=stair, warmup_in_stairs=warmup_in_stairs)
             yield in_stairs, prior + tuning.SURPRISE
-    if with_variants and is_one_hill:
+    if with_variants and is_one_hill and np.ptp(after_top.rates):
         for family in _edens(rows, length):
             yield family, tuning.UNUSUAL_PRESET
 
@@ -104,8 +109,10 @@ def _rise(rows: Rows, stair: int | None = None) -> Rise:
         family = replace(families.CONSTANT, rise=rise, stair=stair, warmup_in_stairs=bool(stair))
         fitter = Fitter.forgiving(family, rising)
         guess = {"peak": rows.top, "warmup": rows.steps[first_top], "start": rising.rates[0]}
+        offsets = rows.offsets[: 1 if family.fits_any_offset else None]
+        aligned = [replace(fitter, offset=offset) for offset in offsets]
         with np.errstate(all="ignore"):
-            return fitter.typical(fitter.fit(guess, rounds=25))
+            return min(each.typical(each.fit(guess, rounds=25)) for each in aligned)
 
     if (linear_error := error(Rise())) < 0.5:
         return Rise()
@@ -125,11 +132,20 @@ def _edens(rows: Rows, length: RunLength) -> Iterator[Family]:
         yield families.eden(round(epoch or length.steps + 1), is_first_epoch=True)
 
 
+def _with_warmup_ahead(rows: Rows) -> Rows:
+    """The rows of a loop that counts its warmup from 1, as they would be if it counted from 0."""
+    top = rows.summit[0]
+    steps = rows.steps.copy()
+    steps[:top] += 1
+    return replace(rows, steps=steps)[np.arange(len(rows)) != top]
+
+
 @dataclass
 class _Search:
     """Proposes the numbers of one family. Its three hypotheses share one first fit."""
 
     family: Family
+    prior: float
     rows: Rows
     length: RunLength
     rivals: list[_Search] = field(repr=False)  # those of all families, itself included
@@ -175,6 +191,8 @@ class _Search:
                 best = snapped
             if best and best.cost <= tuning.SURPRISE:
                 break
+        if best is None and self.rows.summit[0] > 1 and not self.family.stair:
+            return self._exact_in(_with_warmup_ahead(self.rows), self._rough)
         return best and self._counted_from_0(best)
 
     def _exact_in(self, rows: Rows, rough: Values) -> Snapped | None:
@@ -234,13 +252,17 @@ class _Search:
 
     def near(self) -> Iterator[Candidate[Fit]]:
         if self._rough is not None and self._is_among_the_closest():
-            for snapped in snapping.near(self._fitter, self._rough, self.length):
+            for snapped in islice(snapping.near(self._fitter, self._rough, self.length), 2):
                 yield from self._proposed(snapped)
 
     def _is_among_the_closest(self) -> bool:
-        """Rounding is slow, and not worth it for a family that another has fitted far better."""
-        tried = [rival._error for rival in self.rivals if "_rough" in vars(rival)]
-        return self._error <= 3 * min(tried) + 1
+        """Rounding is slow. It is worth it unless another family fits far better, or a likelier
+        one about as well."""
+        tried = [rival for rival in self.rivals if "_rough" in vars(rival)]
+        if any(3 * rival._error + 1 < self._error for rival in tried):
+            return False
+        likelier = [rival for rival in tried if rival.prior + tuning.SURPRISE < self.prior]
+        return all(2 * self._error < rival._error for rival in likelier)
 
     def _proposed(self, snapped: Snapped) -> Iterator[Candidate[Fit]]:
         family, values = self.family, snapped.values

@@ -67,8 +67,9 @@ def _error_of_one_step(fitter: Fitter) -> float:
 
 def near(fitter: Fitter, rough: Values, length: RunLength) -> Iterator[Snapped]:
     """The roundest values that fit about as well as the best ones, by ever looser standards."""
-    for room in (1.15, 3):
-        limit = room * max(fitter.typical(rough), 0.1)
+    least = max(fitter.typical(rough), 0.1)
+    # The last leaves room for a length that is no whole number of the log's epochs.
+    for limit in (1.15 * least, 3 * least, least + 3):
         if snapped := _roundest(_Snapper(fitter, length, limit, is_exact=False), rough):
             yield snapped
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import product
 from operator import mul
 from typing import Any
 
@@ -74,26 +75,35 @@ def _stairs(rows: Rows, length: RunLength) -> Iterator[Candidate[Fit]]:
     drops = _drops(rows, rows.summit[0])
     if not len(drops):
         return
-    if len(drops) > max(_MOST_MILESTONES, len(rows) / 2) and not _is_geometric(rows, drops):
+    factors = [factor for factor in _factors(rows, drops) if _gives_levels(rows, drops, factor)]
+    if not factors and not _are_distinct(rows, drops):
         return  # a smooth decay
     head = rows[: drops[0]]
     for opening in explain(head, smooth.hypotheses(head, length, [families.CONSTANT]))[:1]:
         fit = opening.claim
-        if fit.schedule.to_dict()["type"] != "constant":
-            return
         offsets = [k for k in rows.offsets if head.aligned(k).match(fit.curve, Grade.EXACT)]
         offsets = [k for k in offsets or rows.offsets if k % 1 == 0]
         stairs = _Stairs(rows, drops, length, fit, offsets)
-        for factor in _factors(rows, drops):
+        for factor in factors:
             yield from stairs.staircases(factor)
             yield from stairs.multisteps(factor)
         yield from stairs.with_several_factors()
 
 
-def _is_geometric(rows: Rows, drops: Indices) -> bool:
-    logarithms = np.log(rows.rates[_legible(rows, drops)])
-    ends_and_middle = logarithms[[0, (len(logarithms) - 1) // 2, (len(logarithms) - 1) // 2 * 2]]
-    return bool(abs(np.diff(ends_and_middle, 2)[0]) <= 0.1 * np.ptp(logarithms))
+def _gives_levels(rows: Rows, drops: Indices, factor: float) -> bool:
+    """Whether each stair lies near a power of the factor, and there are about as many of both."""
+    counts = _counts(rows, drops, rows.top, factor)
+    errors = np.abs(rows.top * factor**counts - rows.rates[drops])
+    is_near = errors <= 2 * rows.slack[drops] + rows.negligible[drops]
+    legible = counts[: len(_legible(rows, drops))]
+    return bool(is_near.all() and legible[-1] <= 1.5 * len(legible) + 1 and np.diff(legible).all())
+
+
+def _are_distinct(rows: Rows, drops: Indices) -> bool:
+    """Whether the drops are few, and too high to be those that rounding makes of any slope."""
+    heights = rows.rates[drops - 1] - rows.rates[drops]
+    is_slope = len(drops) > min(_MOST_MILESTONES, len(rows) / 2)
+    return not is_slope and bool((heights > 6 * rows.slack[drops]).all() and rows.rates[-1] > 0)
 
 
 @dataclass(frozen=True)
@@ -110,17 +120,21 @@ class _Stairs:
     def _peak(self) -> float:
         return self.opening.curve.peak or self.rows.top
 
-    def _proposed(self, cost: float, *parts: dict[str, Any]) -> Iterator[Candidate[Fit]]:
-        """The product of presets, of which the first gets the warmup and the peak."""
+    def _proposed(
+        self, cost: float, *parts: dict[str, Any], as_factor: bool = False
+    ) -> Iterator[Candidate[Fit]]:
+        """The product of the opening and some presets. If it can, the first takes its place."""
 
         def write() -> Schedule:
-            first = self.opening.schedule.to_dict() | parts[0]
-            return reduce(mul, map(from_dict, [first, *parts[1:]]))
+            opening = self.opening.schedule.to_dict()
+            if opening["type"] == "constant" and not as_factor:
+                return reduce(mul, map(from_dict, [opening | parts[0], *parts[1:]]))
+            return reduce(mul, map(from_dict, parts), self.opening.schedule)
 
         cost += (
             level_cost(self._peak) - tuning.LEVEL_DIGIT + self.length.cost_of(self.opening.warmup)
         )
-        steps = self.length.steps
+        steps = max(self.length.steps, *(max(part.get("milestones", [0])) for part in parts))
         yield from proposed(parts[0]["type"], write, steps, cost, warmup=self.opening.warmup)
 
     def staircases(self, factor: float) -> Iterator[Candidate[Fit]]:
@@ -130,15 +144,19 @@ class _Stairs:
             return
         counts = _counts(rows, drops, self._peak, factor)
         cost = _factor_cost(factor) + tuning.SURPRISE
-        for offset in self.offsets:
-            before = rows.steps[drops - 1] + offset - self.opening.warmup
-            after = rows.steps[drops] + offset - self.opening.warmup
+        for offset, origin in product(self.offsets, {self.opening.warmup, 0}):
+            before = rows.steps[drops - 1] + offset - origin
+            after = rows.steps[drops] + offset - origin
             low, high = ((before + 1) / counts).max(), (after / counts).min()
             every = roundest(min(low, high), high)
             if every <= rows.interval and (_factor_cost(factor) > 2 * tuning.LEVEL_DIGIT):
                 continue  # no row shows a stair, so this is an exponential decay
             written = {"type": "staircase", "every": every, "factor": factor}
-            yield from self._proposed(cost + self.length.cost_of(every), written)
+            total = cost + self.length.cost_of(every)
+            if origin == self.opening.warmup:
+                yield from self._proposed(total, written)
+            else:  # the stairs count from 0, under the warmup
+                yield from self._proposed(total + tuning.SURPRISE, written, as_factor=True)
 
     def multisteps(self, factor: float) -> Iterator[Candidate[Fit]]:
         counts = _counts(self.rows, self.drops, self._peak, factor)
@@ -153,8 +171,8 @@ class _Stairs:
         rows, drops = self.rows, self.drops
         ratios = rows.rates[drops] / rows.rates[drops - 1]
         errors = 2 * rows.slack[drops] / rows.rates[drops - 1]
-        if len(drops) > _MOST_MILESTONES or self._is_a_slope() or (1 - ratios < 3 * errors).any():
-            return  # rounding makes such stairs of any slope
+        if self._is_a_slope() or not _are_distinct(rows, drops):
+            return
         places: dict[float, list[int]] = {}
         for drop, ratio, error in zip(drops.tolist(), ratios, errors, strict=True):
             close = [f for f in (*places, *roundings(ratio)) if abs(f - ratio) <= error and f > 0]
@@ -185,7 +203,7 @@ class _Stairs:
         epoch = self.length.epoch
         if epoch and epoch > high - low + 1 and (boundary := round(high // epoch * epoch)) >= low:
             return boundary
-        return min(roundest(low, high), self.length.steps)
+        return roundest(low, min(high, max(self.length.steps, low)))
 
     def _cost_of(self, milestones: list[int]) -> float:
         """Many milestones come from a plateau rule, and nobody has had to type them."""
