@@ -115,3 +115,114 @@ def test_a_long_log_is_verified_on_every_row(found):
     result = found(rates, labels)
     assert result.schedule == lrkit.load(COSINE)
     assert result.max_error == pytest.approx(0.2, abs=0.01)
+
+
+def error_of_line(result, rates, labels=LABELS):
+    """How far the line to paste is from the log, as a share of the peak."""
+    curve = lrkit.load(result.to_dict()["schedule"]).over(result.steps)
+    return np.abs(curve(labels) - rates).max() / rates.max()
+
+
+def from_0(t, steps=2000):
+    return (1 + np.cos(np.pi * t / steps)) / 2
+
+
+T, EPOCHS = LABELS, LABELS // 100
+
+
+@pytest.mark.parametrize(
+    ("preset", "shape"),
+    [
+        pytest.param("cosine", np.where(T < 400, T / 400, from_0(T)), id="timm"),
+        pytest.param(
+            "cosine", np.where(T < 400, T / 400 * from_0(400), from_0(T)), id="detectron2"
+        ),
+        pytest.param("cosine", np.where(T < 200, T / 200, from_0(T, 1800)), id="EnCodec"),
+        pytest.param("cosine", from_0(T, 1500), id="rebound"),
+        pytest.param(
+            "cosine", np.where(T < 400, (T / 400) ** 2, from_0(T - 400, 1600)), id="YOLOX"
+        ),
+        pytest.param("cosine", np.where(T < 200, 0.1, from_0(T - 200, 1800)), id="flat warmup"),
+        pytest.param("polynomial", np.minimum(T / 300, 1) * (1 - T / 2000) ** 0.9, id="mmcv"),
+        pytest.param("cosine", from_0(EPOCHS, 20), id="per epoch"),
+        pytest.param(
+            "cosine",
+            np.where(EPOCHS < 5, 0.01 + 0.99 * EPOCHS / 5, from_0(EPOCHS, 20)),
+            id="timm per epoch",
+        ),
+        pytest.param("cosine", np.minimum(T / 50, 1) * from_0(EPOCHS, 20), id="mmcv per epoch"),
+        pytest.param("linear", 1 - EPOCHS / 20, id="linear per epoch"),
+        pytest.param("staircase", 0.97**EPOCHS, id="exponential per epoch"),
+        pytest.param("multistep", np.select([T < 600, T < 1500], [1, 0.5], 0.05), id="two factors"),
+        pytest.param(
+            "multistep",
+            0.5 ** np.searchsorted([300, 700, 800, 1100, 1200, 1700], T, "right"),
+            id="plateau",
+        ),
+    ],
+)
+def test_the_curves_of_other_libraries_are_written_exactly(found, preset, shape):
+    result = found(PEAK * shape)
+    assert result.preset == preset
+    assert error_of_line(result, PEAK * shape) < 1e-6
+
+
+def test_dptnet_is_known(found):
+    i = LABELS + 1
+    rates = np.where(i <= 400, 64**-0.5 * i * 400**-1.5, 4e-4 * 0.98 ** ((i // 125 - 1) // 2))
+    result = found(rates)
+    assert (result.preset, error_of_line(result, rates) < 1e-6) == ("dptnet", True)
+
+
+def test_eden_is_known(found):
+    rates = 0.04 * ((1 + (LABELS / 500) ** 2) * (1 + (LABELS // 300 / 4) ** 2)) ** -0.25
+    rates *= np.minimum(0.5 + LABELS / 200, 1)
+    expected = lrkit.eden(peak=0.04, warmup=100, timescale=500, epoch=300, epoch_timescale=1200)
+    assert found(rates).schedule == expected
+
+
+def test_an_odd_length_between_two_rows_is_no_skipped_update(found):
+    labels = np.arange(0, 917, 10)
+    result = found(PEAK * np.minimum(np.minimum(labels / 41, 1), (917 - labels) / 93), labels)
+    assert (result.schedule, result.steps) == (lrkit.wsd(peak=PEAK, warmup=41, decay=93), 917)
+    assert "skips" not in " ".join(result.notes)
+
+
+def test_a_log_that_counts_from_1_gets_no_warmup_of_1(found):
+    args, labels = {"type": "cosine", "peak": 2e-5, "end": 2e-6}, np.arange(1, 400)
+    result = found(rates_of(args, 417, labels - 1), labels, "{:.5e}".format)
+    assert (result.schedule, result.steps) == (lrkit.load(args), 417)
+
+
+def test_nanogpts_warmup_is_written_so_that_it_gives_the_logged_rates(found):
+    t = np.arange(2000)
+    rates = np.where(t < 100, PEAK * (t + 1) / 101, rates_of(COSINE, 2000, t))
+    result = found(rates, t)
+    assert result.steps == 2000
+    assert error_of_line(result, rates, t) < 1e-7
+
+
+def test_a_shift_between_the_line_and_the_rows_is_stated(found):
+    assert ".shift(1)" in " ".join(found(rates_of(COSINE, 2000, LABELS + 1)).notes)
+
+
+def test_the_tail_of_a_run_gets_no_warmup_as_long_as_the_missing_part(found):
+    labels = np.arange(70_100, 100_001, 100)
+    args = {"type": "linear", "peak": 1e-3, "warmup": 2000}
+    result = found(rates_of(args, 100_000, labels), labels, "5 digits")
+    assert (result.schedule, result.steps) == (lrkit.load(args), 100_000)
+    assert "extrapolated" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize("rounding", ["{:.5f}".format, "cut to 3 digits"])
+def test_rates_that_are_rounded_to_stairs_or_cut_keep_their_preset(found, rounding):
+    result = found(rates_of(COSINE, 2000, LABELS), rounding=rounding)
+    assert (result.schedule, result.steps) == (lrkit.load(COSINE), 2000)
+
+
+def test_a_warmup_that_no_preset_has_does_not_hide_the_decay(found):
+    rates = rates_of(COSINE | {"warmup": 400}, 2000, LABELS)
+    rates += 0.1 * PEAK * np.sin(LABELS * np.pi / 200) * (LABELS < 400)
+    result = found(rates)
+    assert (result.preset, result.steps) == ("cosine", 2000)
+    assert "only sketches" in " ".join(result.notes)

@@ -24,6 +24,8 @@ from lrkit.schedule.timeline import Timeline
 _ENDING_WITH_RUN = ("linear", "cosine", "wsd", "polynomial", "one_cycle")
 _FEWEST_ROWS = 3  # one or two rows at 0 prove nothing
 _FINEST_USUAL_ROUNDING = 1e-6  # a 0 that is rounded more coarsely may be a real, small rate
+_ROUNDING_STAIR = 3  # rounding errors; a stair that rounding makes is two of them high
+_HALF_WAVES = 3  # down, up and down again: from here on, waves look like cycles
 
 
 def unaided(rows: Rows, length: RunLength, found: Found | None, peak: float | None) -> Verdict:
@@ -73,7 +75,7 @@ def at_zero(rows: Rows, intended: Intended | None = None) -> Finding | None:
     idle = rows[live[-1] + 1 :]
     if intended is not None:
         idle = idle[idle.predicted(intended.rate, 0) == 0]
-    elif idle.rounding.max() > tuning.IDLE_FLOOR / 10 * rows.top:
+    elif idle.rounding.max() > tuning.IDLE_FLOOR * rows.top:
         return None  # a low rate may only print as 0
     elif rows.rates[live[-1]] <= 2 * idle.rounding.max():
         return None  # it has faded below the last digit
@@ -91,7 +93,10 @@ def _per_epoch(rows: Rows, length: RunLength) -> Finding | None:
         epoch = roundest(*rows.steps[moves[0] - 1 : moves[0] + 1] + rows.offsets[0])
     if not epoch or epoch < 2 * rows.interval or len(moves) < rows.last // epoch - 1:
         return None
-    if moves[0] < 2 or rows.rounding[moves[0]] * 3 > np.abs(np.diff(rows.rates)).max():
+    if (
+        moves[0] < 2
+        or _ROUNDING_STAIR * rows.rounding[moves[0]] > np.abs(np.diff(rows.rates)).max()
+    ):
         return None  # rounding makes stairs of any slope
     if rows.rates[-1] == rows.top:
         is_too_slow = _is_endless_warmup(rows, epoch, length)
@@ -153,7 +158,7 @@ def _is_the_run(epochs: float, length: RunLength) -> bool:
 def _swinging(rows: Rows, fit: Fit) -> Finding | None:
     if not fit.swings or fit.decay_end is None:
         return None
-    if not fit.warmup and rows.last + rows.interval >= 3 * fit.decay_end:
+    if not fit.warmup and rows.last + rows.interval >= _HALF_WAVES * fit.decay_end:
         return None  # even waves with no warmup may well be meant as cycles
     if fit.warmup and abs(fit.curve(int(fit.warmup)) / (fit.curve.peak or 1) - 1) > 1e-9:
         return findings.early_phase(round(fit.warmup), fit.decay_end)

@@ -35,6 +35,9 @@ _FEW_FACTORS = np.union1d(np.geomspace(1, 64, 13), [1.2, 3, 5, 6, 10])
 _EARLY_ROWS = 8
 _FACTOR_DIGITS = 4
 _NOTICEABLY_LARGER = 1.2
+_FLAT = 1e-3  # a rate that has moved by less than this share of the peak is still at it
+_TIE = 0.1  # a cost that only decides between candidates that are otherwise equal
+_EPOCH_ROOM = 0.03
 
 
 def at_speed(rate: Rate) -> OpenCurve:
@@ -178,7 +181,7 @@ def _fast(
     case: Case, curve: OpenCurve, finding: Callable[[float], Finding], prior: float
 ) -> Proposals:
     estimates = [case.best_number(curve, _FACTORS)]
-    if len(case.rows) > 1.5 * _EARLY_ROWS:
+    if len(case.rows) > _EARLY_ROWS:
         # A curve that swings many times can only be caught at its start.
         early = case.best_number(curve, np.geomspace(1, 10_000, 600), case.rows[:_EARLY_ROWS], 5)
         if not math.isclose(early, estimates[0], rel_tol=1e-3):
@@ -197,7 +200,7 @@ def _factors(
     """A candidate for each round factor that an estimate may stand for."""
     rows = case.rows.sample
     after_warmup = rows.rates[rows.steps > case.intended.warmup + 1]
-    holds_peak = len(after_warmup) > 1 and np.ptp(after_warmup) < tuning.NEGLIGIBLE / 10 * rows.top
+    holds_peak = len(after_warmup) > 1 and np.ptp(after_warmup) < _FLAT * rows.top
     holds_peak = holds_peak and after_warmup.max() == rows.top
     for factor in {2, 4, 8, round(estimate), *roundings(estimate, _FACTOR_DIGITS), estimate}:
         if factor < 1 or not is_noticeable(factor):
@@ -205,7 +208,7 @@ def _factors(
         if holds_peak and factor > tuning.LONGEST_PLATEAU:
             continue
         # Of equally round factors, the one nearest to the estimate wins.
-        cost = prior + factor_cost(factor) + min(abs(math.log(factor / estimate)), 5) / 10
+        cost = prior + factor_cost(factor) + _TIE * abs(math.log(factor / estimate))
         if factor > tuning.LARGEST_USUAL_FACTOR:
             cost += tuning.OCCASIONAL_FAULT
         finding = finding_for(factor)
@@ -241,7 +244,7 @@ def _epochs(case: Case, curve: OpenCurve, keeps_pace: bool = False) -> Proposals
         rows.steps[moves[0] - 1],
         logged,
     ]
-    around = [np.linspace(0.97 * g - 2, 1.03 * g + min(rows.interval, g) + 2, 80) for g in guesses]
+    around = [_lengths_around(guess, rows.interval) for guess in guesses]
     grid = np.unique(np.rint([*np.concatenate(around), *guesses]).clip(2))
     best = round(case.best_number(curve, grid, rows.sample, rounds=3))
     for epoch in {*range(best - 2, best + 3), *map(round, roundings(best, 3)), logged}:
@@ -256,5 +259,11 @@ def _epochs(case: Case, curve: OpenCurve, keeps_pace: bool = False) -> Proposals
             slow = findings.too_slow(epoch, True if case.intended.warmup else None)
             cause = Cause(slow, rivals=((findings.as_alternative(finding), rate),))
         # Of lengths that fit equally well, the roundest wins, and then the nearest.
-        cost = tuning.OCCASIONAL_FAULT + digits(epoch) / 10 + abs(epoch - best) / best
+        cost = tuning.OCCASIONAL_FAULT + _TIE * digits(epoch) + abs(epoch - best) / best
         yield Candidate(cause, rate, cost)
+
+
+def _lengths_around(guess: float, interval: float) -> Floats:
+    """A guess from the rows may be short by their distance, and a little off either way."""
+    room = _EPOCH_ROOM * guess + 2
+    return np.linspace(guess - room, guess + room + min(interval, guess), 80)

@@ -9,6 +9,7 @@ from lrkit.logs.faults.case import (
     Case,
     Cause,
     Proposals,
+    are_alike,
     best_scale,
     factor_cost,
     fault,
@@ -24,6 +25,7 @@ from lrkit.logs.log import Floats
 
 _FEWEST_STUCK_ROWS = 3
 _PEAK_DIGITS = 4
+_PLACES_TRIED = 1000  # between two rows
 
 
 @fault
@@ -49,7 +51,7 @@ def stopped_moving(case: Case) -> Proposals:
     if abs(value - case.intended.peak) <= slack or not rows[first:].far(rate).any():
         return  # a warmup and then the peak for ever is a schedule of its own
     before, after = rows.steps[first - 1 : first + 1]
-    between = np.maximum(np.linspace(before - 1, after + 1, 1000).round(), 0)
+    between = np.maximum(np.linspace(before - 1, after + 1, _PLACES_TRIED).round(), 0)
     with_value = between[np.abs(rate(between) - value) <= slack]
     if not len(with_value):
         at_step, edge = roundest(before, after), (before + after) / 2 + rows.offsets[0]
@@ -70,7 +72,7 @@ def rebound(case: Case) -> Proposals:
     """The run outlasts a cosine, whose formula then rises again."""
     intended = case.intended
     if intended.turns and case.rows.last > (end := intended.turns[-1]):
-        beyond = np.array([end + 1, 1.1 * end])
+        beyond = np.array([end + 1, 1.5 * end - intended.warmup / 2])  # and halfway back up
         if (intended.rate_past_end(beyond) > intended.rate(beyond)).all():
             yield Candidate(Cause(findings.rebound(round(end))), intended.rate_past_end)
 
@@ -145,8 +147,7 @@ def peak_parts(intended: Intended) -> Iterator[tuple[Rate, Rate]]:
     yield scaled(rate, 0), rate
     if doubled := intended.with_peak(2 * intended.peak):
         growing = _sum(doubled.rate, scaled(rate, -1))
-        updates = np.linspace(0, intended.steps or 1000, 30)
-        if not np.allclose(growing(updates), rate(updates), rtol=1e-9, atol=0):
+        if not are_alike(growing, rate, intended.steps or max([*intended.turns, 1])):
             yield _sum(rate, scaled(growing, -1)), growing
 
 

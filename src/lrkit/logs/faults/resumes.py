@@ -25,6 +25,9 @@ _FEWEST_ROWS = 3  # fewer fit a curve of almost any length
 _ROWS_AFTER_RESTART = 6
 _EARLIEST_RESUME = 100  # runs are seldom saved and resumed before this update
 _LENGTH_FACTORS = np.union1d(np.geomspace(1 / 30, 30, 120), [1])
+_SHORTEST_RISE = 30  # a rate that rises to its peak in fewer updates has jumped
+_ABOUT_AS_WELL = 1.2  # times the error of the best place: among such places the roundest wins
+_LENGTH_ROOM = 0.1  # the share by which a round length may differ from the fitted one
 
 
 @fault
@@ -32,10 +35,13 @@ def restarted(case: Case) -> Proposals:
     """The clock goes back to 0, once or more. The new schedule may be fitted to what is left."""
     rows, intended = case.rows, case.intended
     if case.peak_is_open:
-        scale = levels.peak_factors(rows[:5], *next(levels.peak_parts(intended)))[0] or 1.0
+        scale = (
+            levels.peak_factors(rows[:_ROWS_AFTER_RESTART], *next(levels.peak_parts(intended)))[0]
+            or 1.0
+        )
         rows = replace(rows, rates=rows.rates / scale, slack=rows.slack / abs(scale))
     # The second try leaves room for a few skipped updates, but not for the jump of a restart.
-    slopes = np.minimum(patterns.slopes(rows), rows.top / max(intended.warmup, 30))
+    slopes = np.minimum(patterns.slopes(rows), rows.top / max(intended.warmup, _SHORTEST_RISE))
     room = tuning.NEGLIGIBLE * rows.top + tuning.MOST_DRIFT * slopes
     loose = replace(rows, slack=rows.slack + room)
     for trial, is_refitted in (rows, False), (loose, False), (loose, True):
@@ -99,7 +105,7 @@ def _best_restart(rest: Rows, rate: Rate, offset: float, low: float) -> int | No
     later = rest.sample
     predicted = rate(np.maximum(later.steps + offset - fitting[:, None], 0))
     misses = (np.abs(predicted - later.rates) > later.slack).sum(axis=1)
-    is_worse = errors > 1.2 * errors.min() + 1e-6
+    is_worse = errors > _ABOUT_AS_WELL * errors.min() + 1e-6
     ranks = zip(misses.tolist(), is_worse.tolist(), map(digits, fitting), fitting, strict=True)
     return int(min(ranks)[-1])
 
@@ -155,7 +161,7 @@ def _with_lengths(case: Case, curve: OpenCurve, jumps: list[int], steps: float) 
     lengths = [next(_lengths(case, curve, stretch, steps)) for stretch in stretches]
     if steps not in (lengths[0], lengths[-1]) or len(set(lengths)) < len(lengths):
         return  # the length that was meant is the first or the last
-    offset = rows.offsets[0]
+    offset = stretches[0].best_offset(filled_in(curve, lengths[0] / steps))
     places = [
         roundest(rows.steps[jump - 1] + offset + 1, rows.steps[jump] + offset) for jump in jumps
     ]
@@ -167,7 +173,7 @@ def _with_lengths(case: Case, curve: OpenCurve, jumps: list[int], steps: float) 
 def _lengths(case: Case, curve: OpenCurve, stretch: Rows, steps: float) -> Iterator[float]:
     """The lengths of the run that a stretch of rows may follow, the likeliest first."""
     estimate = steps * case.best_number(curve, _LENGTH_FACTORS, stretch.thinned(32))
-    close = [n for n in (steps, *whole_roundings(estimate)) if abs(n / estimate - 1) < 0.1]
+    close = [n for n in (steps, *whole_roundings(estimate)) if abs(n / estimate - 1) < _LENGTH_ROOM]
     for grade in (Grade.LAGGED, Grade.NEAR):
         yield from (n for n in close if stretch.sample.match(filled_in(curve, n / steps), grade))
     yield round(estimate)

@@ -18,6 +18,8 @@ from lrkit.logs.fitting.roundness import roundings
 from lrkit.logs.faults import levels, clocks, resumes  # noqa: F401  # isort: skip
 
 _PEAK_DIGITS = 3
+_PEAK_ROOM = 0.05  # a round peak further than this share from the fitted one is not worth a try
+_EXTRA_DIGIT = 0.25  # enough to let the roundest peak win, and too little to change the cause
 
 
 def causes(
@@ -61,14 +63,14 @@ def _with_fitted_peaks(candidate: Candidate[Cause], case: Case) -> Proposals:
     predicted = np.array([rows.predicted(candidate.rate, offset) for offset in offsets])
     scales = best_scale(predicted, rows.rates)
     best = float(scales[((predicted * scales[:, None] - rows.rates) ** 2).sum(axis=1).argmin()])
-    if not 0 < best < math.inf or rows.far(scaled(candidate.rate, best)).mean() > 1 / 2:
+    if not 0 < best < math.inf or rows.is_hopeless(scaled(candidate.rate, best)):
         return
     factors = [*(other / peak for other in roundings(best * peak, _PEAK_DIGITS)), best]
     for extra_digits, factor in enumerate(dict.fromkeys(factors)):
-        if math.isclose(factor, best, rel_tol=0.05):
+        if math.isclose(factor, best, rel_tol=_PEAK_ROOM):
             yield replace(
                 candidate,
                 claim=replace(candidate.claim, peak_factor=factor),
                 rate=scaled(candidate.rate, factor),
-                cost=candidate.cost + extra_digits / 4,
+                cost=candidate.cost + extra_digits * _EXTRA_DIGIT,
             )

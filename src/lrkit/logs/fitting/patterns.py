@@ -7,6 +7,8 @@ from lrkit.logs.fitting.roundness import roundest
 from lrkit.logs.fitting.rows import Mask, Rows
 from lrkit.logs.log import Floats, Indices
 
+_ONE_ROW = 1.5  # intervals: more than one row apart and less than two, if rows are not quite even
+
 
 def spikes(rows: Rows) -> Mask:
     """The lone rows that stand far out from those around them, if there are only a few."""
@@ -72,6 +74,7 @@ def jumps(rows: Rows, most: int, least: Floats | None = None) -> Indices:
     out_of_line = np.maximum(own - np.maximum(before, after), np.minimum(before, after) - own)
     sizes = out_of_line * gaps[1:-1]
     least = rows.negligible if least is None else least
+    # Each of the two slopes that are compared carries the rounding of two rows.
     at = np.flatnonzero(sizes > (4 * rows.slack + least)[2:-1])
     return at[np.argsort(-sizes[at], kind="stable")[:most]] + 2
 
@@ -90,8 +93,8 @@ def period(rows: Rows, moves: Indices, epoch: float | None) -> int | None:
     room = 1 + rows.position_error
     low, high = rows.steps[moves - 1] - room, rows.steps[moves] + room
     gaps = np.diff(high)
-    shortest = gaps[gaps <= gaps.min() + 1.5 * rows.interval].mean()
-    if shortest < 1.5 * rows.interval:
+    shortest = gaps[gaps <= gaps.min() + _ONE_ROW * rows.interval].mean()
+    if shortest < _ONE_ROW * rows.interval:
         return None  # the rate moves at every row
     if epoch and epoch > rows.interval and _divides(round(epoch), low, high):
         return round(epoch)

@@ -22,6 +22,7 @@ Mask = NDArray[np.bool_]
 _BLOCK = 4096  # rows compared at a time, so that a wrong curve is given up early
 _SAMPLE_ROWS = 300  # a longer log is searched on about this many rows, and verified on all
 _MOST_SKIPS = 2000  # bounds the time that following a lag takes
+_HOPELESS_SHARE = 1 / 3  # of the rows: far more than may be odd, so this only saves time
 
 
 class Grade(IntEnum):
@@ -251,7 +252,7 @@ class Rows:
             rate: The curve.
             worst: The worst grade that is of interest.
         """
-        if self._is_hopeless(rate):
+        if self.is_hopeless(rate):
             return None
         for reading in self.readings:
             if match := reading._exact(rate):
@@ -262,10 +263,10 @@ class Rows:
                     return match
         return self._near(rate) if worst >= Grade.NEAR else None
 
-    def _is_hopeless(self, rate: Rate) -> bool:
+    def is_hopeless(self, rate: Rate) -> bool:
         """A quick look that spares most wrong curves the three proper ones."""
         far = self.sample.far(rate, self.drift + self.most_skips(self.last))
-        return bool(far.mean() > 1 / 3)
+        return bool(far.mean() > _HOPELESS_SHARE)
 
     def _sample_first(self) -> Iterator[Rows]:
         if self.sample is not self:

@@ -12,6 +12,7 @@ from lrkit.logs.log import Floats
 from lrkit.logs.presets.family import Family, Rise, Warmup, along
 
 _SHORTEST = 1e-9  # a timescale that the solver has moved to 0 or below is taken as this
+EDEN_EPOCHS = 6  # the default of its `epoch_timescale`
 
 
 def _ramp(preset: str, shape: str, /, *options: str, **given: Any) -> Family:
@@ -68,7 +69,7 @@ def eden(epoch: int, is_first_epoch: bool) -> Family:
         return np.asarray(values["peak"] * slowing**-0.25)
 
     if is_first_epoch:
-        given = {"epoch": epoch, "epoch_timescale": 6 * epoch}  # the preset's default
+        given = {"epoch": epoch, "epoch_timescale": EDEN_EPOCHS * epoch}
         return Family("eden", ("timescale",), decay, given=given, joint=Warmup.FACTOR)
     numbers = "timescale", "epoch_timescale"
     return Family("eden", numbers, decay, given={"epoch": epoch}, joint=Warmup.FACTOR)
@@ -82,12 +83,14 @@ POLYNOMIAL = _ramp("polynomial", "polynomial", "power")
 ONE_CYCLE = replace(COSINE, preset="one_cycle", rise=Rise("cosine"))
 SWINGING = replace(COSINE, decay=_swinging_cosine, swings=True)
 WSD = tuple(map(_wsd, ("linear", "cosine", "1-sqrt", "exponential", "sqrt-remaining")))
+INVERSE_SQRT = _power_law("inverse_sqrt", 0.5)
+PLAIN = (CONSTANT, LINEAR, COSINE, EXPONENTIAL, INVERSE_SQRT, *WSD[:2], POLYNOMIAL)
 
 
 def known() -> Iterator[tuple[Family, float]]:
     """Each family with its prior. Of two that fit equally well, the earlier wins."""
     yield CONSTANT, 0
-    for family in (ONE_CYCLE, LINEAR, COSINE, EXPONENTIAL, _power_law("inverse_sqrt", 0.5)):
+    for family in (ONE_CYCLE, LINEAR, COSINE, EXPONENTIAL, INVERSE_SQRT):
         yield family, tuning.COMMON_PRESET
     unusual = [_power_law("inverse_sqrt", 0.5, "timescale"), *WSD, POLYNOMIAL]
     for joint in (Warmup.OVER, Warmup.MEETING, Warmup.FACTOR):

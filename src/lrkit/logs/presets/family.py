@@ -105,6 +105,9 @@ class Family:
         )
         if self.joint is Warmup.FACTOR:
             risen = risen * decayed / peak
+        if self.joint is Warmup.OVER:
+            # The jump lies halfway between two readings, where a nearly right length moves no row.
+            warmup -= (self.stair or 1) / 2 if self.warmup_in_stairs else 1 / 2
         return np.where(updates < warmup, risen, decayed)
 
     def _on_stairs(self, updates: Floats) -> Floats:

@@ -17,6 +17,11 @@ from lrkit.logs.presets.family import LENGTHS, LEVELS, Family
 _LARGEST_ERROR = 1e12  # in place of an overflow or a NaN
 _JUST_INSIDE = 0.995  # of the tolerance: aiming at its very edge would land just outside
 _FEW_ROWS = 40  # with no more than these, the side on which the peak lies can decide a fit
+_SLIGHTLY_OUTSIDE = 4  # tolerances; a least-squares fit that is further off cannot be mended
+_PERFECT = 1e-4  # a typical error, in tolerances, that no other guess will improve on
+_JUST_ABOVE_0 = 0.01
+_LATE_START = 0.2  # a log that begins after this share of its length is the tail of a run
+_FAR_FROM_END = 0.2  # a last rate above this share of the peak may have a long way to fall
 
 
 @dataclass(frozen=True)
@@ -54,13 +59,16 @@ class Fitter:
 
     def fit(self, values: Values, fixed: Collection[str] = (), rounds: int = 12) -> Values:
         """The best values near these, with those in `fixed` left alone."""
-        if "warmup" not in fixed and values["warmup"] <= 0:
-            values = values | {"warmup": 0.01}  # below 0 it has no slope to follow
+        if "warmup" not in fixed and self.rows.summit[0] == 0 and self._updates[0] == 0:
+            # The very first update has the highest rate, so there is no warmup to fit.
+            values, fixed = values | {"warmup": 0.0, "start": 0.0}, {*fixed, "warmup", "start"}
+        elif "warmup" not in fixed and values["warmup"] <= 0:
+            values = values | {"warmup": _JUST_ABOVE_0}  # below 0 it has no slope to follow
         return least_squares(self.errors, values, self._scales(values, fixed), rounds)
 
     def within_tolerance(self, values: Values, fixed: Collection[str] = ()) -> Values:
         """Least squares may just overstep the tolerance where other values do not. Find those."""
-        if not 1 < self.worst(values) < 4:
+        if not 1 < self.worst(values) < _SLIGHTLY_OUTSIDE:
             return values
 
         def excess(trial: Values) -> Floats:
@@ -90,11 +98,13 @@ class Fitter:
                 values = self.fit(guess)
                 falls = values["start"] > values["peak"] and values["warmup"] > self.rows.steps[0]
                 fits.append(guess if falls else values)  # a warmup that falls is no warmup
-                if self.typical(fits[-1]) < 1e-4:
+                if self.typical(fits[-1]) < _PERFECT:
                     return fits[-1]
             if len(self.rows) > _FEW_ROWS and min(map(self.typical, fits)) > tuning.HOPELESS:
                 break
-        return min(fits, key=self.typical)
+        # Where the rows do not tell fits apart, the earliest has the shortest warmup.
+        least = min(map(self.typical, fits))
+        return next(each for each in fits if self.typical(each) <= 2 * least)
 
     def _warmup_guesses(self) -> list[float]:
         """The peak lies on one side or the other of the highest row."""
@@ -123,9 +133,12 @@ class Fitter:
             "hold": max(steps[last_top], 1),
             "timescale": until_halfway / (left_at_halfway**-2 - 1),
             "epoch_timescale": 6 * family.given.get("epoch", 1),
-            "power": 1.5 if family.fall else 0.5,
+            "power": 0.5,
             "k": 1.5,
         }
+        if family.fall and halfway > first_top:
+            time_left = 1 - until_halfway / max(guess["steps"] - warmup, until_halfway + 1)
+            guess["power"] = np.log(1 / 2) / np.log(time_left)
         start = 0.0
         if family.rise.shape in ("exponential", "step"):
             start = max(rates[0], 1e-4 * rows.top)
@@ -137,11 +150,13 @@ class Fitter:
         if family.fall in ("", "exponential") or family.swings:
             yield values
             return
-        if first_top == 0 and steps[0] > (steps[-1] - steps[0]) / 4:
+        if first_top == 0 and steps[0] > _LATE_START * steps[-1]:
             # The log is the tail of a run, whose peak lies above every row.
             values["peak"] = rows.top * values["steps"] / max(values["steps"] - steps[0], 1)
         yield values
-        if rates[-1] > rows.top / 5:  # the run may be far from its end
+        if rates[-1] <= _FAR_FROM_END * rows.top:
+            yield values | {"end": 0.0}
+        else:
             begin = values.get("turn", warmup)
             left = abs(steps[-1] - begin) / max(1 - rates[-1] / rows.top, 1e-9) ** 0.5
             yield values | {"end": 0.0, "steps": float(begin + 1.2 * left)}

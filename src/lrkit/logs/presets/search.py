@@ -10,7 +10,7 @@ import numpy as np
 from lrkit.logs.fitting import patterns, tuning
 from lrkit.logs.fitting.explain import Explanation, Hypothesis, explain
 from lrkit.logs.fitting.rows import Grade, Match, Rows
-from lrkit.logs.presets import cycles, smooth, stairs
+from lrkit.logs.presets import cycles, families, smooth, stairs
 from lrkit.logs.presets.fit import Fit, RunLength, proposed
 from lrkit.schedule.kinds import from_dict
 
@@ -80,7 +80,13 @@ def sketch_of(rows: Rows, length: RunLength) -> Found | None:
     if 1 < warmup_rows < len(rows) - tuning.FEWEST_ROWS_WITH_ODD_ONE:
         room = {Loosened.WARMUP: in_warmup, Loosened.EVERYWHERE: in_warmup + room.popitem()[1]}
     for loosened, extra in room.items():
-        if best := _likeliest(replace(rows, slack=rows.slack + extra), length):
+        loose = replace(rows, slack=rows.slack + extra)
+        # With so much room every family fits, so only the plain ones are worth their time.
+        plain = [
+            *smooth.hypotheses(loose, length, families.PLAIN),
+            *cycles.hypotheses(loose, length),
+        ]
+        for best in explain(loose, plain)[:1]:
             return Found(best.claim, best.match, odd_steps, loosened)
     return None
 

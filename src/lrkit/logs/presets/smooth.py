@@ -25,6 +25,10 @@ _ROWS_FOR_A_SHAPE = 4  # fewer rows in a warmup fit any shape
 _REFITS = 3  # how often rows that the sample lacks may send the search back
 _ADDED_ROWS = 60  # each time
 _MOST_EPOCH_JUMPS = 12
+_FAINT = 10  # Eden's first drops are this many times smaller than a negligible difference
+_WELL_INSIDE = 0.5  # of the tolerance: a linear warmup that fits so well has no rival
+_MOST_FAR = 0.1  # the share of rows that a first fit may miss by far, as beside a jump
+_FAR_BETTER = 3  # times smaller an error
 
 
 def hypotheses(
@@ -68,9 +72,8 @@ def _suited(
             continue
         if family.preset != "constant" and np.ptp(after_top.rates) == 0:
             continue  # nothing has decayed yet
-        if (
-            family.preset == "constant"
-            and np.ptp(after_top.rates) > 5 * tuning.NEGLIGIBLE * rows.top
+        if family.preset == "constant" and np.ptp(after_top.rates) > 2 * (
+            tuning.LOOSE_CURVE * rows.top + rows.slack.max()
         ):
             continue
         if family.preset in ("wsd", "t5") and first_top == last_top:
@@ -114,7 +117,7 @@ def _rise(rows: Rows, stair: int | None = None) -> Rise:
         with np.errstate(all="ignore"):
             return min(each.typical(each.fit(guess, rounds=25)) for each in aligned)
 
-    if (linear_error := error(Rise())) < 0.5:
+    if (linear_error := error(Rise())) < _WELL_INSIDE:
         return Rise()
     curved_error, curved = min((error(rise), rise) for rise in _CURVED_RISES)
     return curved if tuning.CURVED_WARMUP * curved_error < linear_error else Rise()
@@ -122,14 +125,26 @@ def _rise(rows: Rows, stair: int | None = None) -> Rise:
 
 def _edens(rows: Rows, length: RunLength) -> Iterator[Family]:
     """Eden needs the length of an epoch: the log's, that between its small drops, or none."""
-    if rows.rates[0] < 0.45 * rows.top or len(rows) < 2 * _ROWS_FOR_A_SHAPE:
+    if rows.rates[0] + rows.negligible[0] < rows.top / 2 or len(rows) < 2 * _ROWS_FOR_A_SHAPE:
         return  # it starts at half its peak, or above
-    drops = np.sort(patterns.jumps(rows, _MOST_EPOCH_JUMPS, least=rows.slack))
-    epoch = patterns.period(rows, drops, length.epoch) or length.epoch
+    falling = rows[rows.summit[0] :]
+    drops = np.sort(patterns.jumps(falling, _MOST_EPOCH_JUMPS, least=falling.negligible / _FAINT))
+    epoch = patterns.period(falling, drops, length.epoch) or length.epoch
     if epoch and epoch < rows.last:
         yield families.eden(round(epoch), is_first_epoch=False)
     else:
         yield families.eden(round(epoch or length.steps + 1), is_first_epoch=True)
+
+
+def _aligned_with_stairs(rows: Rows, epoch: int) -> Rows:
+    """The rows, with first the offsets that put their steepest drops at the starts of epochs."""
+    sample = rows.sample
+    drops = -np.diff(sample.rates).clip(max=0) / np.diff(sample.steps)
+
+    def drop_within_epochs(offset: float) -> float:
+        return float(drops[np.diff((sample.steps + offset) // epoch) == 0].sum())
+
+    return rows.aligned(*sorted(rows.offsets, key=drop_within_epochs))
 
 
 def _with_warmup_ahead(rows: Rows) -> Rows:
@@ -149,10 +164,13 @@ class _Search:
     rows: Rows
     length: RunLength
     rivals: list[_Search] = field(repr=False)  # those of all families, itself included
+    fits_unrounded: bool = False  # whether some numbers fit, though no round ones were found
 
     def __post_init__(self) -> None:
         if self.family.stair:
             self.length = replace(self.length, epoch=self.family.stair)
+        if epoch := self.family.stair or self.family.given.get("epoch"):
+            self.rows = _aligned_with_stairs(self.rows, epoch)
 
     @cached_property
     def _fitter(self) -> Fitter:
@@ -173,8 +191,8 @@ class _Search:
         values = fitter.first_fit()
         if fitter.typical(values) > tuning.HOPELESS:
             return None
-        drift = self.rows.drift + self.rows.most_skips(self.rows.last) / 4
-        return values if fitter.rows.far(fitter.rate(values), drift).mean() <= 0.1 else None
+        drift = self.rows.drift + self.rows.most_skips(self.rows.last)
+        return values if fitter.rows.far(fitter.rate(values), drift).mean() <= _MOST_FAR else None
 
     @cached_property
     def _error(self) -> float:
@@ -189,7 +207,7 @@ class _Search:
             snapped = self._exact_in(reading, self._rough)
             if snapped and (best is None or snapped.cost + tuning.SURPRISE < best.cost):
                 best = snapped
-            if best and best.cost <= tuning.SURPRISE:
+            if best and best.cost <= 2 * tuning.SURPRISE:
                 break
         if best is None and self.rows.summit[0] > 1 and not self.family.stair:
             return self._exact_in(_with_warmup_ahead(self.rows), self._rough)
@@ -199,8 +217,13 @@ class _Search:
         """Fit a sample of the rows, add those that the result misses, and fit again."""
         sample = self._away_from_jump(rows.sample)
         for _ in range(_REFITS):
-            snapped = snapping.exact(Fitter.forgiving(self.family, sample), rough, self.length)
+            closest = snapping.closest(Fitter.forgiving(self.family, sample), rough)
+            if closest is None:
+                return None
+            strict, values = closest
+            snapped = snapping.exact(strict, values, self.length)
             if snapped is None:
+                self.fits_unrounded = self.fits_unrounded or strict.worst(values) <= 1
                 return None
             misses = rows.misses(partial(self.family.rates, snapped.values), snapped.offset)
             if not misses.any():
@@ -208,6 +231,7 @@ class _Search:
             missed = np.flatnonzero(misses)
             missed = missed[:: len(missed) // _ADDED_ROWS + 1]
             sample = rows[np.union1d(rows.steps.searchsorted(sample.steps), missed)]
+        self.fits_unrounded = True
         return None
 
     def _counted_from_0(self, snapped: Snapped) -> Snapped:
@@ -238,6 +262,8 @@ class _Search:
             end = self._exact.values.get("steps", 0)
             if not (self.length.is_stated and end > self.length.steps + 1):
                 return
+        elif self.fits_unrounded:
+            return
         for snapped in snapping.lagged(self._fitter, self._rough, self.length):
             ends_with_run = snapped.values.get("steps") == self.length.steps
             if self._exact and not ends_with_run:
@@ -259,7 +285,7 @@ class _Search:
         """Rounding is slow. It is worth it unless another family fits far better, or a likelier
         one about as well."""
         tried = [rival for rival in self.rivals if "_rough" in vars(rival)]
-        if any(3 * rival._error + 1 < self._error for rival in tried):
+        if any(_FAR_BETTER * rival._error + 1 < self._error for rival in tried):
             return False
         likelier = [rival for rival in tried if rival.prior + tuning.SURPRISE < self.prior]
         return all(2 * self._error < rival._error for rival in likelier)

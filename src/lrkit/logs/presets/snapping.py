@@ -29,6 +29,18 @@ _FITS_PER_ORDER = 24
 _CHOICES_PER_NUMBER = 3
 _MOST_FAILED_ORDERS = 4
 _LAG_TRIALS = 100
+_LAG_POSITIONS = 7
+
+# These steer the search. None of them decides whether a result fits: `Rows.match` does.
+_ABOUT_THE_LAST_DIGIT = 2  # tolerances; the solver may stop this far from values that fit
+_ABOUT_AS_WELL = 1.2  # times the error of the best values
+_ROOM = 3  # a generous margin, as a factor on an error, in tolerances or in updates
+_BAD_MISS = 10  # tolerances; from here on the error grows in proportion to the distance
+_LEAST_NEAR_LIMIT = 0.1  # tolerances; rounding may always cost this much
+_FAR_BETTER = 0.01  # of the tolerance
+_RATES_PER_NUMBER = 3  # with fewer distinct rates, a perfect fit proves nothing
+_LAG_DISTORTION = 0.03  # the share by which skipped updates may move a fitted level
+_USUAL_FLOORS = (0, 0.1, 0.01)  # as shares of the peak
 
 
 class Snapped(NamedTuple):
@@ -39,22 +51,29 @@ class Snapped(NamedTuple):
     cost: float
 
 
-def exact(fitter: Fitter, rough: Values, length: RunLength) -> Snapped | None:
-    """The roundest values that give each of the fitter's rows to its last digit."""
+def closest(fitter: Fitter, rough: Values) -> tuple[Fitter, Values] | None:
+    """Values, round or not, that come within about the last digit of each row, and their fitter."""
     rows = fitter.rows
-    for offset in rows.offsets[: 1 if fitter.family.fits_any_offset else None]:
+    # With no warmup to lengthen or shorten, a curve cannot make up for another offset.
+    is_movable = fitter.family.fits_any_offset and rows.summit[0] > 0
+    for offset in rows.offsets[: 1 if is_movable else None]:
         strict = replace(fitter, tolerance=rows.slack, offset=offset)
         values = strict.fit(_moved(rough, offset - fitter.offset), rounds=25)
-        # Rates such as 1.5e-5, 3e-5, 4.5e-5 are short because they are round, not because they
-        # were rounded. If they fit far better than rounding would let them, so must round numbers.
-        has_many_rates = len(set(rows.rates.tolist())) > 3 * len(values)
-        is_unrounded = has_many_rates and strict.worst(values) < 0.01
         values = strict.within_tolerance(values)
-        if strict.worst(values) <= 2:
-            return _roundest(_Snapper(strict, length, 0.5 if is_unrounded else 1), values)
-        if strict.typical(values) > 4 * _error_of_one_step(strict):
+        if strict.worst(values) <= _ABOUT_THE_LAST_DIGIT:
+            return strict, values
+        if strict.typical(values) > tuning.MOST_DRIFT * _error_of_one_step(strict):
             break  # no other offset can make up for that
     return None
+
+
+def exact(strict: Fitter, values: Values, length: RunLength) -> Snapped | None:
+    """The roundest values near those from `closest` that give each row to its last digit."""
+    # Rates such as 1.5e-5, 3e-5, 4.5e-5 are short because they are round, not because they were
+    # rounded. If they fit far better than rounding would let them, so must the round numbers.
+    has_many_rates = len(set(strict.rows.rates.tolist())) > _RATES_PER_NUMBER * len(values)
+    is_unrounded = has_many_rates and strict.worst(values) < _FAR_BETTER
+    return _roundest(_Snapper(strict, length, 1 / 2 if is_unrounded else 1), values)
 
 
 def _moved(values: Values, by: float) -> Values:
@@ -67,9 +86,8 @@ def _error_of_one_step(fitter: Fitter) -> float:
 
 def near(fitter: Fitter, rough: Values, length: RunLength) -> Iterator[Snapped]:
     """The roundest values that fit about as well as the best ones, by ever looser standards."""
-    least = max(fitter.typical(rough), 0.1)
-    # The last leaves room for a length that is no whole number of the log's epochs.
-    for limit in (1.15 * least, 3 * least, least + 3):
+    least = max(fitter.typical(rough), _LEAST_NEAR_LIMIT)
+    for limit in (_ABOUT_AS_WELL * least, _ROOM * least, least + _ROOM):
         if snapped := _roundest(_Snapper(fitter, length, limit, is_exact=False), rough):
             yield snapped
 
@@ -95,7 +113,7 @@ class _Snapper:
                 values = self.fitter.within_tolerance(values, fixed)
             error = error_of(values)
         if self.is_exact and has_free:
-            error /= 1.2  # the solver may just have missed the narrow range that holds
+            error /= _ABOUT_AS_WELL  # the solver may just have missed the narrow range that holds
         return values, error / self.limit
 
     def snap(self, values: Values, fixed: list[str], order: tuple[str, ...]) -> Values | None:
@@ -114,13 +132,13 @@ class _Snapper:
         for choice in unknowns.choices(name, values, self.fitter, self.length):
             distance = abs(choice - values[name])
             # Once two misses agree on how fast the error grows, hopeless choices need no fit.
-            agree = len(growths) > 1 and max(growths[-2:]) < 3 * min(growths[-2:])
-            if self.fits_left <= 0 or (agree and growths[-1] * distance > 10):
+            agree = len(growths) > 1 and max(growths[-2:]) < _ROOM * min(growths[-2:])
+            if self.fits_left <= 0 or (agree and growths[-1] * distance > _BAD_MISS):
                 continue
             trial, error = self.refitted(values | {name: choice}, fixed)
             if error <= 1:
                 yield trial
-            elif distance and error > 10:
+            elif distance and error > _BAD_MISS:
                 growths.append(error / distance)
 
 
@@ -129,12 +147,20 @@ def _roundest(snapper: _Snapper, values: Values) -> Snapped | None:
     found: list[Snapped] = []
     if snapper.fitter.rows.summit[0] == 0:
         found += _with_pinned(snapper, values, {"start": 0.0, "warmup": 0.0})
+    has_no_warmup = bool(found)
     # An unseen warmup costs this much by itself.
     if not any(each.cost <= tuning.SURPRISE + tuning.LENGTH_DIGIT for each in found):
         found += _with_pinned(snapper, values, {"start": 0.0})
+    if has_no_warmup:
+        found = [each for each in found if not _only_shifts(each.values, snapper.fitter.rows)]
     if not found:
         found += _with_pinned(snapper, values, {})
     return min(found, key=lambda each: each.cost, default=None)
+
+
+def _only_shifts(values: Values, rows: Rows) -> bool:
+    """Whether a warmup that no row shows is so short that it is only another alignment."""
+    return rows.summit[0] == 0 and 0 < values["warmup"] <= max(rows.offsets) - min(rows.offsets)
 
 
 def _with_pinned(snapper: _Snapper, values: Values, pinned: Values) -> list[Snapped]:
@@ -144,7 +170,7 @@ def _with_pinned(snapper: _Snapper, values: Values, pinned: Values) -> list[Snap
         if snapped := replace(aligned, fits_left=_FITS_PER_ORDER).snap(start, [*pinned], order):
             cost = unknowns.cost(snapped, aligned.fitter, snapper.length)
             found.append(Snapped(snapped, aligned.fitter.offset, cost))
-            if cost < 1.6 * tuning.LENGTH_DIGIT:  # one round length: nothing is much plainer
+            if cost < 2 * tuning.LENGTH_DIGIT:  # one round length: nothing is much plainer
                 break
         else:
             failures += 1
@@ -171,19 +197,19 @@ def lagged(fitter: Fitter, rough: Values, length: RunLength) -> list[Snapped]:
     if fitter.rows.summit[0] == 0:
         warmups.append({"start": 0.0, "warmup": 0})
     ends: list[Values] = [{"steps": length.steps}, {}]
-    ends += [{"end": share * rough["peak"]} for share in (0, 0.1, 0.01)]
+    ends += [{"end": share * rough["peak"]} for share in _USUAL_FLOORS]
     numbers: dict[tuple[float, ...], None] = {}
     for pinned in [*(warmup | end for warmup, end in product(warmups, ends)), {}]:
         if pinned.keys() <= rough.keys():
             values = fitter.fit(rough | pinned, pinned)
-            if fitter.typical(values) <= 2 * fitter.typical(rough) + 3:
+            if fitter.typical(values) <= 2 * fitter.typical(rough) + _ROOM:
                 choices = [_choices_with_lag(name, values, fitter, length) for name in rough]
                 numbers |= dict.fromkeys(product(*choices))
     trials = [dict(zip(rough, each, strict=True)) for each in numbers]
     found = [
         Snapped(values, fitter.offset, unknowns.cost(values, fitter, length))
         for values in trials
-        if unknowns.are_allowed(values, fitter)
+        if unknowns.are_allowed(values, fitter) and not _only_shifts(values, fitter.rows)
     ]
     return sorted(found, key=lambda each: each.cost)[:_LAG_TRIALS]
 
@@ -200,7 +226,7 @@ def _choices_with_lag(name: str, values: Values, fitter: Fitter, length: RunLeng
         return _positions_before(value, choices, rows)
     if name == "start":
         return choices[: 1 if value < tuning.NEGLIGIBLE / 2 * rows.top else 2]
-    room, count = 0.03 * abs(value), 2
+    room, count = _LAG_DISTORTION * abs(value), 2
     if name == "end":
         room, count = room + tuning.NEGLIGIBLE / 2 * rows.top, 3
     close = [choice for choice in choices if abs(choice - value) <= room][:count]
@@ -211,7 +237,9 @@ def _choices_with_lag(name: str, values: Values, fitter: Fitter, length: RunLeng
 
 def _positions_before(value: float, choices: list[float], rows: Rows) -> list[float]:
     """Skips make every turn of the curve seem later than it is."""
-    low, high = max(value - rows.most_skips(value) - 2, 0), value + 3
-    choices = [*choices, roundest(low, high), roundest(max(value - 6, 0), high)]
-    choices += [round(value) - back for back in range(4)]
-    return [choice for choice in dict.fromkeys(choices) if low <= choice <= high][:7]
+    high = value + _ROOM
+    low = max(value - rows.most_skips(value) - _ROOM, 0)
+    few_back = max(value - 2 * _ROOM, 0)
+    choices = [*choices, roundest(low, high), roundest(few_back, high)]
+    choices += [round(value) - back for back in range(_ROOM + 1)]
+    return [choice for choice in dict.fromkeys(choices) if low <= choice <= high][:_LAG_POSITIONS]

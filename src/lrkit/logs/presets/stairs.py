@@ -22,6 +22,10 @@ from lrkit.schedule.kinds import from_dict
 _MOST_MILESTONES = 100  # a longer list is no line to paste
 _FACTOR_DIGITS = 8
 _USUAL_D_MODEL = 64  # Asteroid's
+_TORCH_FACTOR = 0.1
+_LEGIBLE = 10  # a rate of this many rounding errors shows a factor to about a tenth
+_DISTINCT = 6  # rounding errors: three times the height of a stair that rounding makes
+_ONE_DROP = 1.4  # a ratio up to this power of the factor is nearer to one drop than to two
 
 
 def hypotheses(rows: Rows, length: RunLength) -> Iterator[Hypothesis[Fit]]:
@@ -42,7 +46,7 @@ def _drops(rows: Rows, first: int) -> Indices:
 
 def _legible(rows: Rows, drops: Indices) -> Indices:
     """The drops to rates that have digits enough to show the factor, or else the first."""
-    legible = drops[rows.rates[drops] > 10 * rows.rounding[drops]]
+    legible = drops[rows.rates[drops] > _LEGIBLE * rows.rounding[drops]]
     return legible if len(legible) else drops[:1]
 
 
@@ -53,11 +57,11 @@ def _factors(rows: Rows, drops: Indices) -> list[float]:
     typical = np.sort(ratios)[len(ratios) // 2]
     found = []
     for single in dict.fromkeys([ratios.max(), typical]):
-        alike = ratios[(ratios > single**1.4) & (ratios <= single**0.7)]
+        alike = ratios[(ratios > single**_ONE_DROP) & (ratios <= single ** (1 / _ONE_DROP))]
         if len(alike):
             found += roundings(float(np.exp(np.log(alike).mean())), _FACTOR_DIGITS)
     # A drop to a rate that prints as 0 shows no factor, and torch's default is as good as any.
-    return [factor for factor in dict.fromkeys(found) if 0 < factor < 1] or [0.1]
+    return [factor for factor in dict.fromkeys(found) if 0 < factor < 1] or [_TORCH_FACTOR]
 
 
 def _counts(rows: Rows, drops: Indices, top: float, factor: float) -> Indices:
@@ -96,14 +100,18 @@ def _gives_levels(rows: Rows, drops: Indices, factor: float) -> bool:
     errors = np.abs(rows.top * factor**counts - rows.rates[drops])
     is_near = errors <= 2 * rows.slack[drops] + rows.negligible[drops]
     legible = counts[: len(_legible(rows, drops))]
-    return bool(is_near.all() and legible[-1] <= 1.5 * len(legible) + 1 and np.diff(legible).all())
+    return bool(
+        is_near.all() and legible[-1] <= _ONE_DROP * len(legible) + 1 and np.diff(legible).all()
+    )
 
 
 def _are_distinct(rows: Rows, drops: Indices) -> bool:
     """Whether the drops are few, and too high to be those that rounding makes of any slope."""
     heights = rows.rates[drops - 1] - rows.rates[drops]
     is_slope = len(drops) > min(_MOST_MILESTONES, len(rows) / 2)
-    return not is_slope and bool((heights > 6 * rows.slack[drops]).all() and rows.rates[-1] > 0)
+    return not is_slope and bool(
+        (heights > _DISTINCT * rows.slack[drops]).all() and rows.rates[-1] > 0
+    )
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,10 @@ def cost(values: Values, fitter: Fitter, length: RunLength) -> float:
             total += length.cost_of(value)
             if 0 < value <= fitter.rows.steps[0] + fitter.offset:
                 total += tuning.SURPRISE  # no row shows it
+                if value > values.get("steps", math.inf) / 2:
+                    total += (
+                        tuning.UNUSUAL_PRESET
+                    )  # it only stands in for the rows that are missing
         elif name in LENGTHS:
             total += length.cost_of(value)
         else:
@@ -50,10 +54,9 @@ def _low_level_cost(name: str, value: float, peak: float) -> float:
 def _end_cost(steps: float, length: RunLength) -> float:
     if steps == length.steps:
         return 0
-    total = tuning.OTHER_LENGTH / 2 + length.cost_of(steps)
     if length.is_stated:
-        total += 1.5 * tuning.OTHER_LENGTH
-    return total
+        return length.cost_of(steps) + 2 * tuning.OTHER_LENGTH
+    return length.cost_of(steps) + tuning.OTHER_LENGTH / 2
 
 
 def choices(name: str, values: Values, fitter: Fitter, length: RunLength) -> list[float]:
