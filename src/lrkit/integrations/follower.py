@@ -262,6 +262,8 @@ class Follower(Scheduler):
 
         If so the caller warns, and the change of length that follows is not reported again.
         """
+        if self._deadline is not None:
+            return False  # it follows the clock
         assumed, real = assumed.overruled(self._given), real.overruled(self._given)
         schedule = self._schedule
         pairs: list[tuple[Any, Any]] = [(assumed.steps(), real.steps())]

@@ -33,7 +33,8 @@ def replaced_settings(trainer: Any) -> dict[str, str]:
         replaced["lr_scheduler_type"] = f"lr_scheduler_type={shown(kind)}"
     scheduler = getattr(trainer.lr_scheduler, "scheduler", trainer.lr_scheduler)  # unwrapped
     is_users = not trainer._created_lr_scheduler and not isinstance(scheduler, TrainerScheduler)
-    if scheduler is not None and is_users:
+    # Under DeepSpeed the Trainer holds a placeholder while it asks for the real scheduler.
+    if scheduler is not None and is_users and type(scheduler).__name__ != "DummyScheduler":
         replaced["optimizers"] = f"the {type(scheduler).__name__} in optimizers="
     return replaced
 
