@@ -3,12 +3,13 @@
 import pytest
 import torch
 from integrations.toy import Stream, Toy, line, ramp, rows, warnings_of_lrkit
-from integrations.with_transformers import IS_OLDEST, calling, trained, trainer
+from integrations.with_transformers import calling, trained, trainer
 from pytest import approx
 from transformers import TrainingArguments
 
 import lrkit
 from lrkit.integrations.transformers import attach
+from lrkit.integrations.versions import installed
 
 LINEAR = lrkit.linear()
 HALVE = lrkit.Plateau(patience=1, factor=0.5)
@@ -27,7 +28,7 @@ def resumed(folder, schedule, **arguments):
 
 @pytest.mark.parametrize("name", ["per_device_train_batch_size", "gradient_accumulation_steps"])
 def test_a_resume_with_twice_the_batch(tmp_path, name):
-    if IS_OLDEST and name == "per_device_train_batch_size":
+    if installed("transformers") < (5,) and name == "per_device_train_batch_size":
         pytest.skip("this transformers goes on with the checkpoint's batch size")
     # The Trainer takes the 8 updates for 2 epochs of 4, and so leaves one epoch out.
     with warnings_of_lrkit() as said:
