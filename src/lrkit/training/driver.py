@@ -226,15 +226,18 @@ class Driver(LRScheduler):
         )
 
     def _before_update(self) -> None:
-        # DeepSpeed shows the optimizer one group at a time, so only more groups are news.
-        has_more_groups = len(self.optimizer.param_groups) > len(self._setup.values[0].names)
-        if self._is_settled and self._has_trained and not has_more_groups:
+        added = len(self.optimizer.param_groups) - len(self._setup.values[0].names)
+        if added <= 0 and self._is_settled and self._has_trained:
             return
         # The rate is not ours under a rate finder, under weight averaging, or for a checkpointer
         # that takes a step at a rate of 0.
         if self._turn is not Turn.OWN or self._rate_outlet.is_taken_over():
             return
-        if self._go_on() or has_more_groups:
+        has_changed = self._go_on()
+        # DeepSpeed shows the optimizer one group at a time. The next step() sees them all again.
+        if added < 0 and has_changed:
+            self._advance = give_up
+        elif added > 0 or has_changed:
             self._write()
 
     def _go_on(self) -> bool:
