@@ -153,3 +153,11 @@ def test_the_one_cycle_of_axolotl(warmup, kwargs):
     options = {"lr_scheduler": "one_cycle", "warmup_steps": warmup, "lr_scheduler_kwargs": kwargs}
     peer = OneCycleLR(optimizer(1), 3e-4, 83, **{"pct_start": warmup / 83} | kwargs)
     check(AXOLOTL | options, stepped(peer, 83), False)
+
+
+def test_the_arguments_that_a_run_of_axolotl_saves():
+    saved = {"learning_rate": 3e-4, "lr_scheduler_type": "cosine", "warmup_steps": 10}
+    expected = real("cosine_with_min_lr", 10, 83, {"min_lr_rate": 0.1})
+    check(saved | {"lr_quadratic_warmup": False, "cosine_min_lr_ratio": 0.1}, expected, False)
+    peer = OneCycleLR(optimizer(1), 3e-4, 83, pct_start=10 / 83)
+    check(saved | {"alternate_lr_scheduler_type": "one_cycle"}, stepped(peer, 83), False)

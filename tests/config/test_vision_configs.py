@@ -64,8 +64,8 @@ def test_a_scheduler_of_epochs_never_steps_in_a_loop_of_iterations():
 
 def test_a_python_config_with_its_base(tmp_path):
     (tmp_path / "base.py").write_text(
-        "train_cfg = dict(type='IterBasedTrainLoop', max_iters=5)\n"
-        "optim_wrapper = dict(optimizer=dict(type='SGD', lr=0.1))\n"
+        "lr = 0.1\ntrain_cfg = dict(type='IterBasedTrainLoop', max_iters=5)\n"
+        "optim_wrapper = dict(optimizer=dict(type='SGD', lr=lr))\n"
         "param_scheduler = dict(type='PolyLR', by_epoch=False)\n"
     )
     path = tmp_path / "model.py"
@@ -178,6 +178,7 @@ def test_older_yolov5_has_a_cosine_and_a_longer_warmup():
 
 COSINE = {"type": "CosineAnnealingLR", "eta_min": 0.1}
 REFUSED = {
+    'Did you mean "param_scheduler"': mmengine(param_scheduler=None, param_schedulers=[COSINE]),
     "follows a metric": mmengine({"type": "ReduceOnPlateauLR"}),
     '"eta_max" in param_scheduler.0': mmengine(COSINE | {"eta_max": 1}),
     "decay at the same time": mmengine(COSINE, COSINE | {"begin": 3}),

@@ -11,8 +11,6 @@ from lrkit.schedule import units
 from lrkit.schedule import words as spelling
 from lrkit.schedule.base import KINDS, Schedule
 
-plain = spelling.normalised
-
 # What a shell leaves of an unquoted value with a space in it.
 _FRAGMENT = re.compile(rf"(?i)[\d.][\d.ekmbt%,:\]}}+-]*|({'|'.join(units.UNIT_OF_WORD)})s?\W*")
 
@@ -79,15 +77,18 @@ def _refuse_fragment(word: str) -> None:
 def _read(first: str, arguments: Sequence[str]) -> config.Config:
     if not arguments:
         return config.read(first)
-    if plain(first) not in KINDS and (_is_file(first) or spelling.looks_like_path(first)):
+    if spelling.normalised(first) not in KINDS and (
+        _is_file(first) or spelling.looks_like_path(first)
+    ):
         raise ScheduleError(
             f"{shown(arguments[0])} follows a file, but only a preset takes key=value words. "
             "Edit the file, or use an option such as --steps or --peak."
         )
     for word in arguments:
-        key, _, value = word.partition("=")
-        if plain(key) in units.RUN_KEYWORDS:
+        typed, _, value = word.partition("=")
+        key = spelling.normalised(typed)
+        if key in units.RUN_KEYWORDS:
             raise ScheduleError(
-                f"{plain(key)} belongs to the run. Write it as {flag(plain(key))} {shown(value)}."
+                f"{key} belongs to the run. Write it as {flag(key)} {shown(value)}."
             )
     return config.Config(spelling.from_words(first, arguments))

@@ -10,8 +10,7 @@ from lrkit.config.result import Config, NotAConfig
 from lrkit.config.settings import with_sections
 from lrkit.errors import ScheduleError, shown, warn
 from lrkit.schedule import units, words
-from lrkit.schedule.base import KINDS, Schedule
-from lrkit.schedule.primitives import chain
+from lrkit.schedule.base import Schedule
 
 # `object` stands for an `argparse.Namespace`, `TrainingArguments` and their like.
 Source = Schedule | Mapping[Any, Any] | str | os.PathLike[str] | object
@@ -139,10 +138,10 @@ def _read_mapping(data: Mapping[Any, Any], folder: Path | None) -> Config:
     if native.is_schedule(data):
         return Config(native.read(data))
     # Late, to keep `import lrkit` quick.
-    from lrkit.config import nested, record, sources, tools
+    from lrkit.config import nested, record, recorded, sources, tools
 
     if record.is_record(data):
-        return _from_record(record.from_dict(data))
+        return recorded.as_config(record.from_dict(data))
     data = with_sections(sources.unwrapped(data))
     # A schedule that is written for lrkit takes the place of the trainer's own.
     if own := nested.find(data, certain=True):
@@ -168,24 +167,3 @@ def _read_mapping(data: Mapping[Any, Any], folder: Path | None) -> Config:
         "a tool that lrkit knows (see docs/config-files.md). Add a type, such as type: cosine, "
         "or give just the part that is the schedule."
     )
-
-
-def _from_record(record: Any) -> Config:
-    """The schedule that a recorded run's first optimizer followed last."""
-    stage = record.optimizers[0][-1]
-    if stage.schedule is None:
-        raise ScheduleError("The run's schedule holds a Python function, so it was not recorded.")
-    schedule = stage.schedule
-    if schedule._plan.peak is None and stage.peak is not None:
-        schedule = with_peak(schedule, stage.peak)
-    steps = stage.run.get("steps")
-    return Config(schedule, steps=steps if isinstance(steps, int) else None)
-
-
-def with_peak(schedule: Schedule, peak: float) -> Schedule:
-    """A schedule that has no peak of its own, with this one."""
-    kind = KINDS[schedule._kind]
-    if "peak" not in kind.parameters:
-        return chain(schedule, peak=peak)
-    completed: Schedule = kind.make({**schedule._args, "peak": peak})
-    return completed

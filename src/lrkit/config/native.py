@@ -21,6 +21,7 @@ def is_schedule(data: Mapping[Any, Any]) -> bool:
 
 
 def read(data: Mapping[Any, Any]) -> Schedule:
+    """The schedule that a mapping spells."""
     data = dict(data)
     version = data.pop("version", VERSION)
     if str(version) not in (f"{VERSION}", f"{VERSION}.0"):
@@ -49,7 +50,8 @@ def _built(value: Any) -> Any:
     if not isinstance(args, list):
         raise ScheduleError(f"_args_={shown(args)} is not a list. Put the arguments in one.")
     keywords = {str(key): item for key, item in given.items()}
-    if target == "lrkit.adam_warmup" and len(args) + len(given) <= 1 and given.keys() <= {"beta2"}:
+    gives_only_beta2 = len(args) + len(given) <= 1 and given.keys() <= {"beta2"}
+    if target == "lrkit.adam_warmup" and gives_only_beta2:
         return adam_warmup(*args, **keywords)
     targets = {
         f"lrkit.{name}": kind

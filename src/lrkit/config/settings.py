@@ -79,6 +79,8 @@ class Settings:
         self.stated_steps: int | None = None
         self.stated_epochs: float | None = None
         self.batches_per_update = 1
+        # Whether keys at the top may be variables that the sections refer to, and no settings.
+        self.has_variables = False
         self.has_open_peak = False  # whether the peak came from the run, and not the config
         self._run = run
         self._read: set[str] = set()
@@ -104,6 +106,8 @@ class Settings:
 
     def entries(self, key: str) -> list[str]:
         """The keys of a list's entries, such as "groups.0". A lone section is its only entry."""
+        self._read.add(key)
+        self.allow(key)
         value = self.raw(key)
         if is_list(value):
             return [f"{key}.{index}" for index in range(len(value))]
@@ -303,6 +307,8 @@ class Settings:
         for key in sorted(self._read):
             if self.raw(key) is None:
                 self._refuse_misspelling(key)
+        if self.has_variables:
+            return
         allowed = {key.partition(".")[0] for key in self._allowed}
         for key, value in self.data.items():
             name = str(key)

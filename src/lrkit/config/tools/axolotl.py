@@ -4,7 +4,7 @@ from lrkit.config.curves import one_cycle as torch_cycle
 from lrkit.config.curves.transformers import Basics
 from lrkit.config.settings import Settings, percent
 from lrkit.config.tool import Data, Evidence, Tool, has_any, has_only
-from lrkit.config.tools import deepspeed, transformers
+from lrkit.config.tools import deepspeed, diffusers, transformers
 from lrkit.config.tools.transformers import KWARGS
 from lrkit.errors import ScheduleError
 from lrkit.schedule.base import Schedule
@@ -15,10 +15,8 @@ from lrkit.schedule.primitives import chain, hold, ramp
 _DEFAULT_WARMUP_SHARE, _LONGEST_DEFAULT_WARMUP = 0.03, 100
 _COSINE_KEYS = ("lr_quadratic_warmup", "cosine_min_lr_ratio", "cosine_constant_lr_ratio")
 _OWN_KEYS = ("sequence_len", "sample_packing", "datasets", "pretraining_dataset", *_COSINE_KEYS)
-_OTHER_TOOLS_KEYS = (
-    *("lr_scheduler_type", "lr_warmup_steps"),
-    *("pretrained_model_name_or_path", "max_train_steps"),
-)
+_SAVED = "is_saved_by_trainer"
+_OTHER_TYPE = "alternate_lr_scheduler_type"  # in the Trainer's arguments, for types that it lacks
 _COMMON_KEYS = (
     *("base_model", "learning_rate", "lr_scheduler", KWARGS, "warmup_steps", "warmup_ratio"),
     *("max_steps", "num_epochs", "optimizer", "micro_batch_size", "gradient_accumulation_steps"),
@@ -28,10 +26,14 @@ _COMMON_KEYS = (
 
 def recognises(data: Data) -> Evidence:
     """`base_model` and a rate, beside one of axolotl's own keys or with no other tool's."""
-    if "learning_rate" not in data or has_any(data, *_OTHER_TOOLS_KEYS):
+    if "lr_scheduler_type" in data:  # the Trainer's arguments, as a run of axolotl saves them
+        return Evidence.OWN if has_any(data, _OTHER_TYPE, "lr_quadratic_warmup") else Evidence.NONE
+    if "learning_rate" not in data:
         return Evidence.NONE
     if "base_model" in data and (has_any(data, *_OWN_KEYS) or has_only(data, *_COMMON_KEYS)):
         return Evidence.OWN
+    if diffusers.recognises(data):
+        return Evidence.NONE
     if has_any(data, "base_model", "micro_batch_size") or isinstance(data.get("lr_scheduler"), str):
         return Evidence.WEAK
     return Evidence.NONE
@@ -39,8 +41,16 @@ def recognises(data: Data) -> Evidence:
 
 def read(settings: Settings) -> Schedule:
     """transformers' curves with axolotl's warmup, and axolotl's own cosines and cycle."""
-    basics = transformers.read_basics(settings, settings.number("learning_rate"), 0, "num_epochs")
-    basics = basics._replace(warmup=_warmup(settings, basics))
+    peak = settings.number("learning_rate")
+    if "lr_scheduler_type" in settings.data or settings.raw(_SAVED):
+        settings.remember(_SAVED, True)
+        kind = settings.data.pop(_OTHER_TYPE, None) or settings.raw("lr_scheduler_type")
+        settings.data.setdefault("lr_scheduler", kind)
+        settings.allow("lr_scheduler_type")
+        basics = transformers.read_basics(settings, peak, transformers.read_warmup(settings))
+    else:
+        basics = transformers.read_basics(settings, peak, 0, "num_epochs")
+        basics = basics._replace(warmup=_warmup(settings, basics))
     if replaced := deepspeed.under_trainer(settings, basics, "lr_scheduler", KWARGS, *_COSINE_KEYS):
         return replaced
     kind = transformers.read_type(settings, "lr_scheduler", "cosine", "one_cycle")

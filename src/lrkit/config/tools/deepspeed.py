@@ -217,7 +217,7 @@ def _one_cycle(settings: Settings) -> Schedule:
     settings.allow(*(_IN + name for name in momentum))
 
     rise = ramp(stairs_up or up, start=low, end="100%")
-    fall = ramp(down and (stairs_down or down), start="100%", end=low)
+    fall = ramp(stairs_down if stairs_down and down else down, start="100%", end=low)
     if stairs_up:
         rise = rise.stepwise(1).stretch(up / stairs_up)
     if stairs_down and down:

@@ -7,7 +7,7 @@ from lrkit.config.curves import torch_classes
 from lrkit.config.curves import transformers as curves
 from lrkit.config.curves.transformers import Basics
 from lrkit.config.settings import Settings, is_list, percent
-from lrkit.config.tool import Data, Evidence, Tool, has_any
+from lrkit.config.tool import Data, Evidence, Tool, has_all, has_any
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
@@ -53,7 +53,7 @@ def read(settings: Settings) -> Schedule:
         if flat.get("lr_scheduler") not in _TYPES_WITH_CYCLES:
             del flat["lr_scheduler_num_cycles"]
     settings.data = {key: value for key, value in flat.items() if value != ""}
-    if has_any(settings.data, "lr_warmup", "epoch"):
+    if "lr_warmup" in settings.data or has_all(settings.data, "epoch", "optimizer"):
         _translate_gui_keys(settings)
     _refuse_adafactors_own_rate(settings)
     steps = _steps(settings)
@@ -89,8 +89,8 @@ def _translate_gui_keys(settings: Settings) -> None:
     """Turn a preset of the GUI into the arguments that the GUI gives to the script."""
     data = settings.data
     warmup_percent = units.not_negative("lr_warmup", data.pop("lr_warmup", 0))
-    if not units.not_negative("lr_warmup_steps", data.get("lr_warmup_steps", 0)):
-        data["lr_warmup_steps"] = warmup_percent / 100
+    warmup_steps = units.not_negative("lr_warmup_steps", data.get("lr_warmup_steps", 0))
+    data["lr_warmup_steps"] = int(warmup_steps) if warmup_steps else warmup_percent / 100
     data.setdefault("optimizer_type", data.get("optimizer"))
     for key in "max_train_steps", "max_train_epochs":
         if key in data and not units.not_negative(key, data[key]):

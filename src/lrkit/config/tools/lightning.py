@@ -57,7 +57,7 @@ def read(settings: Settings) -> Schedule:
     settings.note_length(steps=None if epochs else steps, epochs=epochs)
     peak = _peak(settings)
     if not settings.section("lr_scheduler"):
-        settings.defaults["lr_scheduler"] = "none, so the rate is constant"
+        settings.note("the rate is constant, since the config has no lr_scheduler")
         return (
             chain(endless.constant(peak=peak), length=steps)
             if steps

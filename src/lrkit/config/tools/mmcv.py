@@ -23,6 +23,7 @@ def recognises(data: Data) -> Evidence:
 
 def read(settings: Settings) -> Schedule:
     """The policy's curve, by epoch or by iteration, times a warmup that counts iterations."""
+    settings.has_variables = True
     peak = mmengine.base_rate(settings, "optimizer.lr")
     iterations = _first_count(settings, "runner.max_iters", "total_iters")
     epochs = None if iterations else _first_count(settings, "runner.max_epochs", "total_epochs")

@@ -24,6 +24,7 @@ _TRAINING_KEYS = (
 )
 # Other scripts have these too, but not beside `model` and `dataset`.
 _FAMILIAR_KEYS = ("train_type", "attn_impl", "save_safetensors", "dataset_num_proc")
+_MEGATRON_KEYS = ("lr", "lr_decay_style", "lr_warmup_fraction", "micro_batch_size")
 _FULL_RATE, _ADAPTER_RATE = 1e-5, 1e-4
 
 
@@ -41,7 +42,7 @@ def read(settings: Settings) -> Schedule:
     """The curve of `swift sft` and its like, or of `megatron sft`, whose rate is named `lr`."""
     is_full = any(settings.raw(key) == "full" for key in _TUNER_KEYS)
     rate = _FULL_RATE if is_full else _ADAPTER_RATE
-    if has_any(settings.data, "lr", "lr_decay_style", "lr_warmup_fraction", "micro_batch_size"):
+    if has_any(settings.data, *_MEGATRON_KEYS) and "learning_rate" not in settings.data:
         return megatron.read(settings, rate=rate, style="cosine")
     return transformers.read(settings, rate=rate, kind="cosine")
 

@@ -21,10 +21,11 @@ def recognises(data: Data) -> Evidence:
 
 def read(settings: Settings) -> Schedule:
     """transformers' cosine over all epochs, or a constant rate if there is no scheduler."""
+    settings.has_variables = bool(settings.section("lr_scheduler"))
     settings.note_length(epochs=settings.raw("epochs"))
     basics = curves.Basics(settings.number("optimizer.lr", None), 0, None, settings.run_steps)
     if not settings.section("lr_scheduler"):
-        settings.defaults["lr_scheduler"] = "none, so the rate is constant"
+        settings.note("the rate is constant, since the config has no lr_scheduler")
         return curves.constant(basics)
     settings.get("lr_scheduler._component_", _own_cosine)
     warmup = settings.count("lr_scheduler.num_warmup_steps")

@@ -39,7 +39,9 @@ def recognises(data: Data) -> Evidence:
     if "warmup_ratio" in data and has_only(data, "warmup_ratio", "learning_rate", *_COMMON_KEYS):
         return Evidence.FAMILY
     if "warmup_ratio" in data or ("learning_rate" in data and has_any(data, *_COMMON_KEYS)):
-        is_trainers = has_any(data, *_OWN_KEYS) and not has_any(data, *_KEYS_OF_OTHER_SCRIPTS)
+        is_trainers = has_any(data, *_OWN_KEYS) and not has_any(
+            data, "base_model", *_KEYS_OF_OTHER_SCRIPTS
+        )
         return Evidence.FAMILY if is_trainers else Evidence.WEAK
     return Evidence.NONE
 
