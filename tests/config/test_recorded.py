@@ -62,6 +62,16 @@ def test_each_stage_holds_until_the_next():
         assert lrkit.load(schedule.to_dict()).over(**run).values() == pytest.approx(expected)
 
 
+def test_a_stage_that_retells_the_past_stands_alone():
+    held = lrkit.constant(peak=0.1, warmup=10)
+    cooled = lrkit.chain(held.until(50), lrkit.ramp(30, end=0))
+    stages = [
+        Stage(schedule=held, peak=0.1, run={"steps": 800}),
+        Stage(schedule=cooled, peak=0.1, run={"steps": 80}, since=50),
+    ]
+    assert courses_of(stages) == [(cooled, {"steps": 80})]
+
+
 def test_groups_and_optimizers_have_their_own_courses():
     first = Stage(
         schedule=lrkit.linear(end=0.01),

@@ -234,6 +234,17 @@ def test_the_trainers_defaults_raise_no_finding(tmp_path):
     assert "may have passed an optimizer" in notes(tmp_path)
 
 
+def test_another_logs_head_counts_only_if_it_may_be_this_runs(tmp_path):
+    log = table(tmp_path / "mine.csv")
+    console(tmp_path / "console.log", str(ARGUMENTS))
+    assert outcome(log) == ("the arguments in console.log", [])
+    for job in range(4):
+        console(tmp_path / f"job{job}.log", str(ARGUMENTS))
+    assert outcome(log) == (None, [])
+    console(tmp_path / "mine.log", str(ARGUMENTS))
+    assert outcome(log) == ("the arguments in mine.log", [])
+
+
 def test_folders_above_the_run_are_not_searched(tmp_path):
     log = table(tmp_path / "experiment" / "log.csv")
     yaml(tmp_path / "sft.yaml")
@@ -361,3 +372,20 @@ def test_names_stay_text(tmp_path):
     log = table(tmp_path / "log.csv")
     yaml(tmp_path / "a\x1b[2J.yaml")
     assert "\x1b" not in str(check(log).meant)
+
+
+@pytest.mark.parametrize(
+    ("name", "tool", "codes"),
+    [
+        ("megatron-deepspeed/meg_ds_3d_gpt2_perf_n16-ds-on.out", "Megatron", []),
+        ("hf-dpo-tqdm/dpo.log", "transformers", []),
+        ("hf-trainer-state/trainer_state.json", "transformers", []),
+        ("ultralytics/results.csv", "Ultralytics", []),
+        ("yolov5/results.csv", "YOLOv5", ["length-changed"]),
+        ("mmseg-json/repvit_m1_1_ade20k.json", "mmcv", []),
+        ("mmdet-json/repvit_m1_1_coco.json", "mmcv", []),
+    ],
+)
+def test_public_runs(shared, name, tool, codes):
+    report = check(shared / "data" / "wild-logs" / name)
+    assert (report.meant.tool, [finding.code for finding in report.findings]) == (tool, codes)

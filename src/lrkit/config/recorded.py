@@ -7,14 +7,19 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from lrkit.config import ported
 from lrkit.config.record import Record, Stage
 from lrkit.config.result import Config
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
-from lrkit.schedule.base import KINDS, Schedule
+from lrkit.schedule.base import KINDS, Schedule, resolve
 from lrkit.schedule.primitives import chain
 from lrkit.schedule.timeline import Amount, Timeline
+
+_COMPARED_UPDATES = 1000  # two stages that agree at so many points of a stretch agree on all of it
 
 
 class Course(NamedTuple):
@@ -76,6 +81,7 @@ def _of_group(stage: Stage, index: int) -> Stage:
 
 
 def _joined(stages: Sequence[Stage]) -> Course:
+    stages = _without_retold(stages)
     last = stages[-1]
     if len(stages) == 1 and _timeline(last).axis != units.UPDATES.name:
         return Course(_scaled(_plain(last), last.factor), last.run)
@@ -95,6 +101,24 @@ def _joined(stages: Sequence[Stage]) -> Course:
         part = part.shift(start) if start else part
         parts.append(part if stop is None else part.until(stop - start))
     return Course(chain(*parts), run)
+
+
+def _without_retold(stages: Sequence[Stage]) -> list[Stage]:
+    """The stages, less those whose rates the next one gives too, as it does after steering."""
+    kept = [stages[-1]]
+    for stage in reversed(stages[:-1]):
+        later = kept[-1]
+        updates = np.linspace(stage.since, max(later.since - 1, 0), _COMPARED_UPDATES).round()
+        if np.allclose(_rates(stage, updates), _rates(later, updates), rtol=1e-12, atol=0):
+            kept[-1] = replace(later, since=stage.since)
+        else:
+            kept.append(stage)
+    return kept[::-1]
+
+
+def _rates(stage: Stage, updates: NDArray[np.float64]) -> NDArray[np.float64]:
+    run = Timeline.of(steps=_timeline(stage).updates)
+    return resolve(_in_updates(stage), run, None, "lr")[0](updates)
 
 
 def _timeline(stage: Stage) -> Timeline:

@@ -17,6 +17,7 @@ from lrkit.logs.fitting.rows import Rows
 from lrkit.logs.log import Log
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule, resolve, uses_unit
+from lrkit.schedule.curve import Curve
 from lrkit.schedule.timeline import Timeline
 
 _LARGEST_EPOCH = 20_000  # updates; larger epochs give the same rates to four digits
@@ -32,7 +33,11 @@ def seen_by_epoch(log: Log, config: Config) -> tuple[Config, list[str]]:
     is_tools = config.schedule._kind == "ported" and uses_unit(config.schedule, units.EPOCHS)
     if not (is_by_epoch and is_tools and config.epochs):
         return config, []
-    search = _Search(Rows.of(log).sample, config.schedule, config.epochs)
+    rows = Rows.of(log).sample
+    # Inside a warmup, a larger epoch looks like a higher peak. So the stated peak is tried first.
+    search = _Search(rows, config.schedule, config.epochs, fits_peak=False)
+    if config.schedule._plan.peak is None or not search.is_followed():
+        search = _Search(rows, config.schedule, config.epochs, fits_peak=True)
     if stated := positions.stated_steps_per_epoch(log):
         size = max(round(stated), 1)
         note = f"An epoch is taken from the log: {size} updates."
@@ -50,8 +55,9 @@ def seen_by_epoch(log: Log, config: Config) -> tuple[Config, list[str]]:
 class _Search:
     """Finds the size of an epoch with which a schedule comes closest to the rows."""
 
-    def __init__(self, rows: Rows, schedule: Schedule, epochs: float) -> None:
+    def __init__(self, rows: Rows, schedule: Schedule, epochs: float, fits_peak: bool) -> None:
         self._rows, self._schedule, self._epochs = rows, schedule, epochs
+        self._fits_peak = fits_peak
         self._errors: dict[int, float] = {}
 
     def schedule(self, size: int) -> Schedule:
@@ -75,21 +81,29 @@ class _Search:
                 return int(sizes[best])
             low, high = sizes[max(best - 1, 0)], sizes[min(best + 1, len(sizes) - 1)]
 
+    def is_followed(self) -> bool:
+        """Whether the rows follow the curve of the best size."""
+        size = self.best_size()
+        return math.isfinite(self.error(size)) and self._rows.match(self._curve(size)) is not None
+
     def error(self, size: int) -> float:
-        """How far the rows lie from the curve beyond their rounding, at the best peak."""
+        """How far the rows lie from the curve beyond their rounding."""
         if size not in self._errors:
             try:
-                self._errors[size] = self._error(self.schedule(size))
+                self._errors[size] = self._error(self._curve(size))
             except ScheduleError:  # the tool cannot run with epochs of this size
                 self._errors[size] = math.inf
         return self._errors[size]
 
-    def _error(self, schedule: Schedule) -> float:
-        rows, run = self._rows, Timeline.of(epochs=self._epochs, steps_per_epoch=1)
-        curve, _ = resolve(schedule, run, rows.top or 1.0, "lr")
-        errors = []
+    def _curve(self, size: int) -> Curve:
+        run = Timeline.of(epochs=self._epochs, steps_per_epoch=1)
+        return resolve(self.schedule(size), run, self._rows.top or 1.0, "lr")[0]
+
+    def _error(self, curve: Curve) -> float:
+        rows, errors = self._rows, []
         for offset in rows.offsets:
             rates = rows.predicted(curve, offset)
-            scale = rates @ rows.rates / (rates @ rates or 1.0)
-            errors.append(np.maximum(np.abs(scale * rates - rows.rates) - rows.slack, 0).sum())
+            if self._fits_peak and rates.any():
+                rates = rates * (rates @ rows.rates) / (rates @ rates)
+            errors.append(np.maximum(np.abs(rates - rows.rates) - rows.slack, 0).sum())
         return float(min(errors))

@@ -21,14 +21,16 @@ from lrkit.logs.meant import places
 TRAINING_ARGS = "training_args.bin"
 MAX_FILES = 60  # of one folder, so that a log in a large project is still checked at once
 MAX_CHECKPOINTS = 12  # the last written; each is compared with the log, which takes time
+MAX_TEXTS = 4  # one run leaves a log, its errors and a script or two
 MAX_TRACKER_RUNS = 5
 MAX_PARAMETERS = 1_000  # of an MLflow run; the Trainer logs about 250
 _TEXT_BYTES = 300_000  # how much of another log, or of a script, is searched for settings
 
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".py")
 _TEXT_SUFFIXES = (".txt", ".log", ".out", ".sh", ".slurm", ".sbatch")
-_SETTINGS_NAME = re.compile(r"(?i)conf|cfg|arg|opt|param|hyp|setting")
+_SETTINGS_NAME = re.compile(r"(?i)config|cfg|param|setting|(?<![a-z])(conf|args?|opts?|hyp)$")
 _LOG_NAME = re.compile(r"(?i)trainer_state|metrics|scalars|results|log\.json")
+_TEXT_RANK = 3  # logs and scripts are read last
 _MLFLOW_FOLDER = "params"
 _HINT_OF_SCHEDULE = re.compile(r"(?i)lr|learning.?rate|schedul|warm|peak|_base_")
 _LOSS = re.compile(r"(?i)((train|total|eval|val|test)[_/])?loss")
@@ -99,7 +101,7 @@ def files_around(log: Log) -> list[File]:
         return []
     folders = places.folders_upward(log.files[-1], log.folder)
     found: dict[Path, Place] = {}
-    for path, place in _paths_in(folders):
+    for path, place in _paths_in(folders, log.files[-1]):
         found.setdefault(path, place)
     for path in log.files:
         found.pop(places.absolute(path), None)
@@ -110,9 +112,10 @@ def files_around(log: Log) -> list[File]:
     ]
 
 
-def _paths_in(folders: list[Path]) -> Iterator[tuple[Path, Place]]:
+def _paths_in(folders: list[Path], log_file: Path) -> Iterator[tuple[Path, Place]]:
     for level, folder in enumerate(folders):
         wanted = [path for path in places.files_in(folder) if _rank(path) is not None]
+        wanted = _without_other_runs_logs(wanted, log_file)
         wanted.sort(key=lambda path: (_rank(path), -places.written(path)))
         for path in wanted[:MAX_FILES]:
             yield path, Place.NEARBY if level else Place.RUN_FOLDER
@@ -123,6 +126,15 @@ def _paths_in(folders: list[Path]) -> Iterator[tuple[Path, Place]]:
                 yield checkpoint / name, Place.CHECKPOINT
     for tracker in islice(places.trackers_in(folders[-1]), MAX_TRACKER_RUNS):
         yield tracker / "config.yaml", Place.NEARBY
+
+
+def _without_other_runs_logs(paths: list[Path], log_file: Path) -> list[Path]:
+    """Of many logs and scripts in one folder, only one with the log's own name is this run's."""
+    texts = {path for path in paths if _rank(path) == _TEXT_RANK and not has_settings_name(path)}
+    if len(texts) <= MAX_TEXTS:
+        return paths
+    name = log_file.name.partition(".")[0]
+    return [path for path in paths if path not in texts or path.name.partition(".")[0] == name]
 
 
 def in_file(file: File) -> Iterator[Source]:
@@ -160,7 +172,7 @@ def _rank(path: Path) -> int | None:
         return 0
     if suffix in _CONFIG_SUFFIXES and not _LOG_NAME.search(path.name):
         return 1 if _SETTINGS_NAME.search(path.stem) else 2
-    return 3 if suffix in _TEXT_SUFFIXES else None
+    return _TEXT_RANK if suffix in _TEXT_SUFFIXES else None
 
 
 def has_settings_name(path: Path) -> bool:
