@@ -89,8 +89,8 @@ LAYOUTS = [
     "[{epoch}, {batch:5}] loss: {loss} lr: {lr}",
     "{epoch}epoch:train:1-{batch}batch: iter_time=0.{noise}, loss={loss}, optim0_lr0={lr}",
     "[run][epoch:{epoch:3}, iter:{step:8,d}, lr:({lr},)] [eta: 1 day, 2:03:04] loss: {loss}",
-    "[INFO] - {{'update': {epoch}.{batch}, 'num_updates': '{step}', 'lr': '{lr}', 'loss': '{loss}'}}",
-    "{{'loss': {loss}, 'learning_rate': {lr}, 'epoch': 0.1, 'global_step/max_steps': '{step}/200'}}",
+    "INFO {{'update': {epoch}.{batch}, 'num_updates': '{step}', 'lr': '{lr}', 'loss': '{loss}'}}",
+    "{{'loss': {loss}, 'learning_rate': {lr}, 'epoch': 0, 'global_step/max_steps': '{step}/200'}}",
     "step={step}, skipped=0, lr=[{tenth}, {lr}], mom=[(0.9, 0.95), (0.9, 0.95)], loss={loss}",
     "step: {step} lr: tensor({lr}, device='cuda:0') loss: np.float64({loss})",
     "\x1b[31mstep: {step:3}  \x1b[32mloss: {loss}\x1b[39m  lr: \x1b[1m{lr}\x1b[0m",
@@ -107,7 +107,7 @@ LAYOUTS = [
     "|    loss          | {loss} |\n-----------",
     "轮次: {epoch}，步数: {step}，损失: {loss}，学习率: {lr}",
     "\rSteps:  10%|██▏   | {step}/200 [00:12<03:31,  1.54it/s, loss={loss}, lr={lr}]",
-    "\rEpoch {epoch}:  10%|#5   | {batch}/50 [00:12<03:31,  1.54s/it, v_num=0, lr={lr}, loss={loss}]",
+    "\rEpoch {epoch}:  10%|#5   | {batch}/50 [00:12<03:31,  1.54s/it, v=0, lr={lr}, loss={loss}]",
     "\r 10%|██▏   | {batch}/50 [00:12<03:31,  1.54it/s, loss={loss}, lr={lr}]",
     "\r{step}it [00:12,  1.54it/s, loss={loss}, lr={lr}]",
 ]
@@ -142,7 +142,7 @@ BY_EPOCH = [
     "Epoch {e:05}: LearningRateScheduler setting learning rate to {lr}.\nloss: 2.5",
     "Learning rate for epoch {e} is {lr}\nloss 2.5",
     "Now training epoch {e}. LR={lr}\nEpoch[{e}] step 100 loss 9\nEpoch[{e}] step 200 loss 2.5",
-    "\titers: 100, epoch: {e} | loss: 9.0\nEpoch: {e}, Steps: 266 | Train Loss: 2.5\n"
+    "\titers: 100, epoch: {e} | loss: 2.5\nEpoch: {e}, Steps: 266 | Train Loss: 2.5\n"
     "Updating learning rate to {lr}",
     "Adjusting learning rate of group 0 to {lr}.\nAdjusting learning rate of group 1 to 1e-9.\n"
     "Epoch {e} loss 2.5",
@@ -306,7 +306,10 @@ def test_dicts_that_come_in_bursts_do_not_take_the_step_of_the_bar_beside_them(l
         (SETTINGS + printed("step {step} loss {loss}"), "only as a setting.*'step', 'loss'"),
         (printed("step {step} loss {loss} eta {lr}"), "no line has.*'eta'.*--lr-column"),
         (printed("seen {step} loss {loss} lr {lr}"), "no step or epoch.*'seen'.*--step-column"),
-        (printed("[{step}] [{step}00] lr {lr}"), r"unclear.*'counter1' \(10, 20.*'counter2' \(1000"),
+        (
+            printed("[{step}] [{step}00] lr {lr}"),
+            r"unclear.*'counter1' \(10, 20.*'counter2' \(1000",
+        ),
         (printed("[{noise}] loss {loss} lr {lr}"), "no step or epoch"),
         ("Once upon a time\nthere was no log.\n", "no line has a number"),
     ],

@@ -3,33 +3,15 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.summary.writer.record_writer import RecordWriter
+from logs.files import write, write_events
 from tensorboard.util.tensor_util import make_tensor_proto
 
 from lrkit import ScheduleError
 from lrkit.logs.reading import read
-
-
-def write_events(path, steps, scalars, store=lambda value: {"simple_value": value}):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
-        writer = RecordWriter(file)
-        writer.write(Event(wall_time=1.7e9, file_version="brain.Event:2").SerializeToString())
-        for step in steps:
-            for tag, function in scalars.items():
-                event = Event(wall_time=1.7e9, step=step)
-                event.summary.value.add(tag=tag, **store(function(step)))
-                writer.write(event.SerializeToString())
-    return path
-
-
-def write(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
 
 
 def state(rate):
@@ -165,3 +147,16 @@ def test_public_logs(shared):
         log = read(folder / run["file"])
         assert (log.columns["step"], log.columns["lr"]) == (run["step_column"], run["lr_column"])
         assert log.rates.max() == pytest.approx(run["peak"], rel=0.01)
+
+
+def test_the_wild_logs_are_read_and_named_right(shared):
+    sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
+    try:
+        import real_logs
+    finally:
+        sys.path.pop(0)
+    folder = shared / "data/wild-logs"
+    truths = json.loads((folder / "truth.json").read_text())
+    scores = {truth["file"]: real_logs.score(folder, truth) for truth in truths}
+    flawed = {name: s for name, s in scores.items() if s.outcome != "right" or s.false_alarm}
+    assert not flawed

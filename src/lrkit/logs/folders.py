@@ -112,44 +112,70 @@ def candidates(folder: Path) -> list[list[Candidate]]:
 def runs_in(folder: Path) -> list[Path]:
     """The runs in a folder, each a folder or a file that `read` takes. One run gives itself."""
     logs = [(path, name) for path in _files(folder) if (name := log_name(path))]
-    return _runs_among(folder, logs) or [folder]
+    own, below = _own_and_below(folder, logs)
+    if any(name.is_proof for _, name in own):
+        return [folder]
+    runs = _runs_below(below)
+    if any(child in runs for child in below):
+        # A run that died before its first row has left only its config.
+        runs += [child for child in folder.iterdir() if child not in runs and _is_dead(child, runs)]
+    files = _files_of_runs(folder, own)
+    if len(runs) > 1:  # beside several runs, text and summaries are about the whole sweep
+        files = [path for path in files if _is_one_runs_table(path)]
+    elif runs:
+        return [folder]
+    runs += files
+    return sorted(runs, key=lambda run: natural(str(run))) if len(runs) > 1 else [folder]
 
 
-def _runs_among(folder: Path, logs: list[tuple[Path, LogName]]) -> list[Path]:
-    own: list[tuple[Path, LogName]] = []
-    below: dict[Path, list[tuple[Path, LogName]]] = defaultdict(list)
+Logs = list[tuple[Path, LogName]]
+
+
+def _own_and_below(folder: Path, logs: Logs) -> tuple[Logs, dict[Path, Logs]]:
+    """The logs of the folder itself, and those of each folder in it."""
+    own: Logs = []
+    below: dict[Path, Logs] = defaultdict(list)
     for path, name in logs:
         child = folder / path.relative_to(folder).parts[0]
         if child == path or _home(path, name) == folder or _INSIDE_A_RUN.fullmatch(child.name):
             own.append((path, name))
         else:
             below[child].append((path, name))
-    if any(name.is_proof for _, name in own):
-        return [folder]
-    runs = [run for child, its_logs in below.items() for run in _runs_among(child, its_logs)]
-    if len(runs) > 1:
-        # A run that died before its first row has left only its config.
-        if len([child for child in below if child in runs]) > 1:
-            runs += [
-                child for child in folder.iterdir() if child not in below and _has_config(child)
-            ]
-        return sorted(runs, key=lambda run: natural(str(run)))
-    # Files side by side are runs, unless their names differ only in the ending or the rank.
+    return own, below
+
+
+def _runs_below(below: dict[Path, Logs]) -> list[Path]:
+    runs: list[Path] = []
+    for folder, logs in below.items():
+        own, deeper = _own_and_below(folder, logs)
+        inner = [] if any(name.is_proof for _, name in own) else _runs_below(deeper)
+        if len(inner) > 1:
+            runs += inner
+        elif inner or any(name.handicap < MAX_DEPTH for _, name in own):
+            runs.append(folder)
+    return runs
+
+
+def _files_of_runs(folder: Path, own: Logs) -> list[Path]:
+    """Files side by side are runs, unless their names differ only in the ending or the rank."""
     by_stem: dict[str, Path] = {}
     for path, name in sorted(own, key=lambda log: LOG_NAMES.index(log[1])):
         if path.parent == folder and name.handicap < MAX_DEPTH:
-            stem = re.sub(r"[._-]?rank[_-]?\d+", "", _PACKED.sub("", path.name))
-            by_stem.setdefault(Path(stem).stem, path)
-    if not runs and len(by_stem) > 1 and _are_alike(list(by_stem.values())):
-        return sorted(by_stem.values(), key=lambda path: natural(path.name))
-    is_a_run = runs or any(name.handicap < MAX_DEPTH for _, name in own)
-    return [folder] if is_a_run else []
+            plain = re.sub(r"[._-]?rank[_-]?\d+", "", _PACKED.sub("", path.name))
+            by_stem.setdefault(Path(plain).stem, path)
+    return list(by_stem.values())
 
 
-def _are_alike(files: list[Path]) -> bool:
-    """Whether files look like the logs of several runs, unlike train.log beside results.csv."""
-    endings = [Path(_PACKED.sub("", path.name)).suffix for path in files]
-    return len(set(endings)) < len(endings) and not _has_config(files[0].parent)
+def _is_one_runs_table(path: Path) -> bool:
+    name = log_name(path)
+    is_table = name is not None and not name.handicap
+    return is_table and not re.search("summary|results|sweep", path.name.lower())
+
+
+def _is_dead(folder: Path, runs: list[Path]) -> bool:
+    holds_runs = any(folder in run.parents for run in runs)
+    is_for_configs = folder.name.startswith((".", "conf"))
+    return not holds_runs and not is_for_configs and _has_config(folder)
 
 
 def _has_config(folder: Path) -> bool:

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 from lrkit.logs.formats import names, numbers
 
-SEPARATORS = "\t;,| "  # preferred first
+_MARKS = "\t;,|"  # that may separate cells, preferred first
 HEADER_WITHIN = 200  # lines
 _ROWS_BELOW = 5  # lines under a possible header, among which one must look like its row
-_SNIFFED_CHARACTERS = 1000
 _COUNTED_CELLS = 50
 _LONGEST_HEADER = 1 << 20
 # A name with its value, as in "lr 1e-3" or "step: 10". A header holds no such pair.
@@ -38,9 +37,8 @@ def find(lines: list[str], asked: Sequence[str]) -> Header | None:
     for index, line in enumerate(lines[:HEADER_WITHIN]):
         if len(line) > _LONGEST_HEADER or (index and not re.search(r"[^\W\d_]{2}", line)):
             continue
+        separator = _separator(line)  # the commas in the rows below may be decimal ones
         try:
-            # The header alone decides: the commas in the rows below may be decimal ones.
-            separator = _separator(line)
             row, *below = split([line, *lines[index + 1 : index + 1 + _ROWS_BELOW]], separator)
         except csv.Error:
             continue
@@ -58,9 +56,10 @@ def find(lines: list[str], asked: Sequence[str]) -> Header | None:
 
 
 def _separator(line: str) -> str:
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(SEPARATORS)
-    return sniffer.sniff(line.strip()[:_SNIFFED_CHARACTERS], SEPARATORS).delimiter
+    """The commonest mark outside quotes; spaces only if there is no other."""
+    unquoted = re.sub(r'"[^"]*"', "", line.strip())
+    mark = max(_MARKS, key=unquoted.count)
+    return mark if mark in unquoted else " "
 
 
 def _heads_most_lines(lines: list[str], header: Row, separator: str) -> bool:

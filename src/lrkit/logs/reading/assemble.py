@@ -30,7 +30,7 @@ def assemble(table: Table, text_between: Callable[[int, int], str]) -> Log:
     trainer = trainer_of(Clues(table.formats[-1], names_in_rows))
     lr, *other_rates = choose.rates(table, columns, trainer.habits)
     if not len(columns[lr].rows):
-        _refuse_junk(table, lr, columns[lr], list(columns[lr].junk))
+        choose.refuse_junk(table, lr, columns[lr], list(columns[lr].junk))
     position = position or _position_in_table(table, columns, lr)
     loss = choose.loss(table, columns, lr)
 
@@ -45,7 +45,7 @@ def assemble(table: Table, text_between: Callable[[int, int], str]) -> Log:
 
     used = {"step": position.step, "lr": lr} | ({"loss": loss} if loss else {})
     source = trainer.source.format(table.formats[-1].name)
-    resolution = rounding.resolution(placed.rates, rate.zero)
+    resolution = rounding.resolution(placed.rates, rate.zero, trainer.decimals)
     return Log(
         steps=placed.steps,
         rates=placed.rates,
@@ -88,7 +88,7 @@ def _position_in_table(table: Table, columns: Columns, lr: str) -> Position:
 
 def _usable_rates(table: Table, name: str, column: Column, timeline: Timeline) -> Column:
     """The rates that are finite and have a position. A negative one is kept: it is a finding."""
-    _refuse_junk(table, name, column, _junk_rows(column, timeline))
+    choose.refuse_junk(table, name, column, _junk_rows(column, timeline))
     is_logged = ~np.isnan(column.values)  # pandas writes NaN where a row has no rate
     has_position = np.isfinite(timeline.step.at(column.rows))
     if len(lost := column.rows[is_logged & ~has_position]):
@@ -185,14 +185,6 @@ def _junk_rows(column: Column, timeline: Timeline) -> list[int]:
     """Rows with text in this column. With no step either they are units or totals, not data."""
     rows = np.array(list(column.junk), np.intp)
     return list(map(int, rows[np.isfinite(timeline.step.at(rows))]))
-
-
-def _refuse_junk(table: Table, name: str, column: Column, rows: list[int]) -> None:
-    if rows:
-        raise ScheduleError(
-            f"{table.where(rows[0])} has {column.junk[rows[0]]!r} in {name!r}, which is no "
-            "number. Mend or empty that cell, or name another column with --lr-column."
-        )
 
 
 def _described(table: Table, what: str, rows: Indices) -> str:

@@ -239,6 +239,15 @@ def _of_run(columns: Columns, rate: str) -> list[str]:
     return [name for name in columns if names.run_of(name) in ("", names.run_of(rate))]
 
 
+def refuse_junk(table: Table, name: str, column: Column, rows: list[int]) -> None:
+    """Refuse text in the place of a rate on those rows, if there are any."""
+    if rows:
+        raise ScheduleError(
+            f"{table.where(rows[0])} has {column.junk[rows[0]]!r} in {name!r}, which is no "
+            "number. Mend or empty that cell, or name another column with --lr-column."
+        )
+
+
 def _refuse_text(table: Table, name: str, column: Column, rows: Indices) -> None:
     """A row of totals may go without a step; most rows may not."""
     bad = np.intersect1d(rows, list(column.junk)).astype(int).tolist() if column.junk else []

@@ -48,6 +48,9 @@ def training_rows(table: Table, columns: Columns, lines: Column) -> TrainingRows
     for kind in table.line_kinds:
         for name in kind.names:
             table.seen.setdefault(name, False)
+    for name, column in columns.items():
+        if names.is_rate(name) and not len(column.rows):  # a pattern has caught something else
+            choose.refuse_junk(table, name, column, list(column.junk))
     return _Text(table, _split_groups(columns), lines).training_rows()
 
 
@@ -281,7 +284,14 @@ class _Text:
         is_apart = position.step not in main.kind.names
         found |= self._other_rates(main, reports, is_apart)
         found |= self._losses(found[main.name])
-        other_rows = [column.rows for column in found.values() if column is not found[main.name]]
+        # Validation with no step of its own is placed later, after the last row of training.
+        other_rows = [
+            column.rows
+            for name, column in found.items()
+            if not names.is_validation(name)
+            or names.is_epoch(position.step)
+            or np.isfinite(self.columns[position.step].at(column.rows)).all()
+        ]
         for name in dict.fromkeys(filter(None, [position.step, position.epoch])):
             found[name] = self._count_on_all_rows(name, rows, counts[name], other_rows)
         for name, column in self.columns.items():

@@ -31,6 +31,7 @@ class Trainer:
         recognises: Whether a log is this trainer's.
         source: What the log is called, where `{}` stands for its format.
         steps_are_epochs: Whether it writes the epoch in the place of the step.
+        decimals: To how many decimals it rounds the rate, if the digits need not show that.
         counts_log_calls: Whether its own step counts calls of a logging function.
     """
 
@@ -38,6 +39,7 @@ class Trainer:
     recognises: Callable[[Clues], bool]
     source: str = "{}"
     steps_are_epochs: bool = False
+    decimals: int | None = None
     counts_log_calls: bool = False
 
 
@@ -73,6 +75,11 @@ TRAINERS = (  # the first that recognises a log counts
     Trainer(
         Habits("mmengine", schedule_column="base_lr"),
         lambda log: log.has("base_lr", "lr"),
+    ),
+    Trainer(
+        Habits("mmcv"),
+        lambda log: log.has("mode", "iter", "lr", "data_time"),
+        decimals=5,
     ),
     Trainer(
         Habits("Ultralytics", bias_columns=("lr/pg0", "lr/pg2"), may_replace_peak=True),

@@ -17,16 +17,19 @@ _FEWEST_BENDS = 6
 _TINY = 1e-300
 
 
-def resolution(rates: Floats, zero: str) -> Floats:
+def resolution(rates: Floats, zero: str, decimals: int | None = None) -> Floats:
     """The absolute rounding error that each rate may carry, judged from the digits in use.
 
     Args:
         rates: The rates, in the order of the run.
         zero: How the log spells a rate of 0, if that is known.
+        decimals: To how many decimals the trainer usually rounds, if that is known.
     """
     rates = np.abs(rates)
-    if decimals := re.fullmatch(r"\s*0[.,](00+)\s*", zero):
-        return np.full_like(rates, 10.0 ** -len(decimals[1]) / 2)
+    if fixed := re.fullmatch(r"\s*0[.,](00+)\s*", zero):
+        return np.full_like(rates, 10.0 ** -len(fixed[1]) / 2)
+    if decimals is not None and np.allclose(rates.round(decimals), rates, rtol=1e-9, atol=0):
+        return np.full_like(rates, 10.0**-decimals / 2)
     distinct = np.unique(rates[rates > 0])
     if not len(distinct):
         return np.zeros_like(rates)

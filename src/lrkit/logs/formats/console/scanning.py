@@ -5,6 +5,7 @@ one layout: the rate is, say, the 9th to the 11th run in each. NumPy finds all r
 """
 
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,7 +15,6 @@ from typing import NamedTuple
 
 import numpy as np
 import orjson
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from lrkit.logs.formats import names, numbers
@@ -197,39 +197,43 @@ def _columns(
     chunk: _Chunk, found: Indices, slots: list[dict[str, _Slot]], first_line: int
 ) -> Iterator[Numbers]:
     present, places = np.unique(found, return_inverse=True)
-    by_name: dict[str, dict[int, _Slot]] = defaultdict(dict)
+    layouts_with: dict[str, dict[_Slot, list[int]]] = defaultdict(lambda: defaultdict(list))
     for place, layout in enumerate(present.tolist()):
         for name, slot in slots[layout].items():
-            by_name[name][place] = slot
-    for name, slot_at in by_name.items():
-        # A row of this table for each layout in the chunk; NaN where it has no such number.
-        table = np.full((len(present), 5), np.nan)
-        for place, slot in slot_at.items():
-            table[place] = *slot[:4], float(slot.constant or 0)
-        lines = np.flatnonzero(~np.isnan(table[:, 0])[places])
-        first_run, last_run, lead, scale, values = table.T[:, places[lines]]
-        in_digits = np.flatnonzero(values == 0)
+            layouts_with[name][slot].append(place)
+    for name, by_slot in layouts_with.items():
+        values, is_filled = np.empty(len(found)), np.zeros(len(found), bool)
         zero, has_point = "", False
-        if len(in_digits):
-            runs = chunk.first_runs[lines[in_digits]]
-            starts = chunk.run_starts[runs + first_run[in_digits].astype(np.intp)]
-            starts -= lead[in_digits].astype(np.intp)
-            ends = chunk.run_ends[runs + last_run[in_digits].astype(np.intp)]
-            parsed = _numbers_at(chunk.data, starts, ends, name)
-            values[in_digits] = parsed * scale[in_digits]
-            has_point = b"." in chunk.text[starts[0] : ends[0]]
-            if not parsed.all():
+        for slot, its_places in by_slot.items():
+            has_slot = np.zeros(len(present), bool)
+            has_slot[its_places] = True
+            lines = np.flatnonzero(has_slot[places])
+            is_filled[lines] = True
+            if slot.constant:
+                values[lines] = float(slot.constant)
+                continue
+            runs = chunk.first_runs[lines]
+            starts = chunk.run_starts[runs + slot.first_run] - slot.lead
+            ends = chunk.run_ends[runs + slot.last_run]
+            parsed = _numbers_at(chunk, starts, ends, name)
+            values[lines] = parsed * slot.scale
+            has_point = has_point or b"." in chunk.text[starts[0] : ends[0]]
+            if not zero and not parsed.all():
                 index = int(np.argmin(parsed != 0))
-                zero = chunk.text[starts[index] : ends[index]].decode()
-        yield Numbers(name, lines + first_line, values, zero, has_point)
+                zero = chunk.text[starts[index] : ends[index]].decode(errors="replace")
+        lines = np.flatnonzero(is_filled)
+        yield Numbers(name, lines + first_line, values[lines], zero, has_point)
 
 
-def _numbers_at(data: Bytes, starts: Indices, ends: Indices, name: str) -> Floats:
+def _numbers_at(chunk: _Chunk, starts: Indices, ends: Indices, name: str) -> Floats:
+    data = chunk.data
     lengths = np.minimum(ends - starts, _WIDEST_NUMBER - 1)
     width = int(lengths.max()) + 1
-    cells = sliding_window_view(data, width)[starts]
-    if lengths.min() < width - 1:
-        cells[np.arange(width) >= lengths[:, None]] = ord(" ")
+    # A view in which item i is the text from character i on, so that one lookup copies a cell.
+    windows = np.ndarray(len(data) - width + 1, f"V{width}", chunk.text, strides=(1,))
+    cells = windows[starts].view(np.uint8).reshape(-1, width)
+    for place in range(int(lengths.min()), width - 1):
+        np.putmask(cells[:, place], lengths <= place, ord(" "))
     cells[:, -1] = ord(" ")
     values = _parsed(cells, name)
     # A hyphen is a sign unless it joins the number to a word, as in "Epoch-7".
@@ -244,7 +248,7 @@ def _parsed(cells: Bytes, name: str) -> Floats:
     if not (cells == ord(",")).any():
         cells[:, -1] = ord(",")
         with suppress(ValueError):  # orjson is quickest, but takes no leading zeros
-            return np.array(orjson.loads(b"[" + cells.tobytes()[:-1] + b"]"), float)
+            return np.frombuffer(array("d", orjson.loads(b"[" + cells.tobytes()[:-1] + b"]")))
         cells[:, -1] = ord(" ")
         with suppress(ValueError):
             return np.array(list(map(float, cells.view(f"S{cells.shape[1]}").ravel().tolist())))
