@@ -134,6 +134,23 @@ def test_the_epoch_on_a_line_of_its_own(load, where):
     assert_is_the_run(load(text))
 
 
+def test_one_row_an_epoch_is_placed_by_the_count_that_stands_still(load):
+    log = load("".join(f"Epoch [{e}][50/66] lr: 0.{e}, loss: 2.5\n" for e in (1, 2, 3)))
+    assert log.steps.tolist() == [50, 116, 182]
+
+
+def test_the_rates_show_the_length_of_an_epoch(load):
+    rows = [(epoch, batch) for epoch in range(6) for batch in range(0, 437, 100)]
+    text = "".join(f"Epoch {e} batch {b} lr {1 - (437 * e + b) / 3000}\n" for e, b in rows)
+    assert load(text).steps.tolist() == [437 * epoch + batch for epoch, batch in rows]
+
+
+def test_a_command_line_is_no_row(load):
+    text = "".join(f"epoch {e}\npython train.py --lr=0.{e} --x=1 --y=2\n" for e in range(1, 9))
+    with pytest.raises(ScheduleError, match="only among settings"):
+        load(text)
+
+
 BY_EPOCH = [
     "{e} epoch, LR {lr}, LOSS 2.5, ACC 64.85%",
     "Epoch {e}/9 - Train Loss: 2.5 | Val Loss: 3.5 | LR: {lr}",

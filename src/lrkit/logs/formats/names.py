@@ -61,7 +61,7 @@ _TOTAL_STEPS = _set("totalsteps maxsteps maxiters totaloptimizationsteps")
 _TOTAL_EPOCHS = _set("totalepochs maxepochs")
 
 _NOT_RATES = _set("momentum decay wd gamma type warmup steps milestones patience loss time size")
-_NOT_RATES |= _set("power drop epochs iters interval period cycles psnr acc accuracy")
+_NOT_RATES |= _set("power drop epochs iters interval period cycles boundaries psnr acc accuracy")
 _MULTIPLIERS = _set("scale mult mul multiplier factor ratio frac coef")
 _RATE_SETTINGS = _set("peak max min base initial init start end final best target minimum")
 _RATE_SETTINGS |= _set("config params hparams args vs samples tokens")

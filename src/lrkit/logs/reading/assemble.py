@@ -157,6 +157,8 @@ class _Beside:
         return Series(name, steps[keep], column.values[keep])
 
     def _of_last_launch(self, column: Column) -> Column:
+        if self.placed.launches == 1:
+            return column
         is_later = column.rows > self.placed.launch_rows[0]
         return column.only(is_later) if is_later.any() and not is_later.all() else column
 

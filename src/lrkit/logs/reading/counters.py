@@ -36,11 +36,12 @@ def position_among(counts: dict[str, Floats], totals: dict[str, Floats]) -> Posi
         step = _unnamed_step(counts)
     if step is not None:
         return Position(step, epoch or epoch_around(step, counts))
-    # A count that stands still, as in "Iter [0/13]" once an epoch, can still place the row.
-    for name in named:
-        is_within_epoch = epoch in moving and name != epoch and name in totals
-        if is_within_epoch and np.nanmax(counts[name]) < np.nanmin(totals[name]) - 1:
-            return Position(name, epoch)
+    # A count that stands still, as in "Epoch [3][50/66]" once an epoch, still places the row.
+    if epoch in moving and not _has_fractions(counts[epoch]):
+        for name in list(counts)[list(counts).index(epoch) + 1 :]:
+            is_still = name in totals and name != names.BAR and not choose.varies(counts[name])
+            if is_still and np.nanmax(counts[name]) < np.nanmin(totals[name]):
+                return Position(name, epoch)
     best = next(iter(moving or named), None)
     return None if best is None else Position(best, epoch)
 

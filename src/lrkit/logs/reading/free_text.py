@@ -24,6 +24,7 @@ _SETTINGS = re.compile(
     r"(?i)seed|workers|batch.?size|weight.?decay|warm.?up|dropout|momentum|epochs|patience"
     r"|hidden|layers|interval|beta|accum|freq|max.?(len|step|iter|epoch)"
 )
+_FLAG = re.compile(r"[ ']--[a-z]")
 _FEWEST_SETTINGS = 3  # a line with so many of those names and no loss is a dump of settings
 _MANY_NAMES = 30  # among so many settings, some name may have "loss" in it
 _SHARED_NAMES = 0.4  # kinds of line that share so many of their names are the same report
@@ -69,6 +70,8 @@ def _split_groups(columns: Columns) -> Columns:
 
 
 def _is_settings(kind: LineKind) -> bool:
+    if len(_FLAG.findall(kind.example)) >= _FEWEST_SETTINGS:  # a command line
+        return True
     has_loss = any(names.loss_rank(name) for name in kind.names if not _SETTINGS.search(name))
     if has_loss and len(kind.names) < _MANY_NAMES:
         return False
@@ -330,7 +333,8 @@ class _Text:
         for name in main.kind.names:
             if name != main.name and name in self.columns and names.rate_rank(name) is not None:
                 column = self.columns[name]
-                found[name] = column.only(np.isin(column.rows, main.column.rows))
+                if not np.median(column.values) > _LARGEST_RATE:
+                    found[name] = column.only(np.isin(column.rows, main.column.rows))
         for report in reports:
             comes_as_often = abs(len(report.column.rows) - len(main.column.rows)) <= 1
             has_own_lines = is_apart or report.name.startswith(names.GROUP)

@@ -12,6 +12,8 @@ _RESUMES_SHOWN = 8
 _FEWEST_FOR_STRAYS = 10  # rows, before one can be called out of line
 _AGREEING_SHARE = 0.8  # of the new epochs must come with a counter that starts again
 _FEWEST_COPIED = 3  # positions, before repeats are taken for the copies of several ranks
+_FEWEST_TURNS = 3  # from one epoch to the next, before the rates can show an epoch's length
+_SCATTERS_APART = 3  # a length from the rates must be so far from the usual one, to be believed
 _CLASHING_SHARE = 0.1
 
 
@@ -142,14 +144,26 @@ def starts_again_each_epoch(steps: Floats, epochs: Floats) -> bool:
     return bool(np.mean(changes <= 0) >= _AGREEING_SHARE and (changes < 0).any())
 
 
-def epoch_length(steps: Floats) -> tuple[float, float]:
+def epoch_length(steps: Floats, rates: Floats) -> tuple[float, float]:
     """The steps in an epoch, judged by a counter that starts again with each; and the doubt."""
     gaps = np.diff(steps)
     interval = float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0
     # Labels 10, 20, ... count finished steps; 0, 10, ... and 9, 19, ... count from 0.
-    if steps.min() == 0:
-        return float(steps.max() + interval), interval - 1
-    return float(steps.max() + interval - min(steps.min(), interval)), interval - 1
+    usual = steps.max() + interval - min(steps.min(), interval)
+    shortest = max(steps.max(), steps.max() - steps.min() + 1)
+    # A rate that moves at every step shows by its move how many lie between two epochs' rows.
+    turns = np.flatnonzero((gaps[1:-1] < 0) & (gaps[:-2] == interval) & (gaps[2:] == interval)) + 1
+    moves = np.diff(rates)
+    slopes = (moves[turns - 1] + moves[turns + 1]) / (2 * interval)
+    if np.count_nonzero(slopes) >= _FEWEST_TURNS:
+        spans = steps[turns] - steps[turns + 1]
+        lengths = spans[slopes != 0] + moves[turns][slopes != 0] / slopes[slopes != 0]
+        length = float(np.median(lengths))
+        scatter = float(np.median(np.abs(lengths - length)))
+        is_possible = shortest <= round(length) <= steps.max() + interval
+        if is_possible and abs(length - usual) > _SCATTERS_APART * scatter:
+            return float(round(length)), interval - 1
+    return float(usual), interval - 1
 
 
 def repeats_differ(positions: Floats, values: Floats) -> bool:

@@ -151,7 +151,9 @@ class Timeline:
             return [f"{step_name!r} counts within the epoch, which has {total:.12g} steps."]
         # Earlier launches may have had epochs of another length.
         last_launch = order.arrange(epochs * (steps.max() + 1) + steps).keep
-        self.epoch_length, self._epoch_doubt = order.epoch_length(steps[last_launch])
+        self.epoch_length, self._epoch_doubt = order.epoch_length(
+            steps[last_launch], rate.values[known][last_launch]
+        )
         return [
             f"{step_name!r} starts again with each epoch, so steps are counted on, at "
             f"{self.epoch_length:.12g} an epoch. That is as exact as the logging interval."
