@@ -1,5 +1,6 @@
 """Put rows in the order of the run, one for each position."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ _RESUMES_SHOWN = 8
 _FEWEST_FOR_STRAYS = 10  # rows, before one can be called out of line
 _AGREEING_SHARE = 0.8  # of the new epochs must come with a counter that starts again
 _FEWEST_COPIED = 3  # positions, before repeats are taken for the copies of several ranks
+_ROUND = 5  # a logging interval that a person chose is a multiple of this, or a power of 2
 _FEWEST_TURNS = 3  # from one epoch to the next, before the rates can show an epoch's length
 _SCATTERS_APART = 3  # a length from the rates must be so far from the usual one, to be believed
 _CLASHING_SHARE = 0.1
@@ -151,6 +153,13 @@ def epoch_length(steps: Floats, rates: Floats) -> tuple[float, float]:
     # Labels 10, 20, ... count finished steps; 0, 10, ... and 9, 19, ... count from 0.
     usual = steps.max() + interval - min(steps.min(), interval)
     shortest = max(steps.max(), steps.max() - steps.min() + 1)
+    if (
+        steps.min() == 0
+        and interval > 10 * _ROUND
+        and interval % _ROUND
+        and math.log2(interval) % 1
+    ):
+        usual = shortest  # an odd interval is a share of the epoch, which its last row then ends
     # A rate that moves at every step shows by its move how many lie between two epochs' rows.
     turns = np.flatnonzero((gaps[1:-1] < 0) & (gaps[:-2] == interval) & (gaps[2:] == interval)) + 1
     moves = np.diff(rates)
