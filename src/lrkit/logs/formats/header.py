@@ -12,6 +12,8 @@ from lrkit.logs.formats import names, numbers
 _MARKS = "\t;,|"  # that may separate cells, preferred first
 HEADER_WITHIN = 200  # lines
 _ROWS_BELOW = 5  # lines under a possible header, among which one must look like its row
+_TITLE_LINES = 10  # a header that names no position or rate is looked for only this far down
+_JUDGED_LINES = 30  # under a doubtful header
 _COUNTED_CELLS = 50
 _LONGEST_HEADER = 1 << 20
 # A name with its value, as in "lr 1e-3" or "step: 10". A header holds no such pair.
@@ -19,6 +21,7 @@ _FREE_TEXT = re.compile(
     r"(?i)(\blr|learning.rate|loss)['\"]?[\s:=]+\[?\d+(\.\d|e-)"
     r"|\b(step|epoch|iter|lr)['\"]?\s*[:=]\s*\[?\d"
 )
+_MAY_BE_NUMBER = re.compile(r"\W*(\d|tensor|np\.|float)")
 
 Row = list[str]
 
@@ -50,7 +53,8 @@ def find(lines: list[str], asked: Sequence[str]) -> Header | None:
         if roles == 2 and has_rows and not count_numbers(row):
             return Header(index, separator)
         score = roles, separator != " " or has_rows, len(row)
-        if score > best and _heads_most_lines(lines[index:], columns, separator):
+        may_be_header = roles > 0 or index < _TITLE_LINES
+        if may_be_header and score > best and _heads_most_lines(lines[index:], columns, separator):
             best, found = score, Header(index, separator)
     return found
 
@@ -64,7 +68,7 @@ def _separator(line: str) -> str:
 
 def _heads_most_lines(lines: list[str], header: Row, separator: str) -> bool:
     """Whether the lines under the first are rows of a table, and not sentences."""
-    below = [line for line in lines[1:HEADER_WITHIN] if line.strip()]
+    below = [line for line in lines[1:HEADER_WITHIN] if line.strip()][:_JUDGED_LINES]
     if not below:
         return len(lines) <= _ROWS_BELOW and (separator != " " or count_roles(header, ()) == 2)
     numeric = 0
@@ -98,6 +102,7 @@ def column_names(row: Row, separator: str) -> Row:
 
 def count_numbers(row: Row) -> int:
     filled = [cell for cell in row if cell][:_COUNTED_CELLS]
+    filled = [cell for cell in filled if _MAY_BE_NUMBER.match(cell)]  # parsing prose is slow
     return len([cell for cell in filled if not math.isnan(numbers.number_or_nan(cell))])
 
 
