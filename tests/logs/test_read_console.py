@@ -257,6 +257,11 @@ def test_settings_in_json_above_the_rows(load):
     assert_is_the_run(load('{"lr": 0.5, "epoch": 3}\n' + printed(LAYOUTS[0])))
 
 
+def test_settings_in_a_drawn_table_above_the_rows(load):
+    settings = "| Parameter | Value |\n| learning rate | 3e-4 |\n" + "| size | 64 |\n" * 50
+    assert_is_the_run(load(settings + printed(LAYOUTS[0])))
+
+
 def test_steps_that_are_rounded_to_thousands(load):
     steps = range(200, 20_001, 200)
     shown = [f"{step / 1000:.0f}K" if step >= 1000 else step for step in steps]

@@ -13,7 +13,7 @@ _MARKS = "\t;,|"  # that may separate cells, preferred first
 HEADER_WITHIN = 200  # lines
 _ROWS_BELOW = 5  # lines under a possible header, among which one must look like its row
 _TITLE_LINES = 10  # a header that names no position or rate is looked for only this far down
-_JUDGED_LINES = 30  # under a doubtful header
+_JUDGED_LINES = 30  # spread over those under a doubtful header
 _COUNTED_CELLS = 50
 _LONGEST_HEADER = 1 << 20
 # A name with its value, as in "lr 1e-3" or "step: 10". A header holds no such pair.
@@ -53,7 +53,8 @@ def find(lines: list[str], asked: Sequence[str]) -> Header | None:
         if roles == 2 and has_rows and not count_numbers(row):
             return Header(index, separator)
         score = roles, separator != " " or has_rows, len(row)
-        may_be_header = roles > 0 or index < _TITLE_LINES
+        # A name beside a number, as in "| learning rate | 3e-4 |", is a row of settings.
+        may_be_header = not count_numbers(row) if roles else index < _TITLE_LINES
         if may_be_header and score > best and _heads_most_lines(lines[index:], columns, separator):
             best, found = score, Header(index, separator)
     return found
@@ -68,7 +69,8 @@ def _separator(line: str) -> str:
 
 def _heads_most_lines(lines: list[str], header: Row, separator: str) -> bool:
     """Whether the lines under the first are rows of a table, and not sentences."""
-    below = [line for line in lines[1:HEADER_WITHIN] if line.strip()][:_JUDGED_LINES]
+    below = [line for line in lines[1:HEADER_WITHIN] if line.strip()]
+    below = below[:: max(len(below) // _JUDGED_LINES, 1)]
     if not below:
         return len(lines) <= _ROWS_BELOW and (separator != " " or count_roles(header, ()) == 2)
     numeric = 0
