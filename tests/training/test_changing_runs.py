@@ -350,6 +350,13 @@ def test_a_pickle_names_three_things_of_ours():
     assert {name.split()[1] for name in names} == {"Scheduler", "Plateau", "_rebuild"}
 
 
+def test_a_step_after_last_epoch_was_rewound_goes_to_the_start():
+    optimizer, scheduler = started(55)
+    scheduler.last_epoch = -1
+    scheduler.step()
+    assert train(optimizer, scheduler, 2) == [[0], approx([0.01])]
+
+
 def test_a_load_writes_after_a_loop_has_rewound_last_epoch():
     optimizer, scheduler = started(0)
     scheduler.last_epoch = -1

@@ -2,7 +2,7 @@
 
 An outlet has two ways to write. `write` does everything, and `advance` is for `step()`: it is
 made by the last `write`, does only what has to be done for each update, and gives up as soon as
-it finds anything that it does not expect.
+it finds anything that it does not expect. Between two writes, the position never goes back.
 """
 
 from __future__ import annotations
@@ -344,18 +344,17 @@ def _advance_each_rate(optimizer: Any, lanes: list[_Lane], count: int, factor: f
 def _advance_one_rate(optimizer: Any, node: Node, slot: Slot, factor: float) -> Advance:
     """The commonest case: every group holds one and the same float, so one slot serves them all."""
     start, stop, part = node.part_at(0)
-    ramp = _plain_ramp(part)
+    shape, length = _shape_of(part)
 
     def advance(position: int) -> bool:
-        nonlocal start, stop, part, ramp
-        if position >= stop or position < start:
+        nonlocal start, stop, part, shape, length
+        if position >= stop:
             start, stop, part = node.part_at(position)
-            ramp = _plain_ramp(part)
-        if ramp is None:
+            shape, length = _shape_of(part)
+        if shape is None:
             rate = part.at(position - start, math) * factor
         else:  # what `Ramp.at` does, less one call, which is a tenth of a step
-            shape = ramp.shape
-            rate = shape(ramp, (position - start) / ramp.length, math) * factor
+            rate = shape(part, (position - start) / length, math) * factor
         last = slot.value
         for group in optimizer.param_groups:
             # A new group fails this test too.
@@ -369,8 +368,11 @@ def _advance_one_rate(optimizer: Any, node: Node, slot: Slot, factor: float) -> 
     return advance
 
 
-def _plain_ramp(part: Node) -> Ramp | None:
-    return part if isinstance(part, Ramp) and part.k == 1 else None
+def _shape_of(part: Node) -> tuple[Callable[..., Any] | None, float]:
+    """The shape and the length of a ramp whose progress is not bent, or else no shape."""
+    if isinstance(part, Ramp) and part.k == 1:
+        return part.shape, part.length
+    return None, 0
 
 
 def _take_back(groups: Sequence[Group], rate: float, last: float) -> None:

@@ -8,6 +8,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from lrkit.schedule import units
 from lrkit.training.driver import Turn
+from lrkit.training.outlets import give_up
 from lrkit.training.steering import Steering
 
 
@@ -53,7 +54,7 @@ class TorchProtocol(Steering):
         position = units.whole("last_epoch", position, least=-1)
         self._turn = self._turn_under(sys._getframe(1))
         if position == -1:  # the next step() goes to 0
-            self._position = -1
+            self._position, self._advance = -1, give_up
             self._guard.reset()
             if self._turn is Turn.SEQUENCE:
                 self._stand_back()
