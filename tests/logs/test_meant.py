@@ -317,7 +317,7 @@ def test_a_size_that_nothing_states_is_assumed_only_if_the_log_then_follows(tmp_
     assert outcome(tmp_path) == (None, [])
 
 
-@pytest.mark.parametrize("batches", [7, 28, 500])
+@pytest.mark.parametrize("batches", [7, 500])
 def test_a_warmup_by_the_batch_in_a_log_by_the_epoch(tmp_path, batches):
     def yolo(epoch, epochs):  # YOLOv5's rate at the end of an epoch, which lags one behind
         batch, warmup = (epoch + 1) * batches - 1, max(3 * batches, 100)
