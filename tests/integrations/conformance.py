@@ -240,6 +240,10 @@ if __name__ == "__main__":
     from integrations.across_ranks import SCENARIOS
 
     warnings.simplefilter("error", lrkit.ScheduleWarning)
+    # On several CPU processes transformers 4 loads onto "cpu:0", a device that torch refuses.
+    torch.serialization.register_package(
+        99, lambda _: None, lambda storage, device: storage if device == "cpu:0" else None
+    )
     dist.init_process_group("gloo")
     root = Path(sys.argv[1])
     results = {"-".join(case): run(*case, root / "-".join(case)) for case in CASES}
