@@ -73,6 +73,8 @@ def transformers_plateau(root):
 
 
 def transformers_tokens(root):
+    if with_transformers.IS_OLDEST:
+        return None
     trainer = with_transformers.trainer(root, num_train_epochs=1)
     attach(trainer, lrkit.linear(), tokens=40)
     trainer.train()

@@ -3,6 +3,7 @@ from distributed.launch import torchrun
 from integrations import conformance
 from integrations.expected import CONDITIONS, check
 from integrations.toy import line
+from integrations.with_transformers import IS_OLDEST
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +42,7 @@ def test_a_plateau_sees_the_mean_of_the_ranks(ranks, trainer):
         assert results[f"{trainer}_plateau"] == [0.1, 0.1, 0.05, 0.025]
 
 
+@pytest.mark.skipif(IS_OLDEST, reason="its own count of tokens fails on several processes")
 def test_the_trainer_counts_the_tokens_of_both_ranks(ranks):
     for results in ranks:
         assert results["transformers_tokens"] == pytest.approx(line(4))
