@@ -350,6 +350,12 @@ def test_an_unknown_scripts_settings_are_a_note(tmp_path):
     assert "cosine(peak=0.0002, warmup=20)" in notes(log)
 
 
+def test_settings_in_sections_are_shown_by_their_last_names(tmp_path):
+    head = {"optimizer": {"lr": 0.001}, "lr_scheduler": {"mode": "poly", "more": {"power": 0.9}}}
+    log = console(tmp_path / "train.log", str(head))
+    assert 'lr=0.001, lr_scheduler="poly", power=0.9.' in notes(log)
+
+
 def test_weak_evidence_is_never_used(tmp_path):
     table(tmp_path / "metrics.csv")
     write(tmp_path / "hparams.yaml", "learning_rate: 0.0002\nmax_steps: 200\nhidden: 64\n")

@@ -20,10 +20,11 @@ _KINDS = (
         r"((max|num|total|n)_?)?((num|train|training)_)?(epochs|steps|iters|iterations|updates)"
         r"|(max|total)_(num_)?(epoch|step|iter|update)"
     ),
-    re.compile(r"(?!.*current)([a-z_]+_)?(lr|learning_rate)(_[a-z_]+)?|eta_min|milestones"),
+    re.compile(r"(?!.*current)([a-z_]+_)?(lr|learning_rate)(_[a-z_]+)?"),
+    re.compile(r"eta_min|milestones|power"),
 )
 _SCHEDULER_SECTION = re.compile(r"(lr_?)?sched\w*")
-_KIND_OF_SCHEDULER = ("name", "_name", "type", "_target_", "class_path")
+_KIND_OF_SCHEDULER = ("name", "_name", "type", "_target_", "class_path", "mode", "policy")
 
 
 def settings_note(sources: Iterable[Source]) -> str | None:
