@@ -29,7 +29,7 @@ from lrkit.logs.log import Floats
 from lrkit.schedule import units
 from lrkit.schedule.base import uses_unit
 
-_FACTORS = np.union1d(np.geomspace(1, 10_000, 120), np.arange(2, 33))
+_FACTORS = np.union1d(np.geomspace(1, 10_000, 120), [*np.arange(1.25, 4, 0.25), *range(4, 33)])
 # Where each trial resolves the schedule anew, the grid has to be coarser.
 _FEW_FACTORS = np.union1d(np.geomspace(1, 64, 13), [1.2, 3, 5, 6, 10])
 _EARLY_ROWS = 8
@@ -260,6 +260,8 @@ def _epochs(case: Case, curve: OpenCurve, keeps_pace: bool = False) -> Proposals
             cause = Cause(slow, rivals=((findings.as_alternative(finding), rate),))
         # Of lengths that fit equally well, the roundest wins, and then the nearest.
         cost = tuning.OCCASIONAL_FAULT + _TIE * digits(epoch) + abs(epoch - best) / best
+        if keeps_pace:
+            cost += tuning.SURPRISE  # with a free length of the epoch, this can move any drop
         yield Candidate(cause, rate, cost)
 
 

@@ -39,23 +39,27 @@ def restarted(case: Case) -> Proposals:
             levels.peak_factors(rows[:_ROWS_AFTER_RESTART], *next(levels.peak_parts(intended)))[0]
             or 1.0
         )
-        rows = replace(rows, rates=rows.rates / scale, slack=rows.slack / abs(scale))
-    # The second try leaves room for a few skipped updates, but not for the jump of a restart.
+        size = abs(scale)
+        rows = replace(
+            rows, rates=rows.rates / scale, slack=rows.slack / size, rounding=rows.rounding / size
+        )
+    # A later try leaves room for a few skipped updates, but not for the jump of a restart.
     slopes = np.minimum(patterns.slopes(rows), rows.top / max(intended.warmup, _SHORTEST_RISE))
     room = tuning.NEGLIGIBLE * rows.top + tuning.MOST_DRIFT * slopes
     loose = replace(rows, slack=rows.slack + room)
-    for trial, is_refitted in (rows, False), (loose, False), (loose, True):
+    strict = [(reading, False) for reading in rows.readings]
+    for trial, is_refitted in [*strict, (loose, False), (loose, True)]:
         places = _restarts(trial, intended, is_refitted)
         if not places or places[0] <= 1:
             continue
         cost = tuning.LESS_USUAL_FAULT + tuning.OCCASIONAL_FAULT * len(places)
         if is_refitted:
             cost += tuning.SURPRISE
-        if places[0] < rows.steps[0] < _EARLIEST_RESUME:
+        if places[0] < rows.steps[0] < _EARLIEST_RESUME or places[0] <= tuning.EARLY_SKIPS:
             cost += tuning.ALTERNATIVE_MARGIN  # skipped updates are the likelier reason
         rate = _restarting(intended, places, is_refitted)
         yield Candidate(Cause(findings.restarted(places)), rate, cost)
-        if trial is rows:
+        if trial is not loose:
             return
 
 

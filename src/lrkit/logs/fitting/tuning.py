@@ -42,11 +42,10 @@ NEAR_COST = 50.0
 # Among curves that come near, twice the error costs this much.
 MISFIT_COST = 3.0
 
-# Presets, from the likeliest down. A constant rate has a prior of 0.
+# Presets, from the likeliest down. The common ones have a prior of 0.
 
-COMMON_PRESET = 2.0
-UNUSUAL_PRESET = 9.0
-RARE_PRESET = 22.0
+UNUSUAL_PRESET = 7.0
+RARE_PRESET = 20.0
 # `identify` is not told the schedule, so it blames skipped updates only as a last resort.
 LAGGED_PRESET = 13.0
 # People choose levels, while lengths often follow from the size of the data.

@@ -23,7 +23,7 @@ _USUAL_STRETCHES = (1, 2, 1.5, 3, 4)
 
 def hypotheses(rows: Rows, length: RunLength) -> Iterator[Hypothesis[Fit]]:
     """One for `cosine_restarts`, `triangular` and `repeated_wsd` together."""
-    yield Hypothesis(partial(_cycles, rows, length), tuning.COMMON_PRESET)
+    yield Hypothesis(partial(_cycles, rows, length))
 
 
 def _cycles(rows: Rows, length: RunLength) -> Iterator[Candidate[Fit]]:

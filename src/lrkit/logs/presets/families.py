@@ -89,9 +89,8 @@ PLAIN = (CONSTANT, LINEAR, COSINE, EXPONENTIAL, INVERSE_SQRT, *WSD[:2], POLYNOMI
 
 def known() -> Iterator[tuple[Family, float]]:
     """Each family with its prior. Of two that fit equally well, the earlier wins."""
-    yield CONSTANT, 0
-    for family in (ONE_CYCLE, LINEAR, COSINE, EXPONENTIAL, INVERSE_SQRT):
-        yield family, tuning.COMMON_PRESET
+    for family in (CONSTANT, ONE_CYCLE, LINEAR, COSINE, EXPONENTIAL, INVERSE_SQRT):
+        yield family, 0
     unusual = [_power_law("inverse_sqrt", 0.5, "timescale"), *WSD, POLYNOMIAL]
     for joint in (Warmup.OVER, Warmup.MEETING, Warmup.FACTOR):
         unusual.append(replace(COSINE, joint=joint))

@@ -73,7 +73,8 @@ class Fitter:
 
         def excess(trial: Values) -> Floats:
             errors = self.errors(trial)
-            return 100 * (errors - errors.clip(-_JUST_INSIDE, _JUST_INSIDE))
+            # Enlarged, so that a tiny excess still outweighs the solver's weak pull.
+            return np.asarray(100 * (errors - errors.clip(-_JUST_INSIDE, _JUST_INSIDE)))
 
         other = least_squares(excess, values, self._scales(values, fixed), rounds=8)
         return min(values, other, key=self.worst)

@@ -192,7 +192,8 @@ class _Search:
         if fitter.typical(values) > tuning.HOPELESS:
             return None
         drift = self.rows.drift + self.rows.most_skips(self.rows.last)
-        return values if fitter.rows.far(fitter.rate(values), drift).mean() <= _MOST_FAR else None
+        far = fitter.rows.far(fitter.rate(values), drift)
+        return values if far.sum() <= 1 + _MOST_FAR * len(far) else None
 
     @cached_property
     def _error(self) -> float:
@@ -223,7 +224,7 @@ class _Search:
             strict, values = closest
             snapped = snapping.exact(strict, values, self.length)
             if snapped is None:
-                self.fits_unrounded = self.fits_unrounded or strict.worst(values) <= 1
+                self.fits_unrounded = self.fits_unrounded or snapping.all_but_fits(*closest)
                 return None
             misses = rows.misses(partial(self.family.rates, snapped.values), snapped.offset)
             if not misses.any():

@@ -67,6 +67,11 @@ def closest(fitter: Fitter, rough: Values) -> tuple[Fitter, Values] | None:
     return None
 
 
+def all_but_fits(strict: Fitter, values: Values) -> bool:
+    """Whether values from `closest` miss by so little that the solver may be to blame."""
+    return strict.worst(values) <= _ABOUT_AS_WELL
+
+
 def exact(strict: Fitter, values: Values, length: RunLength) -> Snapped | None:
     """The roundest values near those from `closest` that give each row to its last digit."""
     # Rates such as 1.5e-5, 3e-5, 4.5e-5 are short because they are round, not because they were

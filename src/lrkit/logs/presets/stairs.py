@@ -30,7 +30,7 @@ _ONE_DROP = 1.4  # a ratio up to this power of the factor is nearer to one drop 
 
 def hypotheses(rows: Rows, length: RunLength) -> Iterator[Hypothesis[Fit]]:
     """One for `multistep` and `staircase`, which differ only in their writing, and `dptnet`."""
-    yield Hypothesis(partial(_stairs, rows, length), tuning.COMMON_PRESET)
+    yield Hypothesis(partial(_stairs, rows, length))
     yield Hypothesis(partial(_dptnet, rows, length), tuning.UNUSUAL_PRESET)
 
 

@@ -4,6 +4,7 @@ import math
 
 from lrkit.logs.fitting import tuning
 from lrkit.logs.fitting.roundness import digits, roundings, whole_roundings
+from lrkit.logs.fitting.rows import Rows
 from lrkit.logs.fitting.solve import Values
 from lrkit.logs.presets.family import LENGTHS, POSITIONS, Warmup
 from lrkit.logs.presets.fit import RunLength, level_cost
@@ -22,7 +23,7 @@ def cost(values: Values, fitter: Fitter, length: RunLength) -> float:
         elif name in ("start", "end"):
             total += _low_level_cost(name, value, values["peak"])
         elif name == "steps":
-            total += _end_cost(value, length)
+            total += _end_cost(value, length, fitter.rows)
         elif name == "turn":
             total += min(length.cost_of(value), length.cost_of(values["steps"] - value))
         elif name == "warmup":
@@ -51,11 +52,14 @@ def _low_level_cost(name: str, value: float, peak: float) -> float:
     return total
 
 
-def _end_cost(steps: float, length: RunLength) -> float:
+def _end_cost(steps: float, length: RunLength, rows: Rows) -> float:
     if steps == length.steps:
         return 0
     if length.is_stated:
         return length.cost_of(steps) + 2 * tuning.OTHER_LENGTH
+    if rows.last <= steps <= rows.last + rows.interval:
+        # A run may end anywhere before its next row, so only the place in that gap has to be told.
+        return min(length.cost_of(steps), tuning.LENGTH_DIGIT * math.log10(1 + rows.interval))
     return length.cost_of(steps) + tuning.OTHER_LENGTH / 2
 
 
@@ -90,8 +94,11 @@ def choices(name: str, values: Values, fitter: Fitter, length: RunLength) -> lis
 
 def _low_levels(value: float, peak: float) -> list[float]:
     """Round levels, and round shares of the peak."""
-    shares = [float(f"{share * peak:.14g}") for share in roundings(value / peak)]
-    levels = [level for level in (*roundings(value), *shares) if level]
+    # A line fits as well with another floor and length, so the fitted floor may be well off.
+    powers_of_ten = [10.0 ** round(math.log10(value / peak))] if value > 0 else []
+    shares = [*powers_of_ten, *roundings(value / peak)]
+    levels = [*roundings(value), *(float(f"{share * peak:.14g}") for share in shares)]
+    levels = [level for level in levels if level]
     return sorted(levels, key=lambda level: min(digits(level), digits(level / peak)))
 
 
