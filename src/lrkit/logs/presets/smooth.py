@@ -249,15 +249,25 @@ class _Search:
         return Snapped(earlier, snapped.offset - 1, snapped.cost)
 
     def exact(self) -> Iterator[Candidate[Fit]]:
-        if self._exact:
+        if not self._is_needless() and self._exact:
             yield from self._proposed(self._exact)
+
+    def _is_needless(self) -> bool:
+        """Whether a likelier family fits, though no round numbers were found for it.
+
+        On coarse rates every wider family then fits too, and each would take as long to fail.
+        """
+        return any(
+            rival.fits_unrounded and not rival._exact and rival.prior + tuning.SURPRISE < self.prior
+            for rival in self.rivals
+        )
 
     def lagged(self) -> Iterator[Candidate[Fit]]:
         """Skipped updates are claimed only where no numbers do without them.
 
         The exception is a log that states its length, and would otherwise decay past it.
         """
-        if self._rough is None or not self._is_among_the_closest():
+        if self._is_needless() or self._rough is None or not self._is_among_the_closest():
             return
         if self._exact:
             end = self._exact.values.get("steps", 0)
@@ -278,7 +288,7 @@ class _Search:
                     return
 
     def near(self) -> Iterator[Candidate[Fit]]:
-        if self._rough is not None and self._is_among_the_closest():
+        if not self._is_needless() and self._rough is not None and self._is_among_the_closest():
             for snapped in islice(snapping.near(self._fitter, self._rough, self.length), 2):
                 yield from self._proposed(snapped)
 
