@@ -86,6 +86,7 @@ LAYOUTS = [
     "tot_loss[loss=9.0], batch size: {noise}, lr: {lr}",
     "Epoch:[{epoch}/4]({batch}/50) loss:{loss} lr:{lr} epoch_Time:2.0min:",
     "Epoch {epoch} of 4, step {batch} of 50, loss is {loss}, learning rate is {lr}",
+    "Epoch/Iter [4: {epoch}/{batch:3}]\tLoss {loss} (5.5)\tLR {lr}",
     "[{epoch}, {batch:5}] loss: {loss} lr: {lr}",
     "{epoch}epoch:train:1-{batch}batch: iter_time=0.{noise}, loss={loss}, optim0_lr0={lr}",
     "[run][epoch:{epoch:3}, iter:{step:8,d}, lr:({lr},)] [eta: 1 day, 2:03:04] loss: {loss}",
@@ -143,6 +144,16 @@ def test_the_rates_show_the_length_of_an_epoch(load):
     rows = [(epoch, batch) for epoch in range(6) for batch in range(0, 437, 100)]
     text = "".join(f"Epoch {e} batch {b} lr {1 - (437 * e + b) / 3000}\n" for e, b in rows)
     assert load(text).steps.tolist() == [437 * epoch + batch for epoch, batch in rows]
+
+
+def test_a_resumed_log_that_counts_its_epochs_from_0(load):
+    rows = [f"Epoch: [{e}/9] Iter:[{i}/30] lr 0.1 loss 2\n" for e in (7, 8) for i in (0, 10, 20)]
+    assert load("".join(rows)).steps.tolist() == list(range(210, 270, 10))
+
+
+def test_the_length_of_another_loop_is_not_the_runs(load):
+    rows = [f"Search: Epoch {e}/25 acc 0.5\nRetrain Epoch {e} LR 0.05\n" for e in range(4)]
+    assert load("".join(rows)).total_epochs is None
 
 
 def test_a_command_line_is_no_row(load):
@@ -334,8 +345,9 @@ def test_dicts_that_come_in_bursts_do_not_take_the_step_of_the_bar_beside_them(l
         ),
         (printed("[{noise}] loss {loss} lr {lr}"), "no step or epoch"),
         ("Once upon a time\nthere was no log.\n", "no line has a number"),
+        (SETTINGS + "Train: [0/50][0/6] lr 0.1 loss 2.5\n", "too few rates"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_refusal_gives_the_true_reason(load, text, message):
     with pytest.raises(ScheduleError, match=message):

@@ -38,6 +38,7 @@ SAME = {
     "utf-16": CLEAN.encode("utf-16"),
     "latin-1 title": ("Entraînement\n" + CLEAN).encode("latin-1"),
     "tabs": CLEAN.replace(",", "\t"),
+    "a doubled tab": CLEAN.replace(",0.", ",,0.").replace(",", "\t"),
     "aligned": CLEAN.replace(",", "    "),
     "padded": CLEAN.replace(",", " ,   "),
     "savetxt": "# " + CLEAN.replace(",", " "),

@@ -13,7 +13,7 @@ import orjson
 
 from lrkit.logs.log import Floats, Indices
 
-_MISSING = {"", "-", "--", "–", "—", "n/a", "#n/a", "na", "<na>", "none", "null", "no log"}
+_MISSING = {"", "_", "-", "--", "–", "—", "n/a", "#n/a", "na", "<na>", "none", "null", "no log"}
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[.,'’_\s]\d{3})+|\d{1,3}")
 _DECIMAL_COMMA = re.compile(r"\s*(0,\d|\d,\d+[eE])")
 _WRAPPED = re.compile(r"(?:tensor|(?:np\.|numpy\.)?float\d*)\(([^,()]*)(?:, \w+=[^()]*)?\)")

@@ -103,6 +103,7 @@ class _Reader:
         width = len(self.names)
         if set(map(len, block)) != {width}:
             block = [[] if row and row[0].startswith(("#", "//")) else row for row in block]
+            block = [_without_doubled_marks(row, width) for row in block]
             for place, note in self._merged_lines(block):
                 block[place] = []
                 yield note
@@ -124,6 +125,13 @@ class _Reader:
                     f"line {fault}. Name every column; with decimal commas, separate cells by ';'."
                 )
             yield place, Note(f"Line {fault}, so it is left out.")
+
+
+def _without_doubled_marks(row: Row, width: int) -> Row:
+    """A row that is too wide by just its empty cells has separators that were written twice."""
+    if len(row) > width and row[-1] and len(row) - row.count("") == width:
+        return [cell for cell in row if cell]
+    return row
 
 
 def _format(name: str, separators: str) -> Format:

@@ -51,7 +51,8 @@ def _has_fractions(values: Floats) -> bool:
 
 
 def _unnamed_step(counts: dict[str, Floats]) -> str | None:
-    found = [name for name in counts if names.is_counter(name) and _is_even(name, counts[name])]
+    found = [name for name in counts if names.is_counter(name) or names.described_by(name) != name]
+    found = [name for name in found if _is_even(name, counts[name])]
     if names.BAR in found:
         return names.BAR
     epochs = [name for name in found if any(_encloses(counts[name], counts[o]) for o in found)]

@@ -109,15 +109,17 @@ class _Text:
 
     def training_rows(self) -> TrainingRows:
         reports = self._rate_reports()
-        refusals = []
+        refusals: list[tuple[bool, int, NotALogError]] = []
         for report in reports[:_MOST_TRIED]:
             try:
                 position, counts = self._position(report)
             except NotALogError as refusal:
-                refusals.append(refusal)
+                # Lines with a loss are the likelier rows, so their refusal has the true reason.
+                has_loss = any(map(names.loss_rank, report.kind.names))
+                refusals.append((not has_loss, len(refusals), refusal))
                 continue
             return self._as_table(report, reports, position, counts)
-        raise refusals[0] if refusals else NotALogError(self._why_no_rates())
+        raise min(refusals)[-1] if refusals else NotALogError(self._why_no_rates())
 
     # Which lines report a column.
 
@@ -179,6 +181,9 @@ class _Text:
         rows = report.column.rows
         own = [name for name in report.kind.names if name in self.columns and _is_count(name)]
         counts = {name: self.columns[name].at(rows) for name in own}
+        for name, totals in self._totals(counts, rows).items():
+            if len(rows) > _FEWEST_APART and np.mean(np.diff(totals) != 0) > 0.5:
+                counts[names.total_of(name)] = totals  # no total, but the 120 of epoch/step 3/120
         if self.request.step is not None or (self.request.pattern and not self._has_counts()):
             return self._asked_position(rows, counts)
         position = counters.position_among(counts, self._totals(counts, rows))
@@ -299,6 +304,9 @@ class _Text:
             found[name] = self._count_on_all_rows(name, rows, counts[name], other_rows)
         for name, column in self.columns.items():
             describes_position = names.described_by(name) in (position.step, position.epoch)
+            if names.described_by(name) in main.kind.names and name not in main.kind.names:
+                # A total that only other lines have is that of another loop.
+                describes_position = describes_position and name == names.rounding_of(position.step)
             if name not in found and (describes_position or _is_fact(name)):
                 found[name] = column
         if is_apart and position.step != names.ROW:
@@ -421,9 +429,14 @@ class _Text:
             if size >= _FEWEST_APART and len(self.kinds[place].names) > 1
         ]
         common = [kind for kind in common if not _is_settings(kind)]
+        common = [
+            kind
+            for kind in common
+            if any(names.loss_rank(name) or names.is_position(name) for name in kind.names)
+        ]
         common.sort(key=lambda kind: not any(map(names.loss_rank, kind.names)))
         if not common:
-            return "Log the rate with each step."
+            return "Log the rate with each step, or describe its lines with --pattern."
         numbers = [name for name in common[0].names if names.described_by(name) == name]
         return (
             f"Lines such as {_shown(common[0])} have {names.listing(numbers)}. If one of these "

@@ -67,6 +67,11 @@ class Timeline:
     def _epochs_done(self, rows: Indices) -> Floats:
         assert self.epoch is not None
         first_epoch = min(np.floor(np.nanmin(self.epoch.values)), 1)
+        # A log that starts in mid-run shows a count from 0 by its end, as in [519/520][490/495].
+        total = self.columns.get(names.total_of(str(self.position.epoch)))
+        is_resumed = np.nanmin(self.epoch.values) > 1
+        if is_resumed and total and np.nanmax(self.epoch.values) == total.values[-1] - 1:
+            first_epoch = min(np.nanmin(self.step.values), 1)
         return np.asarray(np.floor(self.epoch.at(rows)) - first_epoch)
 
     def epochs_at(self, rows: Indices) -> Floats | None:
@@ -193,6 +198,8 @@ class Timeline:
         last, since = int(placed.rows.max()), placed.launch_rows[0]
         own_total = self._stated(names.total_of(self.position.step), last, since)
         epochs = self._stated(names.total_of(str(self.position.epoch)), last, since)
+        if names.described_by(self.position.step) == self.position.epoch:  # as in epoch/step 3/120
+            epochs = None
         epochs = epochs or self._stated_once(filter(names.is_total_epochs, self.columns), placed)
         steps = self._stated_once(filter(names.is_total, self.columns), placed)
         if placed.unit == "epoch":
