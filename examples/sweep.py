@@ -7,10 +7,11 @@ Each run writes a CSV log. `lrkit compare` reads those, as it would any trainer'
 """
 
 import csv
+import io
 import json
 import shlex
-import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -19,10 +20,11 @@ import typer
 from tiny_lm import Corpus, TinyLM, validation_loss
 
 import lrkit
+import lrkit.cli
 
 PEAKS = (0.003, 0.01, 0.03, 0.1)
 BATCH, CONTEXT, WIDTH = 16, 16, 32
-EVALUATIONS = 10  # in each run
+VALIDATE_EVERY = 40  # updates, counted back from the last
 
 
 def train(peak: float, steps: int, corpus: Corpus, log: Path) -> float:
@@ -41,22 +43,22 @@ def train(peak: float, steps: int, corpus: Corpus, log: Path) -> float:
             optimizer.step()
             row = {"step": step, "lr": optimizer.param_groups[0]["lr"], "loss": loss.item()}
             scheduler.step()
-            if (steps - 1 - step) % max(steps // EVALUATIONS, 1) == 0:
+            if (steps - 1 - step) % VALIDATE_EVERY == 0:
                 row["val_loss"] = validation_loss(model, corpus, windows=1024)
             rows.writerow(row)
     print(f"{steps:6} steps at a peak of {peak:<8.2g} reach {row['val_loss']:.3f}", flush=True)
     return row["val_loss"]
 
 
-def compare(*words: object, capture: bool = False) -> str:
-    """Run `lrkit compare`."""
-    command = ["lrkit", "compare", *map(str, words)]
-    if not capture:
-        print(f"\n$ {shlex.join(command)}", flush=True)
-    output = subprocess.PIPE if capture else None
-    return subprocess.run(
-        [sys.executable, "-m", *command], stdout=output, text=True, check=True
-    ).stdout
+def compare(*words: object) -> None:
+    """Run `lrkit compare`, as from a shell."""
+    command = ["compare", *map(str, words)]
+    print(f"\n$ lrkit {shlex.join(command)}", file=sys.stderr)
+    try:
+        lrkit.cli.main(command)
+    except SystemExit as stop:
+        if stop.code:
+            raise
 
 
 def main(
@@ -74,7 +76,9 @@ def main(
             train(peak, steps, corpus, sweep / f"peak{peak}-steps{steps}" / "log.csv")
 
     compare(sweep, "--steps", long, "--plot", out / "sweep.png")
-    choice = json.loads(compare(sweep, "--steps", long, "--json", capture=True))["choice"]
+    with redirect_stdout(io.StringIO()) as printed:
+        compare(sweep, "--steps", long, "--json")
+    choice = json.loads(printed.getvalue())["choice"]
 
     print("\nThe run that was advised:")
     loss = train(choice["peak"], long, corpus, out / "long" / "log.csv")
