@@ -159,6 +159,15 @@ def test_shapes_are_not_pooled_to_choose_a_peak(compare, tmp_path):
     assert "3 of 4" in found["notes"][0]
 
 
+def test_each_run_is_checked_against_its_own_config(compare, tmp_path):
+    for name, peak in ("right", 2e-3), ("wrong", 8e-3):
+        write(tmp_path / name / "log.csv", peak)
+        settings = {"learning_rate": 2e-3, "lr_scheduler_type": "cosine", "warmup_steps": 100}
+        (tmp_path / name / "args.json").write_text(json.dumps(settings | {"max_steps": 1000}))
+    verdicts = by_name(compare(tmp_path, "--json"), "verdict")
+    assert verdicts == {"right": "as meant", "wrong": "wrong-peak"}
+
+
 def test_names_stay_text_in_every_output(compare, tmp_path):
     names = ["[b]a|b*c*`d`", "<img src=x>&amp;", "$x^$ _y_ \\", "\x1b[31m\n# z", "lr_0.1-é"]
     for name in names:
