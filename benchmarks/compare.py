@@ -56,7 +56,7 @@ def main(runs=100, rows=10_000):
         parse(folder)
         parsing = time.process_time() - start
         before = os.times()
-        command = [sys.executable, "-m", "lrkit", "compare", *sorted(folder.iterdir())]
+        command = [sys.executable, "-m", "lrkit", "compare", folder]
         subprocess.run(command, check=True, capture_output=True)
         after = os.times()
     used = sum(after[2:4]) - sum(before[2:4])  # by child processes

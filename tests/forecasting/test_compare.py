@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -57,6 +58,8 @@ def sweep(tmp_path_factory):
         wild = folder / f"lr0.03-{steps}" / "log.csv"
         write(wild, 0.03, steps, stop=600, change=lambda at, loss: np.where(at > 500, np.nan, loss))
     write(folder / "running" / "log.csv", 2e-3, 2000, stop=1500)
+    settings = {"learning_rate": 2e-3, "lr_scheduler_type": "cosine", "warmup_steps": 100}
+    (folder / "running" / "args.json").write_text(json.dumps(settings | {"max_steps": 2000}))
     (folder / "broken").mkdir()
     (folder / "broken" / "log.csv").write_text("step,accuracy\n1,0.5\n")
     return folder
@@ -72,7 +75,7 @@ def test_ranks_a_folder_of_runs_and_chooses_the_peak(compare, sweep):
         assert (run["verdict"], run["findings"]) == ("no fault seen", [])
     rest = found["runs"][len(order) :]
     assert [run["status"] for run in rest] == ["unfinished", "diverged", "diverged", "unreadable"]
-    assert "1,499" in rest[0]["reason"]
+    assert "1,499 of 2,000" in rest[0]["reason"]
     assert "after step 499" in rest[1]["reason"]
     assert "accuracy" in rest[3]["reason"]
     # The best peak is 2e-3 at both lengths, so the usual exponent of -0.15 is weakened.
@@ -89,6 +92,12 @@ def test_prints_and_draws_the_sweep(compare, sweep, tmp_path):
     assert "For 2,000 steps, use a peak of 0.002." in text
     for picture in text, (tmp_path / "new" / "sweep.svg").read_text():
         assert all(word in picture for word in ("training loss", "final loss", "1,000 steps"))
+
+
+def test_processes_give_the_same_result(compare, sweep, monkeypatch):
+    alone = compare(sweep, "--json")
+    monkeypatch.setattr(sys.modules["lrkit.cli.compare"], "RUNS_PER_PROCESS", 5)
+    assert compare(sweep, "--json") == alone
 
 
 def test_names_the_run_to_add_at_an_edge(compare, tmp_path):

@@ -1,17 +1,25 @@
 """`lrkit compare`: which run won, whether each did what was meant, and the peak to use next."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from lrkit.cli.options import AsJson, Plot
 from lrkit.cli.output import print_json, writable
 from lrkit.cli.reading import ReadOptions, takes_reading
-from lrkit.errors import ScheduleError
+from lrkit.errors import ScheduleError, command_line
 from lrkit.report import text
 
+if TYPE_CHECKING:
+    from lrkit.comparing.summary import Summary
+
+Result = TypeVar("Result")
+
+RUNS_PER_PROCESS, MOST_PROCESSES = 10, 8  # starting a process takes as long as reading ten logs
 MOST_RUNS = 2000  # at a fraction of a second each
 PROGRESS_EVERY = 10  # runs; a few seconds
 
@@ -47,7 +55,6 @@ def compare(
     """
     from lrkit.comparing.advice import advise
     from lrkit.comparing.ranking import ranked
-    from lrkit.comparing.summary import summarise
     from lrkit.forecast.runs import as_length
     from lrkit.report import compare as report
     from lrkit.report.compare_picture import MOST_IN_FILE, MOST_IN_TERMINAL, picture
@@ -55,7 +62,8 @@ def compare(
     if markdown and as_json:
         raise ScheduleError("--markdown and --json each print the whole result. Give one of them.")
     length = None if steps is None else as_length(steps)
-    found = {path: summarise(path, reading.read) for path in _with_progress(_runs(paths))}
+    runs = _runs(paths)
+    found = dict(zip(runs, _with_progress(_summaries(runs, reading), len(runs)), strict=True))
     ranking = ranked(found, allow_validation=reading.loss_column is None)
     if not any(row.run for row in ranking.rows):
         raise ScheduleError(f"No run can be read. {ranking.rows[0].reason}")
@@ -86,15 +94,37 @@ def _runs(paths: list[Path]) -> list[Path]:
     return runs
 
 
-def _with_progress(runs: list[Path]) -> Iterable[Path]:
-    """The runs, with a bar on standard error or, where that is no terminal, a line now and then."""
+def _summaries(runs: list[Path], reading: ReadOptions) -> Iterator["Summary | str"]:
+    """Each run's summary, in order. Many runs are shared among processes."""
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    summary_of = partial(_summary, reading=reading)
+    processes = min(len(runs) // RUNS_PER_PROCESS, os.cpu_count() or 1, MOST_PROCESSES)
+    if processes < 2:
+        yield from map(summary_of, runs)
+        return
+    # Forking is not safe beside the threads of NumPy and of the progress bar.
+    with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
+        yield from pool.map(summary_of, runs)
+
+
+def _summary(path: Path, reading: ReadOptions) -> "Summary | str":
+    from lrkit.comparing.summary import summarise
+
+    with command_line(()):  # a new process does not know that messages should name flags
+        return summarise(path, reading.read)
+
+
+def _with_progress(results: Iterator[Result], total: int) -> Iterator[Result]:
+    """`results`, with a bar on standard error or, if that is no terminal, a line now and then."""
     from rich.progress import track
 
     errors = text.console(stderr=True)
     if errors.is_terminal:
-        yield from track(runs, "Reading runs", console=errors, transient=True)
+        yield from track(results, "Reading runs", total, console=errors, transient=True)
         return
-    for done, run in enumerate(runs, 1):
-        yield run
+    for done, result in enumerate(results, 1):
         if done % PROGRESS_EVERY == 0:
-            errors.print(f"Read {done} of {len(runs)} runs.")
+            errors.print(f"Read {done} of {total} runs.")
+        yield result

@@ -27,7 +27,7 @@ class Summary:
     peak: float
     unit: str  # "step" or "epoch"
     reached: float  # the last position that was logged
-    planned: float  # the length that the log states, or else the one that its rates show
+    planned: float  # the length in the log or its config, or else the one that its rates show
     plan_is_stated: bool
     interval: float  # between rows
     rate_steps: Floats
@@ -67,6 +67,8 @@ def summarise(path: Path, read: Callable[[Path], Log]) -> Summary | str:
     if log.validation is not None:
         validation = summed_up(log.validation.steps, log.validation.values, smooth_the_end=False)
     stated = positions.planned_length(log)
+    if not stated and report and report.meant and report.meant.unit == log.unit:
+        stated = report.meant.steps
     drawn = thin(log.steps, log.rates, DRAWN_COLUMNS)
     return Summary(
         identified=identified,
