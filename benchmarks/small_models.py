@@ -202,14 +202,8 @@ CALIBRATION = {
     "perceptron-128-help": on_text(
         partial(Perceptron, 8, 128, 1, nn.GELU), "help", 8, batch=64, steps=1000, peak=3e-3
     ),
-    "transformer-32-help": on_text(
-        partial(Transformer, 16, 32, 1), "help", 16, batch=16, steps=800, peak=4e-3
-    ),
-    "regressor-64": on_drawn(
-        partial(Regressor, 64, 2, 4, nn.GELU), 4, batch=64, steps=1500, peak=3e-3
-    ),
-    "classifier-128": on_drawn(
-        partial(Classifier, 128, 2, nn.ReLU), CLASSES, batch=64, steps=600, peak=3e-3
+    "perceptron-192-help": on_text(
+        partial(Perceptron, 10, 192, 1, nn.Tanh), "help", 10, batch=48, steps=600, peak=3e-3
     ),
     "perceptron-sgd-library": on_text(
         partial(Perceptron, 6, 96, 1, nn.Tanh),
@@ -221,33 +215,30 @@ CALIBRATION = {
         optimizer="sgd",
         weight_decay=0,
     ),
+    "transformer-32-help": on_text(
+        partial(Transformer, 16, 32, 1), "help", 16, batch=16, steps=800, peak=4e-3
+    ),
     "gated-recurrent-python": on_text(
         partial(Recurrent, 48, gated=True), "python", 12, batch=16, steps=600, peak=6e-3
     ),
-    "convolution-c++": on_text(
-        partial(Convolution, 24, 2), "c++", 12, batch=16, steps=1000, peak=5e-3
+    "convolution-library": on_text(
+        partial(Convolution, 48, 2), "library", 16, batch=12, steps=500, peak=6e-3
     ),
-    "perceptron-80-python": on_text(
-        partial(Perceptron, 6, 80, 2, nn.ReLU),
-        "python",
-        6,
-        batch=64,
-        steps=2000,
-        peak=2e-3,
-        weight_decay=0.1,
+    "regressor-64": on_drawn(
+        partial(Regressor, 64, 2, 4, nn.GELU), 4, batch=64, steps=1500, peak=3e-3
+    ),
+    "regressor-128": on_drawn(
+        partial(Regressor, 128, 1, 8, nn.ReLU), 8, batch=32, steps=1000, peak=5e-3
+    ),
+    "classifier-128": on_drawn(
+        partial(Classifier, 128, 2, nn.ReLU), CLASSES, batch=64, steps=600, peak=3e-3
     ),
 }
 
 # These play no part in that.
 TEST = {
-    "perceptron-192-help": on_text(
-        partial(Perceptron, 10, 192, 1, nn.Tanh), "help", 10, batch=48, steps=600, peak=3e-3
-    ),
     "transformer-24-c++": on_text(
         partial(Transformer, 12, 24, 2), "c++", 12, batch=16, steps=700, peak=5e-3, weight_decay=0.1
-    ),
-    "regressor-128": on_drawn(
-        partial(Regressor, 128, 1, 8, nn.ReLU), 8, batch=32, steps=1000, peak=5e-3
     ),
     "elman-help": on_text(
         partial(Recurrent, 48, gated=False), "help", 12, batch=16, steps=600, peak=5e-3
@@ -261,9 +252,6 @@ TEST = {
         peak=0.1,
         optimizer="sgd",
         weight_decay=1e-4,
-    ),
-    "convolution-library": on_text(
-        partial(Convolution, 48, 2), "library", 16, batch=12, steps=500, peak=6e-3
     ),
     "perceptron-72-c++": on_text(
         partial(Perceptron, 8, 72, 3, nn.GELU), "c++", 8, batch=48, steps=1500, peak=2e-3

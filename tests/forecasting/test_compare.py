@@ -137,6 +137,7 @@ def test_the_validation_loss_decides_only_if_all_runs_have_one(compare, tmp_path
         (1e-6, lambda at, loss: np.full_like(loss, 6), "finished"),
         (8e-3, lambda at, loss: np.where(np.abs(at - 600) < 50, 7.8, loss), "finished"),
         (8e-3, lambda at, loss: np.where(at % 100 == 99, np.nan, loss), "finished"),
+        (2e-3, lambda at, loss: (at - 9) / 1e4, "finished"),
         (8e-3, lambda at, loss: np.round(3 * np.exp(-at / 50), 4), "finished"),
     ],
 )
@@ -156,6 +157,12 @@ def test_a_run_stopped_before_its_decay_is_unfinished_beside_longer_ones(compare
         write(tmp_path / f"{peak}.csv", peak, preset=lrkit.wsd, stop=stop)
     last = compare(tmp_path, "--json")["runs"][-1]
     assert (last["name"], last["status"], last["rank"]) == ("0.002.csv", "unfinished", None)
+
+
+def test_a_diverged_run_of_another_length_makes_no_sweep(compare, tmp_path):
+    write(tmp_path / "good.csv")
+    write(tmp_path / "wild.csv", 1e-2, 400, change=lambda at, x: np.where(at > 200, np.nan, x))
+    assert compare(tmp_path, "--json")["choice"] is None
 
 
 def test_shapes_are_not_pooled_to_choose_a_peak(compare, tmp_path):

@@ -87,7 +87,7 @@ def test_ranks_candidates(command, logs, tmp_path):
         *zip(map(str, tried), [1, 2, None], strict=True)
     ]
     for row, schedule in zip(rows, [COSINE, FLAT], strict=False):
-        assert abs(row["loss"] - final_loss(schedule, 8000)) < row["error"] < 0.03
+        assert abs(row["loss"] - final_loss(schedule, 8000)) < row["error"] < 0.04
     assert rows[2]["loss"] is None
     text = command(*words)
     assert f"{rows[0]['loss']:.3f}" in text

@@ -67,13 +67,19 @@ def test_another_peak_is_flagged_and_has_no_error_estimate(model):
 def test_the_error_is_unknown_at_first_and_grows_with_the_length(model):
     errors = model.error(rates(40_000, flat), [100, 399, 4000, 12_000, 40_000])
     assert np.isinf(errors[:2]).all()
-    assert 0.002 < errors[2] < errors[3] < errors[4] < 0.1
+    assert 0.002 < errors[2] < errors[3] < errors[4] < 0.12
 
 
 def test_the_error_grows_by_the_fitted_runs_scatter_for_each_factor_of_e():
     rough = replace(EXACT, scatter=1.0, variants=(), longest=1000)
     errors = rough.error(rates(8000, flat), [1000, 2718, 7389])
-    assert errors == pytest.approx(1.645 * np.hypot(1.5, [0, 6, 12]), rel=1e-3)
+    assert errors == pytest.approx(1.645 * np.hypot(1.5, [0, 7, 14]), rel=1e-3)
+
+
+def test_short_runs_leave_a_share_of_the_loss_in_doubt_however_well_they_fit():
+    level = EXACT.law._replace(floor=2, scale=1e-6)
+    exact = replace(EXACT, law=level, scatter=1e-9, variants=(), longest=1000)
+    assert exact.error(rates(3000, flat), 2718) == pytest.approx(1.645 * 0.015 * 2, rel=1e-3)
 
 
 def test_no_interval_is_given_far_beyond_the_fitted_length(model):
@@ -82,9 +88,9 @@ def test_no_interval_is_given_far_beyond_the_fitted_length(model):
     assert near < far == np.inf
 
 
-def test_no_interval_is_given_if_the_runs_contradict_the_law(model):
-    backwards = replace(model, law=model.law._replace(gain=-0.1))
-    with pytest.warns(ScheduleWarning, match="does not lower their loss. So no interval"):
+def test_no_interval_is_given_if_the_loss_does_not_fall(model):
+    backwards = replace(model, law=model.law._replace(scale=-1))
+    with pytest.warns(ScheduleWarning, match="No interval .* does not fall"):
         assert backwards.error(rates(4000, cool), 4000) == np.inf
 
 

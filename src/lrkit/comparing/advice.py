@@ -113,4 +113,7 @@ def _meant_length(diverged: Summary, finished: list[Summary]) -> float:
     for wanted in (diverged.planned, at_least):
         if matches := [length for length in lengths if same(length, wanted)]:
             return matches[0]
+    peaks = [run.peak for run in finished]
+    if same(min(peaks), max(peaks)):  # nothing else says that these runs are a sweep
+        return at_least
     return next((length for length in lengths if length > at_least), at_least)

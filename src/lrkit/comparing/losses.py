@@ -62,7 +62,9 @@ def summed_up(steps: Floats, values: Floats, smooth_the_end: bool) -> Loss | Non
         final, noise = float(values[-1]), _noise_of_the_last(values)
     noise = math.hypot(noise, RERUN_NOISE * final)
     first = float(values[0])
-    return Loss(final, noise, float(steps[-1]), first, curve_steps, curve, _blew_up(curve, final))
+    # A loss that starts at 0 or below, as in policy-gradient training, may rise by design.
+    blew_up = first > 0 and _blew_up(curve, final)
+    return Loss(final, noise, float(steps[-1]), first, curve_steps, curve, blew_up)
 
 
 def far_above(loss: float, lowest: float, start: float) -> bool:

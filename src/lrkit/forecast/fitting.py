@@ -6,7 +6,7 @@ import numpy as np
 
 from lrkit.errors import ScheduleError, warn
 from lrkit.forecast.law import warmup_of
-from lrkit.forecast.model import SAME_PEAK, Model, advice_on_peaks, contradiction
+from lrkit.forecast.model import SAME_PEAK, Model, advice_on_peaks, loss_falls
 from lrkit.forecast.runs import Run, last_finite_step
 from lrkit.forecast.smoothing import SmoothedLoss, smoothed
 from lrkit.forecast.solver import STRETCHES, LawFit
@@ -178,5 +178,7 @@ def _doubts_about_fit(runs: list[Run], found: LawFit) -> Iterator[str]:
             "Check that the runs differ only in their schedule, and that none diverged or "
             "overfitted. Very short runs need to be longer."
         )
-    if reason := contradiction(found.law):
-        yield reason
+    if not loss_falls(found.law):
+        yield "The law does not fit these runs: their loss does not fall with training."
+    elif found.law.gain <= 0:
+        yield "The law does not fit these runs: lowering the rate does not lower their loss."

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lrkit.errors import ScheduleError, spelled, warn
 from lrkit.forecast.history import DECAY, TRAINING, RateHistory
-from lrkit.forecast.interval import DECAY_DOUBT, FARTHEST, LENGTH_DOUBT, Uncertainty
+from lrkit.forecast.interval import DECAY_DOUBT, FARTHEST, LENGTH_DOUBT, Uncertainty, growth_of
 from lrkit.forecast.law import VARIANT_DISTANCE, Floats, Law, Steps, warmup_of
 from lrkit.forecast.runs import as_rates, as_steps
 
@@ -28,13 +28,9 @@ def advice_on_peaks() -> str:
     return f"To choose between peaks, use {tool}."
 
 
-def contradiction(law: Law) -> str | None:
-    """A sentence on how fitted parameters contradict the law's own premises, if they do."""
-    if law.scale <= FLAT_SCALE * abs(law.floor):
-        return "The law does not fit these runs: their loss does not fall with training."
-    if law.gain <= 0:
-        return "The law does not fit these runs: lowering the rate does not lower their loss."
-    return None
+def loss_falls(law: Law) -> bool:
+    """Whether the loss falls with training, which is the law's premise."""
+    return law.scale > FLAT_SCALE * abs(law.floor)
 
 
 @dataclass(frozen=True)
@@ -82,7 +78,7 @@ class Model:
 
         It is infinite where the law says nothing: at another peak, in the warmup and first steps.
         It is also infinite, with a warning that says why, where no interval can be trusted: far
-        beyond the fitted length, and if the runs contradict the law.
+        beyond the fitted length, and if the fitted runs' loss does not fall.
 
         Args:
             rates_or_curve: As for `predict`.
@@ -149,19 +145,19 @@ class Model:
         return (steps >= max(warmup_of(rates), self.first_step)) & self._has_own_peak(rates)
 
     def _why_no_interval(self, step: int) -> str | None:
-        if reason := contradiction(self.law):
-            return f"{reason} So no interval is given."
+        if not loss_falls(self.law):
+            return "No interval is given, since the fitted runs' loss does not fall with training."
         if step > FARTHEST * self.longest:
             return (
                 f"No interval is given for a run {step / self.longest:.0f} times as long as the "
-                f"fitted ones: beyond {FARTHEST} times it misses too often. For one, fit runs of "
+                f"fitted ones: beyond {FARTHEST} times none can be trusted. For one, fit runs of "
                 f"at least {math.ceil(step / FARTHEST) + 1:,} steps."
             )
         return None
 
     def _errors(self, rates: Floats, steps: Steps, uncertainty: Uncertainty) -> Floats:
         trusted = self._is_within_law(rates, steps) & (steps <= FARTHEST * self.longest)
-        trusted &= contradiction(self.law) is None
+        trusted &= loss_falls(self.law)
         return np.where(trusted, uncertainty.half_width(), np.inf)
 
     def _uncertainty(self, history: RateHistory) -> Uncertainty:
@@ -171,7 +167,9 @@ class Model:
         rows = [DECAY_DOUBT * law.gain * terms[:, DECAY], LENGTH_DOUBT * law.scale * beyond]
         rows += [(history.loss(other) - loss) / VARIANT_DISTANCE for other in self.variants]
         reach = np.log(np.maximum(history.steps / self.longest, 1))
-        return Uncertainty(np.array(rows), self.scatter, reach)
+        reached = law.floor + law.scale * self.progress**-law.alpha
+        growth = growth_of(self.scatter, reached, self.longest)
+        return Uncertainty(np.array(rows), self.scatter, growth, reach)
 
     def _has_own_peak(self, rates: Floats) -> bool:
         return bool(1 / SAME_PEAK <= rates.max() / self.peak <= SAME_PEAK)

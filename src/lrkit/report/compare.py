@@ -139,7 +139,7 @@ def _schedule(run: Summary) -> str:
     if preset is None:
         return "no preset"
     if arguments.pop("type") != preset:
-        return f"{preset}, altered"  # as by a floor, or by stepping once in an epoch
+        return repr(run.identified.schedule)  # an expression that is built on the preset
     arguments.pop("peak", None)
     return " ".join([preset, *(f"{key}={_word(value)}" for key, value in arguments.items())])
 

@@ -57,4 +57,9 @@ def _over_the_peak(advice: Advice) -> Picture:
         for length, trials in sorted(by_length.items())
     ]
     lines.append(Line([t.peak for t in advice.trials], [t.loss for t in advice.trials], "", "dots"))
+    losses = [trial.loss for trial in advice.trials if np.isfinite(trial.loss)]
+    if advice.choice:
+        ends = [min(losses), max(losses)]
+        label = f"advised for {advice.choice.steps:,} {advice.unit}s"
+        lines.append(Line([advice.choice.peak] * len(ends), ends, label, "dashed"))
     return Picture([Panel(lines, "final loss")], "peak", log_x=True)
