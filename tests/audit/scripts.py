@@ -296,6 +296,16 @@ def accelerate_with_accumulation():
             optimizer.zero_grad()
 
 
+@script(steps=200)
+def stepped_under_a_condition():
+    model, optimizer = setup()
+    scheduler = torchs.CosineAnnealingLR(optimizer, 10)
+    for step in range(200):
+        update(model, optimizer)
+        if (step + 1) % 20 == 0:
+            scheduler.step()
+
+
 # Faulty.
 
 
@@ -424,6 +434,38 @@ def linear_past_its_end():
 def one_cycle_past_its_end():
     model, optimizer = setup()
     per_update(model, optimizer, torchs.OneCycleLR(optimizer, 0.01, 100), 120)
+
+
+@script("rebound")
+def cosine_sized_in_epochs():
+    model, optimizer = setup()
+    per_update(model, optimizer, torchs.CosineAnnealingLR(optimizer, 10), 200)
+
+
+@script("too-fast", steps=200)
+def stairs_sized_in_epochs():  # llama-cookbook#27
+    model, optimizer = setup()
+    per_update(model, optimizer, torchs.StepLR(optimizer, 3), 200)
+
+
+@script("stuck")
+def cosine_given_the_loss():
+    model, optimizer = setup()
+    scheduler = torchs.CosineAnnealingLR(optimizer, 10)
+    for epoch in range(10):
+        for _ in range(20):
+            update(model, optimizer)
+        scheduler.step(2 / (epoch + 1))
+
+
+@script("first-rate")
+def first_update_at_the_optimizers_rate():
+    model = torch.nn.Linear(4, 1)
+    optimizer = optimizer_for(model, lr=0.2)
+    scheduler = NoamWrapper(optimizer)
+    update(model, optimizer)
+    for _ in range(100):
+        scheduler.step()
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ def test_the_training_and_its_output_stay_as_they_are():
     draws = random.Random(0)
     last_draw = [draws.random() for _ in range(52)][-1]
     assert (done.returncode, done.stdout) == (3, f"weight {1 - 0.1 * 25.5:.4g} {last_draw}\n")
-    assert "SGD with LambdaLR: 50 updates" in done.stderr
+    assert "with LambdaLR: 50 updates" in done.stderr
     assert json.loads(Path("report.json").read_text())["findings"] == []
     assert read("r/rates.jsonl").rates == approx([0.1 * (1 - t / 50) for t in range(50)])
 
@@ -59,7 +59,7 @@ def test_the_training_and_its_output_stay_as_they_are():
 def test_a_killed_job_leaves_every_update_in_the_record():
     kill = "if step == 36: os.kill(os.getpid(), 9)"
     done = run("--record", "rates.jsonl", script=LOOP.format(each_update=kill))
-    assert done.returncode == -signal.SIGKILL and "SGD with LambdaLR" in done.stderr
+    assert done.returncode == -signal.SIGKILL and "with LambdaLR" in done.stderr
     assert len(read("rates.jsonl").rates) == 37
     assert check("rates.jsonl", lrkit.linear(peak=0.1), 50).ok
 
@@ -74,7 +74,7 @@ def test_under_torchrun_rank_0_alone_writes():
     script = LOOP.format(each_update="").replace("lr=0.1", "lr=0.1 + int(os.environ['RANK'])")
     torchrun = sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"
     done = run("--record", "rates.jsonl", script=script, python=torchrun)
-    assert done.returncode == 0 and done.stderr.count("SGD with LambdaLR") == 1
+    assert done.returncode == 0 and done.stderr.count("with LambdaLR") == 1
     assert [path.name for path in Path().glob("rates*")] == ["rates.jsonl"]
     assert read("rates.jsonl").rates[0] == 0.1
 

@@ -59,6 +59,7 @@ DRY = {
     "warmup_and_cosine": (200, None),
     "stairs_per_epoch": (200, None),
     "cosine_per_epoch": (200, None),
+    "stepped_under_a_condition": (200, None),
     "nested": (None, None),
     "hand_written": (200, None),
     "lrkits_own": (200, None),

@@ -76,6 +76,8 @@ FAULTY = [
     ("negative", lambda o: torchs.LambdaLR(o, lambda t: 1 - t / 300)),
     ("rebound", lambda o: torchs.CosineAnnealingLR(o, 300)),
     ("wrong-phase", lambda o: torchs.LambdaLR(o, encodecs_cosine)),
+    ("rebound", lambda o: torchs.CosineAnnealingLR(o, 40)),
+    ("too-fast", lambda o: torchs.StepLR(o, 3)),
     ("too-slow", lambda o: transformers.get_linear_schedule_with_warmup(o, 40, 4 * STEPS)),
     ("stuck", lambda o: Counter(o, lambda t: 0.002, warmup_steps=40)),
     ("resume-differs", lambda o: Forgetful(o, linear)),

@@ -1,6 +1,7 @@
 """The wording of what an audit finds and a log cannot show."""
 
 import math
+from dataclasses import replace
 
 from lrkit.logs import Finding
 
@@ -18,14 +19,69 @@ def after_steps(end: float, seen: float) -> str:
     return f"after {end:,.0f} steps" if math.isfinite(end) else f"after more than {seen:,.0f} steps"
 
 
-def never_stepped(name: str, updates: int, rate: float) -> Finding:
+def never_stepped(name: str, method: str, updates: int, rate: float) -> Finding:
     return Finding(
         code="stuck",
-        evidence=f"{name} was never stepped in {updates:,} updates. The rate stayed at {rate:g}.",
-        reason="The script builds a scheduler and does not call it. Lightning calls it only if "
+        evidence=f"{name}.{method}() was never called in {updates:,} updates, so the rate stayed "
+        f"at {rate:g}.",
+        reason="The script builds a scheduler and does not step it. Lightning steps it only if "
         "configure_optimizers returns it, and never under manual optimization.",
-        fix=_EACH_UPDATE,
+        fix=f"Call scheduler.{method}() after each optimizer.step(), or after each epoch if its "
+        "lengths count epochs.",
         detail={"value": rate},
+    )
+
+
+def given_a_metric(name: str, rate: float) -> Finding:
+    return Finding(
+        code="stuck",
+        evidence=f"{name}.step() is given a number that does not count up, and takes it for its "
+        "position.",
+        reason="Only a plateau scheduler takes a metric, such as the validation loss.",
+        fix="Call scheduler.step() with no argument.",
+        detail={"value": rate},
+    )
+
+
+def swings(name: str, half_period: float, ticks: float, at_step: int) -> Finding:
+    return Finding(
+        code="rebound",
+        evidence=f"{name} reaches its floor after {half_period:,.0f} steps, and then rises again. "
+        f"The run steps it {ticks:,.0f} times.",
+        reason="Its T_max is too short, as when it counts epochs and is stepped for each update.",
+        fix=f"Pass T_max={ticks:.0f}, or use CosineAnnealingWarmRestarts if cycles are meant.",
+        detail={"at_step": at_step},
+    )
+
+
+def vanishes(at_step: int, last: int, factor: float) -> Finding:
+    return Finding(
+        code="too-fast",
+        evidence=f"From update {at_step:,} to update {last:,}, the rate is less than a millionth "
+        "of its peak.",
+        reason="The scheduler is sized in epochs, and is stepped for each update.",
+        fix="Step it once an epoch, or give it its lengths in updates.",
+        detail={"factor": _plain(factor)},
+    )
+
+
+def first_rate(rate: float, peak: float) -> Finding:
+    return Finding(
+        code="first-rate",
+        evidence=f"The first update uses a rate of {rate:g}, which is {rate / peak:.3g} times the "
+        "peak of all later ones.",
+        reason="The scheduler sets no rate until it is first stepped, so the optimizer's is used.",
+        fix="Step it before optimizer.step(), or build the optimizer with its first rate.",
+        detail={"value": rate},
+    )
+
+
+def too_short(finding: Finding) -> Finding:
+    """A `too-fast` from the rates, whose scheduler is known to be stepped at the right pace."""
+    return replace(
+        finding,
+        reason="The scheduler's length is shorter than the run, as when it counts epochs.",
+        fix="Give it the number of times that the run steps it.",
     )
 
 
@@ -131,8 +187,9 @@ def resume_differs(cut: int, at_step: int, resumed: float, unbroken: float) -> F
         code="resume-differs",
         evidence=f"After a resume at update {cut:,}, update {at_step:,} uses a rate of "
         f"{resumed:.6g}, where the unbroken run uses {unbroken:.6g}.",
-        reason="The scheduler's state_dict() lacks something that its rate depends on.",
-        fix="Save its position too, or use lrkit.Scheduler, whose rate depends on nothing else.",
+        reason="Its state lacks something that the rate depends on, or holds a scheduler that "
+        "still points to the old optimizer.",
+        fix="Mend its state_dict(), or use lrkit.Scheduler, whose position is all it needs.",
         detail={"at_step": at_step, "resumed_at": cut},
     )
 

@@ -17,6 +17,9 @@ FAR_BEYOND = 1.5
 _SAME_LENGTH = 0.05  # lengths that differ by less than this share were meant to be the same
 # Nobody warms up for this many epochs, or trains for that many, so such lengths count updates.
 _LONGEST_WARMUP_IN_EPOCHS, _LONGEST_RUN_IN_EPOCHS = 50, 10_000
+# A position goes back only when a run starts over. A metric does so in many of the calls.
+_FEWEST_BACKWARD_CALLS, _BACKWARD_SHARE = 3, 0.3
+_REBOUND = 1.1  # a cosine that is stepped this many times its length has risen by 2% of its peak
 FEWEST_IDLE_UPDATES = 20  # a shorter run may simply have ended before its first epoch did
 
 
@@ -74,6 +77,11 @@ def _stuck(
     optimizer: OptimizerEvidence, stepped: list[SchedulerEvidence], is_complete: bool
 ) -> Finding | None:
     """The reason why the rate never moved, if a scheduler was meant to move it."""
+    for scheduler in stepped:
+        if scheduler.backward_calls >= max(
+            _FEWEST_BACKWARD_CALLS, scheduler.calls * _BACKWARD_SHARE
+        ):
+            return findings.given_a_metric(scheduler.name, max(optimizer.rows[-1][1]))
     rates = {max(each) for _, each in optimizer.rows}
     if len(rates) != 1:
         return None
@@ -90,7 +98,7 @@ def _stuck(
         # In a run that was cut short, the first epoch may not have ended yet.
         could_be_per_epoch = not is_complete and rate > 0
         if optimizer.updates >= FEWEST_IDLE_UPDATES and not could_be_per_epoch:
-            return findings.never_stepped(scheduler.name, optimizer.updates, rate)
+            return findings.never_stepped(scheduler.name, scheduler.method, optimizer.updates, rate)
     return None
 
 
@@ -174,6 +182,8 @@ def judge_length(run: Course, verdict: Pacing) -> None:
     name, ahead = run.scheduler.name, run.ahead
     if run.pace <= 1 / SHORTEST_EPOCH and (length := _length_in_updates(run)):
         verdict.findings.append(findings.per_epoch(name, run.pace, length))
+    elif swing := swinging(name, ahead, run.ticks, run.pace):
+        verdict.findings.append(swing)
     elif ahead.decay_end is not None and ahead.least_decay_end >= FAR_BEYOND * run.ticks:
         if run.planned is not None and run.planned >= run.updates:
             verdict.findings.append(findings.too_slow(name, ahead.decay_end, ahead.seen, run.ticks))
@@ -183,6 +193,13 @@ def judge_length(run: Course, verdict: Pacing) -> None:
                 f"and the run stepped it {run.ticks:,.0f} times. If it was not meant to stop "
                 "early, the schedule is too long. Pass --steps to have that judged."
             )
+
+
+def swinging(name: str, ahead: Outlook, ticks: float, pace: float) -> Finding | None:
+    """torch's cosine past its end. In a log, many such waves could be meant as cycles."""
+    if name != "CosineAnnealingLR" or not ahead.decay_end or ticks < _REBOUND * ahead.decay_end + 1:
+        return None
+    return findings.swings(name, ahead.decay_end, ticks, round(ahead.decay_end / pace))
 
 
 def _length_in_updates(run: Course) -> str | None:

@@ -118,10 +118,13 @@ def expression(log: Log) -> Iterator[str]:
     if len(log.steps) < FEWEST_JUDGED_ROWS or log.rates.min() < 0:  # lrkit has no such curve
         return
     found = identify(log)
-    if found.max_error <= _SAME_CURVE:
-        yield f"The same curve in lrkit, with steps={found.steps}: {found.schedule!r}"
+    assert found.fitted is not None
+    errors = np.abs(log.rates - found.fitted) / (log.rates[1:].max() or 1)
+    if errors[1:].max() <= _SAME_CURVE:
+        but = "" if errors[0] <= _SAME_CURVE else " from the second update on"
+        yield f"The same curve in lrkit{but}, with steps={found.steps}: {found.schedule!r}"
     else:
         yield (
             f"The nearest curve in lrkit, with steps={found.steps}, is off by up to "
-            f"{100 * found.max_error:.2g}% of the peak: {found.schedule!r}"
+            f"{100 * errors[1:].max():.2g}% of the peak: {found.schedule!r}"
         )

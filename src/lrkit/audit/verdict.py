@@ -24,11 +24,19 @@ _CYCLIC_NAMES = ("restart", "cyclic")
 
 
 class Verdict(NamedTuple):
-    """What `lrkit run` says about one optimizer. `log` is None if there is no curve to show."""
+    """What `lrkit run` says about one optimizer.
+
+    Attributes:
+        title: Which optimizer it is, and how far it got.
+        log: Its curve, if there is one to show.
+        report: The findings and the notes.
+        is_checked: Whether enough was known for no finding to mean no fault.
+    """
 
     title: str
     log: Log | None
     report: Report
+    is_checked: bool = True
 
 
 def of_run(
@@ -53,7 +61,8 @@ def of_run(
 
 def _names(optimizer: OptimizerEvidence) -> str:
     own = dict.fromkeys(each.name for each in optimizer.schedulers if not each.is_elsewhere)
-    return f"{optimizer.name} with {' and '.join(own)}" if own else optimizer.name
+    name = f"{optimizer.name} of {optimizer.parameters:,} parameters"
+    return f"{name}, with {' and '.join(own)}" if own else name
 
 
 def _checked(
@@ -79,7 +88,7 @@ def _combined(
     """What the schedulers show comes first, since the rates show only its effects."""
     notes = [*paced.notes, *report.notes]
     if paced.findings:
-        own_causes = ("wrong-peak", "negative", "not-finite")
+        own_causes = ("wrong-peak", "negative", "not-finite", "first-rate")
         others = [finding for finding in report.findings if finding.code in own_causes]
         return replace(report, findings=[*paced.findings, *others], notes=paced.notes)
     if expect is not None:
@@ -88,6 +97,8 @@ def _combined(
     for finding in report.findings:
         if finding.code == "too-slow" and planned is None and paced.ahead is None:
             notes.insert(0, f"{finding.evidence} That is right if the run was meant to stop early.")
+        elif finding.code == "too-fast" and paced.ahead is not None:
+            kept.append(findings.too_short(finding))
         elif not _is_by_design(finding, optimizer, paced):
             kept.append(finding)
     return replace(report, findings=kept, notes=notes)
@@ -118,7 +129,7 @@ def of_dry_run(optimizer: OptimizerEvidence, expect: Schedule | None, steps: int
         stuck = findings.discarded_optimizer(strays[0].name, max(optimizer.rows[0][1]))
         return Verdict(title, None, Report([stuck], []))
     if len(own) != 1 or not own[0].coming:
-        return Verdict(title, None, Report([], [_why_unforeseeable(own)]))
+        return Verdict(title, None, Report([], [_why_unforeseeable(own)]), is_checked=False)
 
     (scheduler,) = own
     paced = Pacing(ahead=outlook(scheduler.coming))
@@ -128,7 +139,7 @@ def of_dry_run(optimizer: OptimizerEvidence, expect: Schedule | None, steps: int
         pace = 1
         paced.notes.append(f"{scheduler.name} is taken to be stepped once for each update.")
     if pace is None or left is None:
-        return _without_a_plan(title, scheduler, left, paced)
+        return _without_a_plan(title, scheduler, left, paced, expect)
 
     run = Course(scheduler, outlook(scheduler.coming), pace, 0, left)
     (pacing.judge_fast if pace > 1 else pacing.judge_length)(run, paced)
@@ -160,7 +171,11 @@ def _spans_the_run(scheduler: SchedulerEvidence, left: int | None) -> bool:
 
 
 def _without_a_plan(
-    title: str, scheduler: SchedulerEvidence, left: int | None, paced: Pacing
+    title: str,
+    scheduler: SchedulerEvidence,
+    left: int | None,
+    paced: Pacing,
+    expect: Schedule | None,
 ) -> Verdict:
     """Show the curve by the scheduler's own steps, since their number in the run is not known."""
     ahead = outlook(scheduler.coming)
@@ -173,10 +188,12 @@ def _without_a_plan(
     log, report = judged(rows, None, None)
     unknown = "The run's length is not known: pass --steps."
     if left is not None:
-        unknown = "How often the run steps it is not known."
+        unknown = "How many of them the run makes is not known."
     notes = [f"This is the curve over the scheduler's own steps. {unknown}", *expression(log)]
+    if expect is not None:
+        notes.insert(0, "--expect was not checked, since it counts updates. Run without --dry.")
     certain = [each for each in report.findings if each.code in ("negative", "not-finite")]
-    return Verdict(title, log, Report([*paced.findings, *certain], notes))
+    return Verdict(title, log, Report([*paced.findings, *certain], notes), is_checked=False)
 
 
 def _by_update(coming: list[Row], pace: float, start: int, updates: int) -> list[Row]:

@@ -91,11 +91,15 @@ def vet(
     found += [
         each for each in report.findings if meant or each.code not in ("too-slow", "per-epoch")
     ]
+    # It is not known whether the loop steps this scheduler before the update or after it.
+    doubtful = [each for each in found if each.code == "first-rate"]
+    found = [each for each in found if each not in doubtful]
     if meant is None:
-        found += filter(None, [_too_slow(run, rates, length), _locked(run, table)])
+        found += filter(None, [_wrong_length(run, rates, length, found), _locked(run, table)])
     found += [each for each in resumes if isinstance(each, Finding)]
     same_curve = list(expression(log))
     notes = [*same_curve, *(each for each in resumes if isinstance(each, str)), *report.notes]
+    notes += [each.message for each in doubtful]
     if takes(run.scheduler) is Takes.METRIC:
         notes.append(f"{run.name} follows a metric, which was made to keep improving.")
     for line in [*same_curve, *(f"{each.code}: {each.evidence}" for each in found)]:
@@ -109,8 +113,13 @@ class _Trial:
     def __init__(self, build: Build) -> None:
         built: Any = build()
         is_pair = isinstance(built, tuple | list) and len(built) == 2
-        if not (is_pair and is_optimizer(built[0]) and hasattr(built[1], "step")):
+        if not (is_pair and is_optimizer(built[0])):
             raise ScheduleError(f"build() returned {shown(built)}. Return (optimizer, scheduler).")
+        if not hasattr(built[1], "step"):
+            raise ScheduleError(
+                f"{type(built[1]).__name__} has no step(). Give it one that does what your loop "
+                "does after each update, or use lrkit.audit.watch on the real loop."
+            )
         self.optimizer, self.scheduler = built
         self.name = type(self.scheduler).__name__
         self.stepper = Stepper(self.scheduler, 0)
@@ -159,8 +168,10 @@ def _sampled(table: Floats) -> list[Row]:
     return sample.rows()
 
 
-def _too_slow(run: _Trial, rates: Floats, steps: int) -> Finding | None:
+def _wrong_length(run: _Trial, rates: Floats, steps: int, found: list[Finding]) -> Finding | None:
     ahead = outlook(_sampled(rates))
+    if not found and (swing := pacing.swinging(run.name, ahead, steps, pace=1)):
+        return swing
     if ahead.decay_end is None or ahead.least_decay_end < pacing.FAR_BEYOND * steps:
         return None
     return findings.too_slow(run.name, ahead.decay_end, ahead.seen, steps)

@@ -27,9 +27,11 @@ class SchedulerEvidence:
 
     name: str  # of its class
     is_lrkit: bool = False
+    method: str = "step"  # the one that moves it
     start: int = 0  # its position when it was found
     calls: int = 0  # of its step(), since then
     ticks: float = 0  # how far those calls moved it
+    backward_calls: int = 0  # those that moved it back, because of their argument
     # For its first calls: how many updates the optimizer had made, and the ticks after the call.
     moves: list[tuple[int, float]] = field(default_factory=list)
     # The rates that a copy gave, tick by tick. Empty if they depend on a metric, or if it failed.

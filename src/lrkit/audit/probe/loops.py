@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import linecache
+from collections.abc import Iterator
 from enum import Enum
 from types import FrameType
 from typing import Any
@@ -25,7 +26,7 @@ def loop_that_steps(scheduler: Any) -> Loop:
     """Call this from within an optimizer's step. The source is parsed, and never run."""
     loops = [(frame, loop) for frame in calling_frames() for loop in _loops_around(frame)]
     for depth, (frame, loop) in enumerate(loops):
-        if any(_is_step_of(scheduler, node, frame) for node in ast.walk(loop)):
+        if any(_is_step_of(scheduler, node, frame) for node in _always_run(loop, frame)):
             return Loop.EPOCH if depth else Loop.UPDATE
     return Loop.UNKNOWN
 
@@ -45,6 +46,16 @@ def _loops_around(frame: FrameType) -> list[ast.stmt]:
         and frame.f_code.co_firstlineno <= node.lineno <= frame.f_lineno <= (node.end_lineno or 0)
     ]
     return sorted(around, key=lambda loop: -loop.lineno)
+
+
+def _always_run(node: ast.AST, frame: FrameType) -> Iterator[ast.AST]:
+    """What lies within a node, but for any `if` that the frame is not in at this moment."""
+    yield node
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.If) or child.lineno <= frame.f_lineno <= (
+            child.end_lineno or 0
+        ):
+            yield from _always_run(child, frame)
 
 
 def _is_step_of(scheduler: Any, node: ast.AST, frame: FrameType) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 from .copies import CannotCopy, attributes, holds_a_model, is_optimizer
 from .evidence import SchedulerEvidence
 from .sample import Sample
-from .stepping import Takes, coming_rates, is_timms, position_of, quietly, takes
+from .stepping import Takes, coming_rates, is_timms, position_of, quietly, step_method, takes
 
 # A home-made class counts as a scheduler if it has a step(), holds an optimizer, and is so named.
 _SCHEDULER_NAME = re.compile(r"(?i:sched|warm_?up|noam|anneal|decay|cosine|learning_?rate)|LR|Lr")
@@ -84,7 +84,9 @@ class Followed:
     def __init__(self, scheduler: Any) -> None:
         kind = type(scheduler)
         is_lrkit = any(each.__module__.startswith("lrkit.") for each in kind.__mro__)
-        self.evidence = SchedulerEvidence(kind.__name__, is_lrkit, position_of(scheduler))
+        self.evidence = SchedulerEvidence(
+            kind.__name__, is_lrkit, step_method(scheduler), position_of(scheduler)
+        )
         self.evidence.is_per_epoch = is_timms(scheduler) and bool(scheduler.t_in_epochs)
         self.updates_at_last_call = 0
         self.calls_in_vain = 0
@@ -97,8 +99,13 @@ class Followed:
         evidence.ticks += 1
         told = arguments[0] if arguments else None
         if isinstance(told, numbers.Real) and self._takes is not Takes.METRIC:
-            if self._takes is Takes.POSITION or getattr(scheduler, "last_epoch", None) == int(told):  # type: ignore[call-overload]
-                evidence.ticks = float(told) - evidence.start
+            if self._takes is Takes.POSITION or getattr(scheduler, "last_epoch", None) in (
+                told,
+                told // 1,
+            ):
+                before, evidence.ticks = evidence.ticks - 1, float(told) - evidence.start
+                if evidence.ticks < before:
+                    evidence.backward_calls += 1
             else:
                 evidence.coming = []  # they depend on arguments that the copy did not get
         if evidence.moves and evidence.moves[-1][0] == updates:
