@@ -4,6 +4,7 @@ Run it with the release whose format is to be kept. `test_samples.py` opens what
 """
 
 import math
+import os
 import pickle
 import sys
 import tempfile
@@ -22,6 +23,7 @@ from lrkit.integrations import accelerate, lightning
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from compat import cases
 
+TESTS = Path(__file__).resolve().parents[1]
 PROTOCOL = 2  # that of torch.save
 STEPS, WARMUP, POSITION = 100, 10, 30
 
@@ -138,7 +140,8 @@ def adapters():
 
 
 def results(folder):
-    path = Path(folder, "log.csv")
+    os.chdir(folder)  # a log remembers its path
+    path = Path("log.csv")
     rows = [
         f"{t},{0.1 * (1 + math.cos(math.pi * t / STEPS)) / 2},{5 - t / STEPS}\n"
         for t in range(STEPS)
@@ -148,7 +151,7 @@ def results(folder):
     yield "report", logs.check(path, lrkit.cosine(peak=0.05), STEPS)
     yield "identified", logs.identify(path)
 
-    model = forecast.Model.load(Path(__file__).resolve().parents[1] / "forecasting/model-v1.json")
+    model = forecast.Model.load(TESTS / "forecasting/model-v1.json")
     yield "model", model
     yield "forecasts", forecast.rank(model, [lrkit.cosine(warmup=model.warmup)], model.longest)
     yield (
@@ -162,7 +165,7 @@ def results(folder):
 
 
 if __name__ == "__main__":
-    target = Path(sys.argv[1])
+    target = Path(sys.argv[1]).resolve()
     target.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         for samples in schedules(), schedulers(), adapters(), results(scratch):

@@ -1,4 +1,4 @@
-"""What lrkit 0.1 pickled opens, and goes on with the right values. See `make_samples.py`."""
+"""What each release pickled opens, and goes on with the right values. See `make_samples.py`."""
 
 import math
 import pickle
@@ -13,13 +13,18 @@ from pytest import approx
 import lrkit
 from lrkit import forecast, logs
 
-SAMPLES = Path(__file__).parent / "version-1"
+VERSIONS = sorted(Path(__file__).parent.glob("version-*"))
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
+def samples(request):
+    return request.param
 
 
 @pytest.fixture(params=["as stored", "pickled again"])
-def opened(request):
+def opened(request, samples):
     def open_sample(name):
-        value = pickle.loads((SAMPLES / f"{name}.pickle").read_bytes())
+        value = pickle.loads((samples / f"{name}.pickle").read_bytes())
         return value if request.param == "as stored" else pickle.loads(pickle.dumps(value))
 
     return open_sample
@@ -116,8 +121,9 @@ def test_results_of_logs(opened):
     assert logs.identify(log).schedule.to_dict()["type"] == "cosine"
     assert isinstance(report, logs.Report) and not report.ok
     assert report.to_dict()["findings"][0]["code"] == "wrong-peak" and repr(report)
-    assert isinstance(found, logs.Identified) and found.to_dict()["steps"] == 101
-    assert found.schedule == lrkit.cosine(peak=0.1, warmup=1)  # as that release answered
+    assert isinstance(found, logs.Identified) and found.to_dict()["schedule"]["type"] == "cosine"
+    # Version 1 answered with a warmup of one update, and so is one update late.
+    assert found.schedule.over(found.steps).values()[-100:] == approx(rates)
 
 
 def test_forecasts(opened):
