@@ -26,7 +26,11 @@ test-oldest: .venv/trainers-oldest/ready .venv/trainers-between/ready
 
 bench: .venv/test-ready
 	$(BIN)/python benchmarks/core.py
+	$(BIN)/python benchmarks/recipes.py
+	$(BIN)/python benchmarks/optax_schedules.py
+	$(BIN)/python benchmarks/audit.py
 	$(BIN)/python benchmarks/logs.py
+	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/forecast.py
 
 $(BIN)/python:

@@ -12,7 +12,7 @@ from lrkit.schedule import units
 from lrkit.schedule.timeline import Amount, Timeline
 
 
-def guesses(log: Log, keyword: str, run: Mapping[str, Amount]) -> Iterator[dict[str, Amount]]:
+def guesses(log: Log, keyword: str, run: Mapping[str, Amount]) -> Iterator[Mapping[str, Amount]]:
     """Keywords to add to a run that lacks one.
 
     Args:
