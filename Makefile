@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
+TORCH := $(shell grep '^torch==' requirements-dev.txt)
 
 .PHONY: demo test test-oldest bench
 
@@ -37,7 +38,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/demo-ready: pyproject.toml requirements-dev.txt | $(BIN)/python
-	$(INSTALL) --constraint requirements-dev.txt --editable ".[torch]"
+	$(INSTALL) $(TORCH) --editable .
 	touch $@
 
 .venv/test-ready: .venv/demo-ready
