@@ -152,6 +152,7 @@ T, EPOCHS = LABELS, LABELS // 100
         ),
         pytest.param("cosine", np.minimum(T / 50, 1) * from_0(EPOCHS, 20), id="mmcv per epoch"),
         pytest.param("linear", 1 - EPOCHS / 20, id="linear per epoch"),
+        pytest.param("staircase", 1e-4 ** (T // 20), id="stairs down to the last float"),
         pytest.param("staircase", 0.97**EPOCHS, id="exponential per epoch"),
         pytest.param("multistep", np.select([T < 600, T < 1500], [1, 0.5], 0.05), id="two factors"),
         pytest.param(

@@ -172,6 +172,14 @@ def test_the_older_run_of_a_reused_folder_does_not_win(tmp_path, old, new, text)
     assert "left from an earlier start" in log.notes[0]
 
 
+def test_a_json_log_of_any_name_is_the_last_resort(tmp_path):
+    write(tmp_path / "resnet50_coco.json", state(900, 1))
+    write(tmp_path / "coco_results.json", '{"mAP": 0.4}')
+    assert set(read(tmp_path).rates) == {1}
+    write(tmp_path / "nohup.out", console(range(9), 2))
+    assert set(read(tmp_path).rates) == {2}
+
+
 def test_checkpoints_of_one_run_count_by_their_number_whenever_they_were_copied(tmp_path):
     write_at(tmp_path / "checkpoint-900/trainer_state.json", state(900), hour=0)
     write_at(tmp_path / "checkpoint-300/trainer_state.json", state(300), hour=5)

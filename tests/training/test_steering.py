@@ -60,6 +60,22 @@ def test_a_group_with_its_own_schedule_cools_in_proportion():
     ]
 
 
+def test_a_cool_down_never_warms_a_group_with_its_own_schedule():
+    low = lrkit.hold(level="1%")
+    optimizer, scheduler = started(55, 0.1, 0.1, schedule=[S, low])
+    scheduler.cool_down(10, shape="linear", end="10%")
+    assert train(optimizer, scheduler, 11)[::5] == [
+        approx([rate, 0.001]) for rate in (0.05, 0.03, 0.01)
+    ]
+
+
+@pytest.mark.parametrize("frozen", [lrkit.constant(peak=0), lrkit.hold(level=0)])
+def test_a_frozen_group_stays_frozen_through_a_switch(frozen):
+    optimizer, scheduler = started(55, 0.1, 0.1, schedule=[S, frozen])
+    scheduler.switch(lrkit.constant())
+    assert train(optimizer, scheduler, 3) == [approx([0.1, 0])] * 3
+
+
 def test_updates_become_tokens_at_the_current_batch():
     scheduler = Scheduler(sgd(), lrkit.constant(), tokens="1M")
     for tokens in 100, 400:
@@ -279,6 +295,7 @@ def test_a_request_as_an_editor_saves_it(file):
         ((), "Say what the job should do"),
         (("--cool-down", 0), "--cool-down"),
         (("--cool-down", "soon"), "not a length"),
+        (("--cool-down", "10m"), "minutes or millions"),
         (("--cool-down", 10, "min"), "quote a length"),
         (("--cool-down", 10, "--shape", "exponential"), "never reaches 0"),
         (("--cool-down", 10, "--end", "low"), "not a number"),

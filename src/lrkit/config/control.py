@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import stat
 import uuid
 from collections.abc import Mapping
@@ -32,6 +33,7 @@ POLL_UPDATES = 25
 COOL_DOWN_SHAPE = "1-sqrt"
 
 _IDENTIFIER_DIGITS = 16
+_MINUTES_OR_MILLIONS = re.compile(r"([\d.]+)\s*m")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ class Request:
 def cool_down(length: Any, shape: Any = COOL_DOWN_SHAPE, end: Any = 0) -> Request:
     """The request for a cool-down, with its arguments checked."""
     units.period("length", length)
+    if isinstance(length, str) and (match := _MINUTES_OR_MILLIONS.fullmatch(length.strip())):
+        raise ScheduleError(
+            f'{shown(length)} may be minutes or millions. Write "{match[1]} min", or '
+            f'"{match[1]}M" for millions of updates.'
+        )
     if units.level("end", end).amount < 0:
         raise ScheduleError(f"end={shown(end)} is negative. Give a rate from 0 up.")
     schedule = ramp(length, end=end, shape=shape)

@@ -62,6 +62,8 @@ LOG_NAMES = (  # likeliest first
         handicap=2,
     ),
     LogName(r".*\.(err|txt|o\d+|e\d+)|stderr|\d[\d_]+\.json", handicap=MAX_DEPTH),
+    # A log that was renamed for its model. The names left out are those of a saved model's files.
+    LogName(r"(?!.*(config|token|vocab|index|args|hparams|lrkit)).*\.json", handicap=2 * MAX_DEPTH),
 )
 
 

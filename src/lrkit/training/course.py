@@ -208,23 +208,31 @@ def legs_of(course: Course, run: Timeline, first_end: int | None) -> list[Leg]:
     return legs
 
 
-def steered(curve: Curve, legs: Sequence[Leg], peak: float) -> tuple[Curve, list[str]]:
+def steered(
+    curve: Curve, legs: Sequence[Leg], peak: float, is_own: bool
+) -> tuple[Curve, list[str]]:
     """A learning rate's curve with every change made, and the doubts about the changes.
 
     Args:
         curve: The curve before any change.
         legs: The changes.
-        peak: The peak that the changes' levels refer to. A curve with another peak, that of a
-            group with its own schedule, follows them in proportion.
+        peak: The peak that the changes' levels refer to.
+        is_own: Whether it is the curve of a group with its own schedule. That follows the changes
+            in proportion to its peak, but is neither unfrozen nor warmed by a cool-down.
     """
     doubts: list[str] = []
+    if is_own and legs and _is_frozen(curve):
+        return replace(curve, steps=legs[-1].end), doubts
     scale = 1.0
     if curve.peak and peak:
         scale = curve.peak / peak
     for change, frame, _, end in legs:
-        frame = frame.but(peak=peak, entry=curve(change.position) / scale, doubts=doubts)
+        entry = curve(change.position) / scale
+        frame = frame.but(peak=peak, entry=entry, doubts=doubts)
         plan = change.schedule._plan
         node = plan.build(plan.enter(frame))
+        if is_own and change.ends_run and end and node.at(end - change.position, math) > entry:
+            node = Hold(entry)
         if scale != 1:
             node = Combine(mul, node, Hold(scale))
         curve = replace(
@@ -234,6 +242,11 @@ def steered(curve: Curve, legs: Sequence[Leg], peak: float) -> tuple[Curve, list
             _label=f"{curve._label}, then {change.schedule!r}",
         )
     return curve, doubts[:1]
+
+
+def _is_frozen(curve: Curve) -> bool:
+    """Whether the curve is 0 throughout."""
+    return not any(motions or curve(math.ceil(start)) for start, motions in curve._node.segments())
 
 
 def following(curve: Curve, legs: Sequence[Leg]) -> Curve:

@@ -146,11 +146,11 @@ def make_track(
     first, doubts = first_curve(declared.schedule, reference, name, run, course)
     legs = rates.legs if rates else tuple(legs_of(course, run, first.steps))
 
-    def changed(curve: Curve) -> Curve:
+    def changed(curve: Curve, is_own: bool = False) -> Curve:
         _check_range(name, curve)
         if rates:
             return following(curve, legs)
-        curve, more = steered(curve, legs, first.peak or 0.0)
+        curve, more = steered(curve, legs, first.peak or 0.0, is_own)
         doubts.extend(more)
         return curve
 
@@ -163,7 +163,7 @@ def make_track(
         elif own := declared.own_schedule(index):
             if (own, base) not in own_curves:
                 curve, more = first_curve(own, base, name, run, course)
-                own_curves[own, base] = changed(curve)
+                own_curves[own, base] = changed(curve, is_own=True)
                 doubts.extend(more)
             shares.append(Share(own_curves[own, base], 1.0))
         elif name in _KEEP_RATIOS and reference:

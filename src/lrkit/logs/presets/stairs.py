@@ -24,6 +24,7 @@ _FACTOR_DIGITS = 8
 _USUAL_D_MODEL = 64  # Asteroid's
 _TORCH_FACTOR = 0.1
 _LEGIBLE = 10  # a rate of this many rounding errors shows a factor to about a tenth
+_LOWEST_SHARE = 1e-300  # of the peak; below it a float loses its digits, and then becomes 0
 _DISTINCT = 6  # rounding errors: three times the height of a stair that rounding makes
 _ONE_DROP = 1.4  # a ratio up to this power of the factor is nearer to one drop than to two
 
@@ -46,7 +47,8 @@ def _drops(rows: Rows, first: int) -> Indices:
 
 def _legible(rows: Rows, drops: Indices) -> Indices:
     """The drops to rates that have digits enough to show the factor, or else the first."""
-    legible = drops[rows.rates[drops] > _LEGIBLE * rows.rounding[drops]]
+    least = np.maximum(_LEGIBLE * rows.rounding[drops], _LOWEST_SHARE * rows.top)
+    legible = drops[rows.rates[drops] > least]
     return legible if len(legible) else drops[:1]
 
 
@@ -67,7 +69,7 @@ def _factors(rows: Rows, drops: Indices) -> list[float]:
 def _counts(rows: Rows, drops: Indices, top: float, factor: float) -> Indices:
     """How often the factor has been applied at each drop."""
     levels = np.maximum(rows.rates[drops], rows.rounding[drops] / 2) / top
-    counts = np.rint(np.log(np.maximum(levels, 1e-300)) / np.log(factor))
+    counts = np.rint(np.log(np.maximum(levels, _LOWEST_SHARE)) / np.log(factor))
     return np.asarray(np.maximum(counts, 1), np.intp)
 
 
