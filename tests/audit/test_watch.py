@@ -46,6 +46,13 @@ def test_a_healthy_run_is_silent_and_its_record_has_every_group(tmp_path, expect
     assert rows(record) == [{"step": t, "lr": cosine(t), "lr/1": 0.001} for t in range(1000)]
 
 
+def test_the_record_of_a_long_fast_run_has_every_update(tmp_path):
+    optimizer, record = sgd(0.1), tmp_path / "rates.jsonl"
+    with watch(optimizer, record=record):
+        by_hand(optimizer, lambda t: 1 / (1 + t), range(3000))
+    assert rows(record) == [{"step": t, "lr": 1 / (1 + t)} for t in range(3000)]
+
+
 @pytest.mark.parametrize(
     ("rate", "expect", "code", "latest"),
     [

@@ -182,7 +182,7 @@ class Watch:
     def _glance(self, recorder: Recorder) -> Report | None:
         """`check`'s report, if the latest rates look wrong."""
         self._next_glance = recorder.updates + _GLANCE_EVERY
-        row = recorder.sample.last
+        row = recorder.latest
         if self._has_warned or row is None or self._looks_right(*row):
             self._looked_wrong = False
             return None
@@ -208,7 +208,7 @@ class Watch:
         return any(abs(rate - scale * each) <= tolerance for rate in rates for each in expected)
 
     def _judge(self) -> Report:
-        rows = [] if self._recorder is None else self._recorder.sample.rows()
+        rows = [] if self._recorder is None else self._recorder.rows()
         epoch = self._run.updates_per.get(units.EPOCHS.name)
         peak = None if self._expect is None or self._expect._plan.peak else self._peak
         report = judged(rows, self._expect, self._run.updates, peak, float(epoch or 0) or None)[1]

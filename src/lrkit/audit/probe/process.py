@@ -302,7 +302,7 @@ class Probe:
         for watched in self._watched:
             known = replace(watched.evidence, updates=watched.recorder.updates)
             its = [vars(each) for each in self._schedulers_of(watched)]
-            rows = watched.recorder.sample.rows()
+            rows = watched.recorder.rows()
             evidence.append({**asdict(known), "rows": rows, "schedulers": its})
         path = Path(self._settings.folder, f"{self._pid}.partial")
         path.write_text(json.dumps(evidence))

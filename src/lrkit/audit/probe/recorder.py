@@ -7,11 +7,19 @@ import math
 import sys
 from collections import deque
 from contextlib import suppress
+from functools import cache
 from io import FileIO
+from itertools import starmap
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
-from .sample import Sample
+from .evidence import Row
+from .sample import FIRST_ROWS, Sample
+
+# A write takes half as long as the shortest update. So in a long run, updates that follow each
+# other faster than this share one.
+_SECONDS_BETWEEN_WRITES = 0.001
 
 
 def updates_made(optimizer: Any) -> int | None:
@@ -34,25 +42,32 @@ class Recorder:
     Args:
         start: The position of the first update. Above 0 the run was resumed, and the file is
             added to.
-        path: The file, in JSON Lines. Each update is one write, so a killed job leaves whole lines.
+        path: The file, in JSON Lines. A write is of whole lines, so a killed job leaves it readable.
     """
 
     def __init__(self, start: int, path: str | None) -> None:
         self.start = start
         self.updates = 0
-        self.sample = Sample()
+        self._sample = Sample()
+        self._unwritten: list[list[float]] = []
+        self._next_write = 0.0
         self._file = None if path is None else FileIO(Path(path), "a" if start else "w")
-        self._written: list[float] = []  # the latest rates, which most often repeat
-        self._cells = ""
         # Values on their way from a GPU: the event that says they have arrived, and their copies.
         self._in_flight: deque[tuple[Any, list[Any]]] = deque()
 
-    def note(self, *optimizers: Any) -> None:
+    def note(self, optimizer: Any, *others: Any) -> None:
         """Call this after each update, with the optimizer that made it or with all that did."""
-        rates = [group["lr"] for optimizer in optimizers for group in optimizer.param_groups]
+        groups = optimizer.param_groups
+        for other in others:
+            groups = groups + other.param_groups
         # A GradScaler calls a fused optimizer even to skip, and tells it so in `found_inf`.
-        skipped = getattr(optimizers[0], "found_inf", None)
-        if skipped is None and not self._in_flight and set(map(type, rates)) == {float}:
+        skipped = getattr(optimizer, "found_inf", None)
+        rates, is_plain = [], skipped is None and not self._in_flight
+        for group in groups:
+            rates.append(rate := group["lr"])
+            if type(rate) is not float:
+                is_plain = False
+        if is_plain:
             self._add(rates)
         else:
             self._note_tensors([skipped, *rates])
@@ -85,17 +100,38 @@ class Recorder:
                 self._add(rates)
 
     def _add(self, rates: list[float]) -> None:
-        position = self.start + self.updates
+        self._unwritten.append(rates)
         self.updates += 1
-        self.sample.add(position, rates)
+        if self.updates <= FIRST_ROWS or monotonic() > self._next_write:
+            self._write()
+
+    def _write(self) -> None:
+        rows = list(enumerate(self._unwritten, self.start + self.updates - len(self._unwritten)))
+        self._unwritten = []
+        for position, rates in rows:
+            self._sample.add(position, rates)
         if self._file is not None:
-            if rates != self._written:
-                self._written, self._cells = rates, _cells(rates)
-            self._file.write(f'{{"step": {position}, {self._cells}}}\n'.encode())
+            self._file.write(b"".join(starmap(_line, rows)))
+        self._next_write = monotonic() + _SECONDS_BETWEEN_WRITES
+
+    @property
+    def latest(self) -> Row | None:
+        """The position and the rates of the last update."""
+        if self._unwritten:
+            return self.start + self.updates - 1, self._unwritten[-1]
+        return self._sample.last
+
+    def rows(self) -> list[Row]:
+        """A sample of the updates so far."""
+        if self._unwritten:
+            self._write()
+        return self._sample.rows()
 
     def close(self) -> None:
         try:
             self._collect(wait=True)
+            if self._unwritten:
+                self._write()
         finally:
             if self._file is not None:
                 with suppress(OSError):
@@ -107,9 +143,18 @@ def column_name(group: int) -> str:
     return f"lr/{group}" if group else "lr"
 
 
-def _cells(rates: list[float]) -> str:
-    spell = repr if math.isfinite(sum(rates)) else json.dumps
-    return ", ".join([f'"{column_name(i)}": {spell(rate)}' for i, rate in enumerate(rates)])
+def _line(position: int, rates: list[float]) -> bytes:
+    """One row of the record. A template is several times as fast as `json.dumps`."""
+    if math.isfinite(sum(rates)):
+        return _template(len(rates)) % (position, *rates)
+    row = {"step": position} | {column_name(group): rate for group, rate in enumerate(rates)}
+    return f"{json.dumps(row)}\n".encode()
+
+
+@cache
+def _template(groups: int) -> bytes:
+    cells = "".join(f', "{column_name(group)}": %a' for group in range(groups))
+    return f'{{"step": %d{cells}}}\n'.encode()
 
 
 def _copy(value: Any) -> Any:
