@@ -380,6 +380,33 @@ def test_names_stay_text(tmp_path):
     assert "\x1b" not in str(check(log).meant)
 
 
+@pytest.mark.parametrize(("ran_at", "codes"), [(5e-4, []), (2e-3, ["wrong-peak"])])
+def test_a_run_resumed_with_other_settings_is_judged_by_those(tmp_path, ran_at, codes):
+    def launch(meant_peak, peak, steps):
+        settings = argparse.Namespace(**ARGUMENTS | {"learning_rate": meant_peak})
+        lines = [f"step {step} loss 2.5 lr {cosine(step, peak):.6e}" for step in steps]
+        return "\n".join(["Loading", str(settings), "Training", *lines, ""])
+
+    text = launch(2e-4, 2e-4, range(0, 100, 5)) + launch(5e-4, ran_at, range(100, 200, 5))
+    report = check(write(tmp_path / "train.log", text))
+    assert [finding.code for finding in report.findings] == codes
+    assert report.meant.schedule == lrkit.cosine(peak=5e-4, warmup=20)
+    assert "started again at step 100" in report.notes[-1] and len(report.intended) == 40
+
+
+@pytest.mark.parametrize("batches", [2, 3, 4, 7, 30])
+def test_yolos_epoch_of_a_few_batches_is_found(tmp_path, batches):
+    saved = "save_period: -1\nplots: true\noverlap_mask: true\ndeterministic: true\nbgr: 0.0\n"
+    write(tmp_path / "args.yaml", saved + "epochs: 50\noptimizer: auto\nlr0: 0.01\nlrf: 0.01\n")
+    lines = ["epoch,train/box_loss,lr/pg0"]
+    for epoch in range(50):
+        warmup = min(((epoch + 1) * batches - 1) / 100, 1)
+        lines.append(f"{epoch + 1},1.5,{0.002 * (1 - 0.99 * epoch / 50) * warmup:.5g}")
+    write(tmp_path / "results.csv", "\n".join(lines))
+    report = check(tmp_path)
+    assert (report.meant.tool, report.findings) == ("Ultralytics", [])
+
+
 @pytest.mark.parametrize(
     ("name", "tool", "codes"),
     [

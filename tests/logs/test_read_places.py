@@ -180,6 +180,19 @@ def test_a_json_log_of_any_name_is_the_last_resort(tmp_path):
     assert set(read(tmp_path).rates) == {2}
 
 
+def test_blocks_of_a_table_that_overlap_a_little_are_sorted(tmp_path):
+    steps = [*range(160, 400), *range(80, 163), *range(81), *range(3)]
+    write(tmp_path / "log.csv", table(steps))
+    assert read(tmp_path).steps.tolist() == list(range(400))
+
+
+def test_of_two_losses_with_one_name_that_beside_the_step_is_the_whole(tmp_path):
+    parts = "".join(f"  Train net output #{i}: loss = 0.85 (* 1 = 0.85 loss)\n" for i in (1, 2))
+    row = "Iteration {0}, loss = 1.7\n" + parts + "Iteration {0}, lr = 0.01\n"
+    write(tmp_path / "log.txt", "".join(map(row.format, range(0, 5000, 500))))
+    assert set(read(tmp_path).losses) == {1.7}
+
+
 def test_checkpoints_of_one_run_count_by_their_number_whenever_they_were_copied(tmp_path):
     write_at(tmp_path / "checkpoint-900/trainer_state.json", state(900), hour=0)
     write_at(tmp_path / "checkpoint-300/trainer_state.json", state(300), hour=5)

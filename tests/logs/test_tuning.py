@@ -137,11 +137,11 @@ NEEDS = {
     "MISFIT_COST": (0, has_factor(1.505, cosine(T / 1.505) * (1 + (WOBBLE - 1) / 10))),
     "UNUSUAL_PRESET": (
         30,
-        is_named("polynomial", PEAK * (1 - T / 2000) ** 0.9, rounding="{:.4f}".format),
+        is_named("polynomial", 1e-3 * (1 - T / 2000) ** 0.9, rounding="{:.4f}".format),
     ),
     "RARE_PRESET": (
         0,
-        is_named("polynomial", PEAK * (1 - T / 2000) ** 0.9, rounding="{:.4f}".format),
+        is_named("polynomial", 1e-3 * (1 - T / 2000) ** 0.9, rounding="{:.4f}".format),
     ),
     "LAGGED_PRESET": (100, is_named(lrkit.load(LINEAR), cosine(T - 6 * (T > 50), type="linear"))),
     "LEVEL_DIGIT": (

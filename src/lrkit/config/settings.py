@@ -317,7 +317,7 @@ class Settings:
             if re.match(_ABOUT_THE_SCHEDULE, name.lower()):
                 raise ScheduleError(
                     f"{shown(key)} is set to {shown(value)}, which lrkit does not model. "
-                    "Correct or remove it, or write the schedule with lrkit."
+                    "If it is a slip, correct or remove it. If not, write the schedule with lrkit."
                 )
 
     def _refuse_misspelling(self, missing: str) -> None:

@@ -22,6 +22,8 @@ from lrkit.schedule.timeline import Timeline
 
 _LARGEST_EPOCH = 20_000  # updates; larger epochs give the same rates to four digits
 _SIZES_PER_ROUND = 14
+# Each size up to this is tried. Neighbouring ones give such different curves that a grid misleads.
+_SMALL_EPOCH = 12
 
 
 def seen_by_epoch(log: Log, config: Config) -> tuple[Config, list[str]]:
@@ -68,9 +70,13 @@ class _Search:
         return in_updates.shift(size - 1).stretch(1 / size)
 
     def best_size(self) -> int:
+        small = range(1, _SMALL_EPOCH + 1)
+        if exact := next((size for size in small if self.error(size) == 0), None):
+            return exact
+        return min(*small, self._best_on_grid(), key=self.error)
+
+    def _best_on_grid(self) -> int:
         """Narrow a geometric grid down to whole numbers."""
-        if self.error(1) == 0:
-            return 1
         low, high = 1, _LARGEST_EPOCH
         while True:
             sizes = (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
@@ -21,11 +21,12 @@ from lrkit.logs.fitting.rows import Rows
 from lrkit.logs.identify import Identified, described, percent, without_negative
 from lrkit.logs.intended import Intended
 from lrkit.logs.log import Floats, Log
-from lrkit.logs.meant import Comparison, Meant
+from lrkit.logs.meant import Comparison, Meant, Search
 from lrkit.logs.placing import Given, Placed, place
 from lrkit.logs.presets.fit import RunLength
 from lrkit.logs.presets.search import preset_of
 from lrkit.logs.reading import read
+from lrkit.logs.reading.files import text_of
 from lrkit.logs.unaided import unaided
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule, uses_unit
@@ -129,20 +130,39 @@ def _against_found(log: Log, given: Given) -> Report:
         return _against(log, config, replace(given, run=run))
 
     found = meant.search(log, compare, given.run)
+    if found.report and any(each.code == "mismatch" for each in found.report.findings):
+        found = _since_relaunch(log, found, lambda tail: meant.search(tail, compare, given.run))
     report = found.report or _without_schedule(log, given)
     notes = [*report.notes, *found.notes]
     if found.stated:
-        notes.append(_beside_identified(found.stated, report.identified))
+        notes.append(
+            f"{found.stated} lrkit does not know what this script makes of its settings, so "
+            "compare them with the logged rates yourself, or give the schedule."
+        )
     return replace(report, meant=found.meant, notes=notes)
 
 
-def _beside_identified(settings: str, identified: Identified | None) -> str:
-    """The note on a script whose settings were found, but whose curve is not known."""
-    follows = f" The logged rates follow {identified.schedule!r}." if identified else ""
-    return (
-        f"{settings}{follows} lrkit does not know what this script makes of its settings, "
-        "so compare them yourself, or give the schedule."
-    )
+def _since_relaunch(
+    log: Log, first: Search[Report], search: Callable[[Log], Search[Report]]
+) -> Search[Report]:
+    """The result for the rows since the run was resumed with other settings; or else `first`."""
+    for pause in reversed(log.pauses):
+        tail = replace(log.since(pause.step), head=text_of(pause), files=())
+        later = search(tail)
+        if not (later.meant and later.report):
+            continue
+        if first.meant and later.meant.schedule == first.meant.schedule:
+            break
+        note = (
+            f"The run was started again at {log.unit} {pause.step:.12g} with other settings. Only "
+            "the rows since then are judged."
+        )
+        assert later.report.intended is not None
+        intended = np.full(len(log.steps), np.nan)
+        intended[-len(tail.steps) :] = later.report.intended
+        report = replace(later.report, intended=intended)
+        return replace(later, report=report, notes=[*later.notes, note])
+    return first
 
 
 @np.errstate(all="ignore")  # trial curves may overflow
@@ -170,7 +190,11 @@ def _against(log: Log, config: Config, given: Given) -> Comparison[Report]:
             "The log has a row for each epoch, so the schedule's lengths are taken as epochs. "
             f"If they count updates, pass {option('steps_per_epoch')}."
         )
-    notes += [*verdict.notes, *_about_coverage(rows, verdict, intended)]
+    notes += [
+        *verdict.notes,
+        *_about_epochs(placed, verdict),
+        *_about_coverage(rows, verdict, intended),
+    ]
     # The picture draws these beside the log's main column, at its own positions.
     main = placed.all_rows(_with_column(placed.log, log.columns["lr"]))
     rates = main.predicted(intended.rate, rows.best_offset(intended.rate))
@@ -188,7 +212,7 @@ def _without_schedule(log: Log, given: Given) -> Report:
     rows = without_negative(all_rows)
     length = RunLength.of(rows, placed.run.updates, placed.epoch)
     found = preset_of(rows, length)
-    verdict = unaided(rows, length, found, peak)
+    verdict = unaided(rows, length, found, peak, "epoch" if placed.counts_epochs else "step")
     verdict = replace(verdict, findings=[*columns.negative(all_rows), *verdict.findings])
     verdict = _with_other_columns(placed, _with_habits(verdict, log, peak or 0))
     notes = [
@@ -196,6 +220,7 @@ def _without_schedule(log: Log, given: Given) -> Report:
         *placed.log.notes,
         *placed.notes,
         *verdict.notes,
+        *_about_epochs(placed, verdict),
     ]
     identified = None
     if found and placed.updates_per_row_unit == 1:
@@ -236,6 +261,11 @@ def _peak_from_log(log: Log, intended: Intended) -> str:
     if log.is_multiplier:
         return "The log holds a factor on the rate, so the peak is not checked."
     return f"No peak was given, so it is taken from the log ({intended.peak:.4g}) and not checked."
+
+
+def _about_epochs(placed: Placed, verdict: Verdict) -> Iterator[str]:
+    if placed.counts_epochs and verdict.findings:
+        yield "In the findings, a step or an update means an epoch of this log."
 
 
 def _about_coverage(rows: Rows, verdict: Verdict, intended: Intended) -> Iterator[str]:

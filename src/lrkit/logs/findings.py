@@ -251,7 +251,10 @@ def stuck(value: float, at_step: int | None = None, is_on_schedule: bool = True)
     if is_on_schedule:
         reason = "Usually scheduler.step() is not called, or it drives another optimizer."
         return Finding("stuck", detail, evidence, reason, f"{_STEP_ONCE}.")
-    reason = "Usually other code sets the rate, or the log shows a setting and not the live rate."
+    reason = (
+        "Usually other code or a loaded checkpoint sets the rate, or the log shows a setting and "
+        "not the live rate."
+    )
     if value == _GPT_SOVITS_RATE:
         reason += " GPT-SoVITS's scheduler locks the rate at this value, whatever its config says."
     fix = 'Remove whatever writes group["lr"], and log optimizer.param_groups[0]["lr"].'
@@ -288,7 +291,7 @@ def wrong_peak(factor: float, peak: float) -> Finding:
     else:
         reason = (
             "Usually the script scales the rate by the world size or the batch size, or the "
-            "optimizer was given another rate."
+            "optimizer was given another rate, or a checkpoint brought its old one back."
         )
         fix = "Check the rate that the optimizer is built with."
     return Finding("wrong-peak", {"factor": _short(factor)}, evidence, reason, fix)

@@ -126,7 +126,8 @@ def runs_in(folder: Path) -> list[Path]:
         files = [path for path in files if _is_one_runs_table(path)]
     elif runs:
         return [folder]
-    runs += files
+    # Files that are no logs by their names may be the runs, where nothing else is.
+    runs += files or ([] if runs else [path for path, _ in own if path.parent == folder])
     return sorted(runs, key=lambda run: natural(str(run))) if len(runs) > 1 else [folder]
 
 

@@ -131,7 +131,7 @@ def _about_log(log: Log, rows: Rows) -> Iterator[str]:
 def _about_fit(found: Found) -> Iterator[str]:
     fit, match = found.fit, found.match
     if found.loosened is Loosened.WARMUP:
-        yield "No preset has this log's warmup, so the line only sketches that. The rest fits."
+        yield "No preset has this log's warmup, so the schedule only sketches that. The rest fits."
     elif found.loosened is Loosened.EVERYWHERE:
         yield "No preset fits the log. This one is only a sketch of it."
     elif match.grade is Grade.NEAR:
@@ -155,15 +155,15 @@ def _about_alignment(found: Found, log: Log, offset: float) -> Iterator[str]:
     if found.loosened or (fit.preset == "constant" and not fit.warmup):
         return
     if offset % 1:
-        yield "Each row holds the rate at the middle of its epoch: the line, shifted by half."
+        yield "Each row holds the rate at the middle of its epoch: the schedule, shifted by half."
     elif offset:
         sign = "+" if offset > 0 else "-"
         yield (
-            f"The row at {log.unit} s holds the line's rate for {log.unit} s {sign} "
-            f"{abs(offset):g}, counted from 0. To get it at s, add .shift({offset:g})."
+            f"The log's {log.unit} s is this schedule's {log.unit} s {sign} {abs(offset):g}, since "
+            f"trainers count and log differently. To number them alike, add .shift({offset:g})."
         )
     if found.match.warmup_is_ahead:
-        yield "The log's warmup is shifted one step ahead of the line's, as if counted from 1."
+        yield "The log's warmup is shifted one step ahead of the schedule's, as if counted from 1."
 
 
 def unsettled(fit: Fit, rows: Rows, length: RunLength) -> Iterator[str]:

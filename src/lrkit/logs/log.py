@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,16 @@ class Series:
     steps: Floats = field(repr=False)
     values: Floats = field(repr=False)
     resolution: Floats | None = field(default=None, repr=False)
+
+    def since(self, step: float) -> "Series":
+        """The same, without the values before a position.
+
+        Args:
+            step: The position.
+        """
+        first = int(np.searchsorted(self.steps, step))
+        resolution = None if self.resolution is None else self.resolution[first:]
+        return Series(self.name, self.steps[first:], self.values[first:], resolution)
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,20 @@ class Habits:
     may_replace_peak: bool = False
     steps_may_count_batches: bool = False
     logs_epoch_mean: bool = False
+
+
+class Pause(NamedTuple):
+    """Much text between two rows of a console log, where the run may have been started again.
+
+    Args:
+        step: The position of the row after it.
+        path: The file.
+        lines: The numbers of the lines before and after it.
+    """
+
+    step: float
+    path: Path
+    lines: tuple[int, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +112,7 @@ class Log:
         launches: How often the run was started from the beginning. The rows are the last start's.
         head: In console text, what that start printed before its first row, such as its settings.
         folder: The folder that was given as the run, if it was not a file.
+        pauses: In console text, the longest stretches of other text, in their order.
     """
 
     steps: Floats
@@ -117,6 +142,26 @@ class Log:
     launches: int = 1
     head: str = field(default="", repr=False)
     folder: Path | None = None
+    pauses: tuple[Pause, ...] = field(default=(), repr=False)
+
+    def since(self, step: float) -> "Log":
+        """The same log, without the rates before a position.
+
+        Args:
+            step: The position.
+        """
+        first = int(np.searchsorted(self.steps, step))
+        return replace(
+            self,
+            steps=self.steps[first:],
+            rates=self.rates[first:],
+            resolution=self.resolution[first:],
+            epochs=None if self.epochs is None else self.epochs[first:],
+            skipped=None if self.skipped is None else self.skipped[first:],
+            other_rates=tuple(
+                each.since(step) for each in self.other_rates if each.steps[-1] >= step
+            ),
+        )
 
     def with_rate(self, other: Series) -> "Log":
         """The same log, with another of its rate columns as `rates`.

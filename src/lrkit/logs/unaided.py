@@ -25,10 +25,14 @@ _ENDING_WITH_RUN = ("linear", "cosine", "wsd", "polynomial", "one_cycle")
 _FEWEST_ROWS = 3  # one or two rows at 0 prove nothing
 _FINEST_USUAL_ROUNDING = 1e-6  # a 0 that is rounded more coarsely may be a real, small rate
 _ROUNDING_STAIR = 3  # rounding errors; a stair that rounding makes is two of them high
+_ROUNDING_ERROR = 1e-9  # of floats, as a share
+_HIGH_FLOOR = 0.5  # of the peak; a line that stops above this was more likely cut short
 _HALF_WAVES = 3  # down, up and down again: from here on, waves look like cycles
 
 
-def unaided(rows: Rows, length: RunLength, found: Found | None, peak: float | None) -> Verdict:
+def unaided(
+    rows: Rows, length: RunLength, found: Found | None, peak: float | None, unit: str = "step"
+) -> Verdict:
     """The faults that need no schedule to be seen.
 
     Args:
@@ -36,6 +40,7 @@ def unaided(rows: Rows, length: RunLength, found: Found | None, peak: float | No
         length: How long the run seems to be.
         found: The preset that the rows follow, if any.
         peak: The peak that was meant, if that much is known.
+        unit: What the positions count, for the notes.
     """
     spikes = patterns.spikes(rows)
     spikes[0] = spikes[0] and rows.rates[0] > rows.rates[1]  # a low first row is a warmup
@@ -49,21 +54,25 @@ def unaided(rows: Rows, length: RunLength, found: Found | None, peak: float | No
         finding = finding or _swinging(rows, found.fit) or _wrong_length(rows, found.fit, length)
     finding = finding or at_zero(rows)
     wrong_peak = _wrong_peak(rows, found, peak) if peak else None
-    return Verdict([each for each in (finding, wrong_peak) if each], _notes(rows, length, found))
+    notes = _notes(rows, length, found, unit)
+    return Verdict([each for each in (finding, wrong_peak) if each], notes)
 
 
-def _notes(rows: Rows, length: RunLength, found: Found | None) -> list[str]:
+def _notes(rows: Rows, length: RunLength, found: Found | None, unit: str) -> list[str]:
     if found is None:
         if (valley := patterns.first_valley(rows)) is None:
             return ["No preset fits the log. `lrkit identify` shows what comes closest."]
-        return [f"The rate falls, and rises again after step {rows.steps[valley]:.12g}."]
-    notes = [f"The log follows {found.fit.schedule!r} over {found.fit.steps} steps."]
+        return [f"The rate falls, and rises again after {unit} {rows.steps[valley]:.12g}."]
+    notes = [f"The log follows {found.fit.schedule!r} over {found.fit.steps} {unit}s."]
     if found.match.skipped:  # this is no finding, since other numbers may fit as well
         notes.append("It lags a little behind that, as when fp16 training skips updates.")
     if found.odd_steps:
         notes.append(findings.odd_rows_note(found.odd_steps))
     if np.ptp(rows.rates) == 0 and len(rows) > 1:
-        notes.append("The rate never changes. If it should, the scheduler is stuck.")
+        notes.append(
+            "The rate never changes. Unless that is meant, or a plateau rule has yet to act, the "
+            "scheduler is stuck."
+        )
     return [*notes, *unsettled(found.fit, rows, length)]
 
 
@@ -160,7 +169,7 @@ def _swinging(rows: Rows, fit: Fit) -> Finding | None:
         return None
     if not fit.warmup and rows.last + rows.interval >= _HALF_WAVES * fit.decay_end:
         return None  # even waves with no warmup may well be meant as cycles
-    if fit.warmup and abs(fit.curve(int(fit.warmup)) / (fit.curve.peak or 1) - 1) > 1e-9:
+    if fit.warmup and abs(fit.curve(int(fit.warmup)) / (fit.curve.peak or 1) - 1) > _ROUNDING_ERROR:
         return findings.early_phase(round(fit.warmup), fit.decay_end)
     return findings.rebound(fit.decay_end)
 
@@ -180,7 +189,7 @@ def _wrong_length(rows: Rows, fit: Fit, length: RunLength) -> Finding | None:
     if rows.last > tuning.SPARE_LENGTH * end and floor < tuning.IDLE_FLOOR and is_idle:
         evidence = f"The rate is all but 0 from update {end} on, while training goes on."
         return findings.with_evidence(findings.too_fast(length.steps / end), evidence)
-    if fit.preset == "linear" and 1 / 2 < floor < 1:
+    if fit.preset == "linear" and _HIGH_FLOOR < floor < 1:
         end += (end - fit.warmup) * floor / (1 - floor)  # where the line would reach 0
     has_fallen = rows.rates[-1] < (1 - tuning.NEGLIGIBLE) * rows.top
     if length.is_stated and end > tuning.SPARE_LENGTH * length.steps and has_fallen:

@@ -42,7 +42,7 @@ class Recorder:
     Args:
         start: The position of the first update. Above 0 the run was resumed, and the file is
             added to.
-        path: The file, in JSON Lines. A write is of whole lines, so a killed job leaves it readable.
+        path: The file, in JSON Lines. Whole lines are written, so a killed job leaves it readable.
     """
 
     def __init__(self, start: int, path: str | None) -> None:

@@ -25,6 +25,9 @@ from lrkit.logs.log import Floats
 
 _FEWEST_STUCK_ROWS = 3
 _PEAK_DIGITS = 4
+_DIVISOR_DIGITS = 2
+_SMALLEST_FACTOR = 1e-300  # so that its inverse is finite
+_ERROR_DECIMALS = 6  # errors that agree this far tie, and the likelier offset wins
 _PLACES_TRIED = 1000  # between two rows
 
 
@@ -114,12 +117,12 @@ def wrong_peak(case: Case) -> Proposals:
         return
     for fixed, growing in peak_parts(case.intended):
         estimates = peak_factors(case.search_rows, fixed, growing)
-        best = max(estimates[0], 1e-300)
+        best = max(estimates[0], _SMALLEST_FACTOR)
         factors = [
             *estimates,
             *roundings(best, _PEAK_DIGITS),
             *(other_peak / peak for other_peak in roundings(best * peak, _PEAK_DIGITS)),
-            *(1 / inverse for inverse in roundings(1 / best, 2)),
+            *(1 / inverse for inverse in roundings(1 / best, _DIVISOR_DIGITS)),
             peak,  # a LambdaLR function that returns rates squares the peak
         ]
         for factor in filter(is_noticeable, dict.fromkeys(factors)):
@@ -159,5 +162,5 @@ def peak_factors(rows: Rows, fixed: Rate, growing: Rate) -> list[float]:
         predicted = rows.predicted(growing, offset) * weights
         logged = (rows.rates - rows.predicted(fixed, offset)) * weights
         factor = float(best_scale(predicted, logged))
-        errors[factor] = round(float(np.abs(factor * predicted - logged).sum()), 6)
+        errors[factor] = round(float(np.abs(factor * predicted - logged).sum()), _ERROR_DECIMALS)
     return sorted(errors, key=errors.__getitem__)

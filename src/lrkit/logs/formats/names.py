@@ -46,7 +46,7 @@ def _set(text: str) -> frozenset[str]:
 
 
 _FILLERS = _set("train training trainer current cur curr num number n no nr idx index id count")
-_FILLERS |= _set("completed")
+_FILLERS |= _set("completed history")
 _STEP_WORDS = {
     StepRank.UPDATES: "globalstep globaliter globaliteration update optimizerstep optimstep "
     "optstep updatestep gradientstep gstep",
@@ -239,6 +239,12 @@ def loss_rank(name: str) -> tuple[bool, bool, int] | None:
     if "loss" in found:  # beside a plain loss, "nll_loss" is a part of it
         other_words |= found & (_LOSSES - {"loss"})
     return is_validation(name), "epoch" in found, len(other_words)
+
+
+def is_plain_loss(name: str) -> bool:
+    """Whether the name is that of a whole loss, and not of a part such as "box_loss"."""
+    rank = loss_rank(name)
+    return rank is not None and not rank[-1]
 
 
 def is_key(name: str) -> bool:

@@ -103,7 +103,7 @@ def search(log: Log, compare: Compare[R], run: Run) -> Search[R]:
     seen, candidates, total_steps = _gather(log)
     trials = _Trials(log, compare, run, total_steps)
     found = trials.choose(candidates)
-    of_known_tools = [candidate.source for candidate in candidates]
+    of_known_tools = [candidate.source for candidate in candidates if not candidate.problem]
     unknown = (source for source in seen if not any(source is each for each in of_known_tools))
     settings = None if found.meant else stated.settings_note(unknown)
     notes = list(map(printable, found.notes))

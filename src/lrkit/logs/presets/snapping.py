@@ -125,7 +125,10 @@ class _Snapper:
         """Round values for all numbers that are not fixed yet, taken in this order."""
         free = [name for name in (*order, *values) if name in values and name not in fixed]
         if not free:
-            return values if unknowns.are_allowed(values, self.fitter) else None
+            if unknowns.are_allowed(values, self.fitter):
+                return values
+            self.fits_left -= 1  # or loose rows would have every combination tried
+            return None
         fixed = [*fixed, free[0]]
         for trial in islice(self._fitting_choices(free[0], values, fixed), _CHOICES_PER_NUMBER):
             if snapped := self.snap(trial, fixed, order):

@@ -12,7 +12,18 @@ from lrkit.logs.reading.files import read_files
 from lrkit.logs.reading.opening import STANDARD_INPUT
 from lrkit.logs.reading.runs import read_folder
 
-__all__ = ["Log", "read"]
+__all__ = ["Log", "UnreadableError", "read"]
+
+
+class UnreadableError(ScheduleError):
+    """A log cannot be read. `reason` says why, without naming it."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name, reason)
+        self.name, self.reason = name, reason
+
+    def __str__(self) -> str:
+        return f"Cannot read {self.name}: {self.reason}"
 
 
 def read(
@@ -49,7 +60,7 @@ def read(
             return read_folder(place, request)
         return read_files([place], request)
     except ScheduleError as error:
-        raise ScheduleError(f"Cannot read {name}: {error}") from None
+        raise UnreadableError(name, str(error)) from None
     except OSError as error:
         name = repr(str(error.filename)) if error.filename else name
-        raise ScheduleError(f"Cannot read {name}: {error.strerror or error}.") from None
+        raise UnreadableError(name, f"{error.strerror or error}.") from None

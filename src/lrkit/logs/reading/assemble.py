@@ -7,7 +7,7 @@ import numpy as np
 from lrkit.errors import ScheduleError
 from lrkit.logs.formats import names
 from lrkit.logs.formats.names import RateRank, StepRank
-from lrkit.logs.log import Floats, Indices, Log, Series
+from lrkit.logs.log import Floats, Indices, Log, Pause, Series
 from lrkit.logs.reading import choose, free_text, order, rounding
 from lrkit.logs.reading.choose import Columns
 from lrkit.logs.reading.counters import Position
@@ -16,6 +16,7 @@ from lrkit.logs.reading.table import Column, Table
 from lrkit.logs.reading.timeline import Placed, Timeline
 
 _COARSE = 0.01  # of the highest rate; a larger rounding error deserves a note
+_MOST_PAUSES = 8
 _VALIDATED_SHARE = 0.3  # of the run; positions of validation that end sooner count something else
 
 
@@ -70,12 +71,26 @@ def assemble(table: Table, text_between: Callable[[int, int], str]) -> Log:
         habits=trainer.habits,
         launches=placed.launches,
         head="\n\n".join(table.texts.values()) or text_between(*placed.launch_rows),
+        pauses=_pauses(table, placed) if lines is not None else (),
         notes=(
             _summary(source, used, position, timeline),
             *table.notes,
             *_cautions(trainer, used, placed, resolution),
         ),
     )
+
+
+def _pauses(table: Table, placed: Placed) -> tuple[Pause, ...]:
+    """The longest stretches of text between rows. That at the top of a later file is one."""
+    gaps = np.diff(placed.rows)
+    longer = np.flatnonzero(gaps > np.median(gaps)) if len(gaps) else gaps
+    longest = longer[np.argsort(gaps[longer], kind="stable")[-_MOST_PAUSES:]]
+    pauses = []
+    for row in sorted(longest):
+        (earlier, after), (index, before) = map(table.locate, placed.rows[row : row + 2].tolist())
+        lines = after if earlier == index else 0, before
+        pauses.append(Pause(float(placed.steps[row + 1]), table.files[index], lines))
+    return tuple(pauses)
 
 
 def _position_in_table(table: Table, columns: Columns, lr: str) -> Position:

@@ -9,7 +9,7 @@ from lrkit.errors import ScheduleError
 from lrkit.logs.formats import names, pattern
 from lrkit.logs.formats.base import HEAD_BYTES, Format, NotALogError, Request, Source
 from lrkit.logs.formats.console import text
-from lrkit.logs.log import Log
+from lrkit.logs.log import Log, Pause
 from lrkit.logs.reading.assemble import assemble
 from lrkit.logs.reading.opening import STANDARD_INPUT, opened
 from lrkit.logs.reading.table import Table
@@ -42,6 +42,17 @@ def read_files(paths: list[Path], request: Request) -> Log:
                 _refuse_chart_of_loss(log, paths[-1], request)
                 return replace(log, files=tuple(p for p in paths if p != STANDARD_INPUT))
         raise refusals[0]
+
+
+def text_of(pause: Pause) -> str:
+    """What was printed in a pause. Nothing, if its file cannot be read a second time."""
+    if pause.path == STANDARD_INPUT or not pause.path.is_file():
+        return ""
+    try:
+        with opened(pause.path, Request(None, None, None, None), []) as (source, _):
+            return text.between(source, *pause.lines, HEAD_BYTES)
+    except (ScheduleError, OSError):
+        return ""
 
 
 def _read(sources: list[tuple[Source, Format]], request: Request, notes: list[str]) -> Log:

@@ -368,7 +368,7 @@ class _Text:
             if np.count_nonzero(on_rate_lines) > len(rates.rows) / 2:
                 beside[name] = column.only(on_rate_lines)
             elif reports := self._reports(name):
-                apart[name] = reports[0].column
+                apart[name] = _whole_loss(reports, len(rates.rows)).column
         if any(not names.is_validation(name) for name in beside):
             apart = {n: c for n, c in apart.items() if names.is_validation(n) or n in asked}
         return beside | apart
@@ -449,6 +449,16 @@ def _is_fact(name: str) -> bool:
     if names.described_by(name) == names.BAR:
         return True
     return names.is_total(name) or names.is_total_epochs(name) or names.is_skipped(name)
+
+
+def _whole_loss(reports: list[_Report], rate_rows: int) -> _Report:
+    """Where a name comes beside each step and again below it, the latter is only a part."""
+    for report in reports:
+        is_same_phase = report.kind.is_validation == reports[0].kind.is_validation
+        is_enough = len(report.column.rows) >= rate_rows - 1
+        if is_same_phase and is_enough and any(map(names.is_position, report.kind.names)):
+            return report
+    return reports[0]
 
 
 def _advances(steps: Floats) -> bool:

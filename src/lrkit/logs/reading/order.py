@@ -9,6 +9,7 @@ from lrkit.logs.log import Floats, Indices
 
 _SHUFFLED_SHARE = 0.2  # of the rows of a table go back: then it is unsorted, not resumed
 _MOST_SORTED_BACKS = 2  # so few are always taken for resumes
+_WIDEST_SEAM = 3  # logging intervals between two blocks of one run
 _RESUMES_SHOWN = 8
 _FEWEST_FOR_STRAYS = 10  # rows, before one can be called out of line
 _AGREEING_SHARE = 0.8  # of the new epochs must come with a counter that starts again
@@ -105,8 +106,15 @@ def _is_unsorted(positions: Floats) -> bool:
     backs = np.flatnonzero(np.diff(positions) < 0) + 1
     if len(backs) > max(_MOST_SORTED_BACKS, _SHUFFLED_SHARE * len(positions)):
         return True
-    has_repeats = len(np.unique(positions)) < len(positions)
-    return not has_repeats and not _overtakes(positions, backs)
+    distinct = np.unique(positions)
+    if len(distinct) == len(positions):
+        return not _overtakes(positions, backs)
+    # Blocks out of order, as trackers export them: they fit together, and overlap only a little.
+    starts_midway = positions[0] > distinct[0]
+    overlap = len(positions) - len(distinct)
+    gaps = np.diff(distinct)
+    fit_together = gaps.max() <= _WIDEST_SEAM * np.median(gaps)
+    return bool(starts_midway and fit_together and overlap <= _CLASHING_SHARE * len(positions))
 
 
 def _overtakes(positions: Floats, backs: Indices) -> bool:
