@@ -165,6 +165,46 @@ def test_a_diverged_run_of_another_length_makes_no_sweep(compare, tmp_path):
     assert compare(tmp_path, "--json")["choice"] is None
 
 
+def test_a_peak_that_another_run_survived_is_not_blamed(compare, tmp_path):
+    write(tmp_path / "low.csv", 1e-3)
+    write(tmp_path / "high.csv", 2e-3, steps=2000)
+    write(tmp_path / "nan.csv", 2e-3, change=lambda at, x: np.where(at > 200, np.nan, x))
+    found = compare(tmp_path, "--json")
+    assert found["choice"] is None and "divergence of nan.csv" in " ".join(found["notes"])
+
+
+def test_a_log_of_the_cool_down_alone_gives_no_extrapolated_peak(compare, tmp_path):
+    for peak in 1e-3, 2e-3, 4e-3:
+        rows = [f"{t},{peak * (1000 - t) / 200},{4 - t / 1000}" for t in range(800, 1000, 5)]
+        (tmp_path / f"{peak}.csv").write_text("\n".join(["step,lr,loss", *rows]))
+    found = compare(tmp_path, "--json")
+    assert by_name(found, "peak") == {"0.001.csv": 1e-3, "0.002.csv": 2e-3, "0.004.csv": 4e-3}
+    assert found["choice"] is None and "after the peak" in found["runs"][0]["notes"][0]
+
+
+def test_a_few_noisy_rows_show_no_divergence_and_only_the_least_noise(compare, tmp_path):
+    for peak, losses in (3e-5, [1.4, 1.56, 2.46, 1.34]), (1e-4, [1.36, 1.56, 3.0, 2.5]):
+        rows = [f"{5 * i + 5},{peak},{loss}" for i, loss in enumerate(losses)]
+        (tmp_path / f"{peak}.csv").write_text("\n".join(["step,lr,loss", *rows]))
+    found = compare(tmp_path, "--json")
+    assert set(by_name(found, "status").values()) == {"finished"}
+    assert found["runs"][0]["noise"] == approx(0.9 / math.sqrt(2), rel=0.01)
+    assert "≥0.64" in compare(tmp_path, "--markdown")
+
+
+def test_a_validation_column_that_is_asked_for_is_judged_by_its_last_value(compare, tmp_path):
+    found = compare(write(tmp_path / "a.csv", validation=1), "--loss-column", "val_loss", "--json")
+    assert found["loss_kind"] == "validation"
+    assert found["runs"][0]["loss"] == approx(final_loss(2e-3, 1000) + 1)
+
+
+def test_json_logs_of_any_name_are_runs_and_epochs_stay_epochs(compare, tmp_path):
+    for peak, loss in (1e-3, 2.0), (2e-3, 2.1):
+        rows = [{"epoch": epoch, "lr": peak, "loss": loss + 1 / epoch} for epoch in range(1, 31)]
+        (tmp_path / f"resnet{peak}.json").write_text(json.dumps(rows))
+    assert "Add a run of 30 epochs at a peak of 0.0005" in compare(tmp_path, "--markdown")
+
+
 def test_shapes_are_not_pooled_to_choose_a_peak(compare, tmp_path):
     for peak in 1e-3, 2e-3, 4e-3:
         write(tmp_path / f"cosine{peak}.csv", peak)

@@ -56,6 +56,7 @@ def compare(
     from lrkit.comparing.advice import advise
     from lrkit.comparing.ranking import ranked
     from lrkit.forecast.runs import as_length
+    from lrkit.logs.formats.names import is_validation
     from lrkit.report import compare as report
     from lrkit.report.compare_picture import MOST_IN_FILE, MOST_IN_TERMINAL, picture
 
@@ -64,9 +65,11 @@ def compare(
     length = None if steps is None else as_length(steps)
     runs = _runs(paths)
     found = dict(zip(runs, _with_progress(_summaries(runs, reading), len(runs)), strict=True))
-    ranking = ranked(found, allow_validation=reading.loss_column is None)
+    asked = reading.loss_column
+    ranking = ranked(found, allow_validation=asked is None or is_validation(asked))
     if not any(row.run for row in ranking.rows):
-        raise ScheduleError(f"No run can be read. {ranking.rows[0].reason}")
+        first = ranking.rows[0]
+        raise ScheduleError(f"No run can be read. {first.path}: {first.reason}")
     advice = advise(ranking, length)
 
     if plot:

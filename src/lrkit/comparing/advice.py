@@ -8,7 +8,7 @@ import numpy as np
 from lrkit.comparing.ranking import Ranking, Row, Status, same
 from lrkit.comparing.summary import Summary
 from lrkit.errors import ScheduleError
-from lrkit.forecast import PeakChoice, choose_peak
+from lrkit.forecast.peak import PeakChoice, choose_in
 from lrkit.logs.log import Floats
 
 # Two runs have the same shape if their rates, as shares of the peak, agree this closely at these
@@ -39,7 +39,7 @@ class Advice(NamedTuple):
 def advise(ranking: Ranking, steps: int | None) -> Advice:
     """The peak for a run of `steps`, or by default for one as long as the sweep's longest."""
     usable = [row for row in ranking.rows if row.rank and _ran_as_meant(row)]
-    diverged = [row.run for row in ranking.rows if row.status is Status.DIVERGED and row.run]
+    diverged, notes = _too_high(ranking.rows)
     peaks = [row.run.peak for row in ranking.rows if row.run and row.run.peak > 0]
     if not peaks or same(min(peaks), max(peaks)):
         notes = []
@@ -62,22 +62,48 @@ def advise(ranking: Ranking, steps: int | None) -> Advice:
             if run.unit == runs[0].unit
         ]
         try:
-            choice = choose_peak(trials, steps or round(max(run.length for run in runs)))
+            choice = choose_in(
+                runs[0].unit, trials, steps or round(max(run.length for run in runs))
+            )
         except ScheduleError:  # no two of these runs differ in their peak alone
             continue
-        notes = []
+        if steps and runs[0].unit == "epoch":
+            notes.append("These logs count epochs, and so --steps does too.")
         if len(rows) < len(usable):
             notes.append(
                 f"The peak is chosen from the runs with the shape of {rows[0].name}: "
                 f"{len(rows)} of {len(usable)}. Another shape has another best peak."
             )
         return Advice(choice, trials, runs[0].unit, notes)
-    reason = "No peak is chosen: no two finished runs have the same shape and length."
-    return Advice(None, [], "", [reason])
+    reason = "No peak is chosen: no two finished runs differ in their peak alone."
+    return Advice(None, [], "", [*notes, reason])
+
+
+def _too_high(rows: list[Row]) -> tuple[list[Summary], list[str]]:
+    """The runs that diverged because of their peak, and a note on those that cannot have."""
+    alive = [row.run for row in rows if row.run and row.loss and row.status is not Status.DIVERGED]
+    diverged, others = [], []
+    for row in rows:
+        if row.status is Status.DIVERGED and (run := row.run):
+            if any(_outlives(other, run) for other in alive):
+                others.append(row.name)
+            elif run.peak_is_known:
+                diverged.append(run)
+    if not others:
+        return diverged, []
+    return diverged, [
+        "A run with as high a peak trained, so the peak is not blamed for the divergence of "
+        f"{', '.join(others)}."
+    ]
+
+
+def _outlives(alive: Summary, diverged: Summary) -> bool:
+    is_as_high = alive.peak > diverged.peak or same(alive.peak, diverged.peak)
+    return is_as_high and alive.unit == diverged.unit and alive.ends_near(diverged.reached)
 
 
 def _ran_as_meant(row: Row) -> bool:
-    if row.run is None or row.run.peak <= 0:
+    if row.run is None or row.run.peak <= 0 or not row.run.peak_is_known:
         return False
     findings = row.run.report.findings if row.run.report else []
     return all(finding.code in HARMLESS_FINDINGS for finding in findings)

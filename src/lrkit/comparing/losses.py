@@ -14,6 +14,7 @@ RERUN_NOISE = 0.0008  # of the loss; reruns of a language model differ by this, 
 FITTED_SHARE = 0.1
 FITTED_BINS = 20  # neighbouring rows are not independent, so the noise is judged between bins
 FEWEST_TO_FIT = 20  # rows; the end of a shorter log is too curved for a line
+FEWEST_FOR_NOISE = 2 * FEWEST_ROWS - 1  # rows, so that the later half has enough
 NOISE_ROWS = 20  # a single value's noise is judged on at most this many of the last rows
 
 CURVE_POINTS = 50  # of the smoothed curve
@@ -21,6 +22,7 @@ CURVE_POINTS = 50  # of the smoothed curve
 RISE_OF_LOSS = 0.25  # a share of that lowest loss,
 RISE_OF_FALL = 0.1  # a share of the fall to it, which matters for a loss near 0,
 RISE_NOISES = 6  # and this many standard deviations of the smoothed curve.
+RISE_OF_FEW = 2  # a few rows may be single batches, so they must end this many times the first
 # transformers logs 0 in place of NaN. A real loss is below this share of its start before it is 0.
 NEAR_ZERO = 0.02
 
@@ -28,8 +30,10 @@ NEAR_ZERO = 0.02
 class Loss(NamedTuple):
     """One logged loss of a run, summed up."""
 
+    name: str  # of its column
     final: float  # NaN if the log ends without a finite loss
     noise: float  # the standard deviation of `final`
+    noise_is_known: bool  # with few rows, `noise` is only the least that it can be
     last_step: float  # where it was last finite
     first: float  # the first finite value
     steps: Floats  # of the smoothed curve
@@ -37,7 +41,7 @@ class Loss(NamedTuple):
     blew_up: bool  # whether it ends far above its own lowest
 
 
-def summed_up(steps: Floats, values: Floats, smooth_the_end: bool) -> Loss | None:
+def summed_up(steps: Floats, values: Floats, smooth_the_end: bool, name: str = "") -> Loss | None:
     """The summary of a logged loss, or None if it has no rows.
 
     Args:
@@ -45,15 +49,19 @@ def summed_up(steps: Floats, values: Floats, smooth_the_end: bool) -> Loss | Non
         values: The losses, with their NaNs and spikes.
         smooth_the_end: Whether each value comes from other data, as a training loss does.
             If not, the final loss is the last value.
+        name: The name of its column.
     """
     if not len(values):
         return None
     finite = np.isfinite(values) & ~_zeros_in_place_of_nan(values)
     if not finite.any():
-        return Loss(math.nan, math.nan, 0, math.nan, steps[:0], values[:0], blew_up=False)
+        return Loss(
+            name, math.nan, math.nan, False, 0, math.nan, steps[:0], values[:0], blew_up=False
+        )
     steps, values = steps[finite], values[finite]
     calm = not_spikes(values)
     curve_steps, curve = binned(steps[calm], values[calm], CURVE_POINTS)
+    is_known = len(values) >= FEWEST_FOR_NOISE
     if _ends_in_nans(finite):
         final, noise = math.nan, math.nan
     elif smooth_the_end and len(calm) >= FEWEST_TO_FIT:
@@ -64,7 +72,7 @@ def summed_up(steps: Floats, values: Floats, smooth_the_end: bool) -> Loss | Non
     first = float(values[0])
     # A loss that starts at 0 or below, as in policy-gradient training, may rise by design.
     blew_up = first > 0 and _blew_up(curve, final)
-    return Loss(final, noise, float(steps[-1]), first, curve_steps, curve, blew_up)
+    return Loss(name, final, noise, is_known, float(steps[-1]), first, curve_steps, curve, blew_up)
 
 
 def far_above(loss: float, lowest: float, start: float) -> bool:
@@ -100,17 +108,22 @@ def _end_of_a_line(steps: Floats, values: Floats) -> tuple[float, float]:
 
 
 def _noise_of_the_last(values: Floats) -> float:
-    """The standard deviation of a late value about the trend, or 0 if there are too few."""
+    """The standard deviation of a late value about the trend.
+
+    Of a few values, all that shows is that a loss which should fall has risen.
+    """
+    if len(values) < FEWEST_FOR_NOISE:
+        return float(np.diff(values).max(initial=0) / math.sqrt(2))
     late = values[len(values) // 2 :][-NOISE_ROWS:]
-    if len(late) < FEWEST_ROWS:
-        return 0.0
     # Third differences cancel a curved trend. Their variance is 1 + 9 + 9 + 1 times a value's.
     return float(MEDIAN_TO_DEVIATION * np.median(np.abs(np.diff(late, 3))) / math.sqrt(20))
 
 
 def _blew_up(curve: Floats, final: float) -> bool:
+    if len(curve) < FEWEST_FOR_NOISE:
+        return bool(final > RISE_OF_FEW * curve[0])
     lowest = int(curve.argmin())
     # The noise is judged before the blow-up, which is itself wild.
-    noise = _noise_of_the_last(curve[: lowest + 1])
+    noise = _noise_of_the_last(curve[: lowest + 1]) if lowest >= FEWEST_FOR_NOISE else 0
     is_clear = final - curve[lowest] > RISE_NOISES * noise
     return bool(is_clear and far_above(final, curve[lowest], curve[0]))

@@ -6,16 +6,18 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
 
-from lrkit.comparing.losses import Loss, far_above
+from lrkit.comparing.losses import RISE_NOISES, Loss, far_above
 from lrkit.comparing.names import distinct_names
 from lrkit.comparing.summary import Summary
 from lrkit.forecast.peak import SAME_VALUE
+from lrkit.logs.formats import names
 
 TIE_NOISES = 2  # standard deviations of the difference; equal runs tie 19 times in 20
 # A run with no stated length was cut short if at least this many longer runs agree on theirs,
 LONGER_RUNS = 2
 # and its rate is still at the peak, or ends higher than theirs by this share of the peak.
 AT_PEAK, HIGHER_END = 0.99, 0.05
+HIGHER_PEAK = 1.4  # runs whose peaks are closer than this factor differ for another reason
 STALE_SHARE = 0.1  # a validation loss from more than this share of the run before its end is noted
 
 
@@ -161,8 +163,9 @@ def _beside_the_best(rows: list[Row]) -> Iterator[Row]:
             half_way = (loss.first + loss.final) / 2
             trained_little = row.loss.final > half_way
             if (
-                row.run.peak > SAME_VALUE * run.peak
+                row.run.peak > HIGHER_PEAK * run.peak
                 and trained_little
+                and row.loss.final - loss.final > RISE_NOISES * loss.noise
                 and far_above(row.loss.final, loss.final, loss.first)
             ):
                 reason = f"It ends far above {best.name}, which has a lower peak."
@@ -193,6 +196,10 @@ def _notes(rows: list[Row], by_validation: bool) -> Iterator[str]:
         yield "Some logs count steps and others epochs, so their lengths cannot be compared."
     elif lengths and not same(min(lengths), max(lengths)):
         yield "The runs differ in length, and the ranks favour the longer ones."
+    if parts := [loss.name for _, _, loss in placed if not names.is_plain_loss(loss.name)]:
+        yield f"The loss is {names.listing(dict.fromkeys(parts))}. --loss-column picks another."
+    if len(placed) > 1 and not all(loss.noise_is_known for _, _, loss in placed):
+        yield "A noise marked ≥ comes from too few rows, so more runs may tie than are marked."
     for name, run, loss in placed:
         if by_validation and loss.last_step < (1 - STALE_SHARE) * run.reached:
             yield (

@@ -23,6 +23,7 @@ USUAL_EXPONENT, USUAL_EXPONENT_WEIGHT = -0.15, 1.5
 # How far the best peak may lie from the advice, in natural logarithms: at the sweep's own length,
 # and for each factor of e by which the run is longer.
 PEAK_DOUBT, EXPONENT_DOUBT = 0.5, 0.4
+FURTHEST_TRIED = 30  # times the sweep's length; advice for a longer run gets a note
 
 # The best loss approaches its floor as length^-0.4. These were chosen on four public sweeps of
 # language models; docs/comparing-runs.md has their errors.
@@ -91,8 +92,12 @@ def choose_peak(runs: Iterable[Sequence[Any]], steps: int | str) -> PeakChoice:
     >>> print(f"{choice.peak:.2g}, {choice.loss:.2f} ± {choice.error:.2f}")
     0.0015, 3.25 ± 0.04
     """
-    steps = as_length(steps)
-    optima, notes = _optima(_checked(runs))
+    return choose_in("step", runs, as_length(steps))
+
+
+def choose_in(unit: str, runs: Iterable[Sequence[Any]], steps: int) -> PeakChoice:
+    """As `choose_peak`, with notes that call the lengths by the name of `unit`."""
+    optima, notes = _optima(_checked(runs), unit)
     # For a run longer than the sweep's, these are the longest runs.
     nearest = min(optima, key=lambda optimum: abs(math.log(steps / optimum.steps)))
     ratio = steps / nearest.steps
@@ -101,19 +106,24 @@ def choose_peak(runs: Iterable[Sequence[Any]], steps: int | str) -> PeakChoice:
 
     peak_range, run_to_add = None, None
     if nearest.best_tried in (nearest.tried[0], nearest.tried[-1]):
-        run_to_add, note = _beyond_the_edge(nearest)
+        run_to_add, note = _beyond_the_edge(nearest, unit)
         notes.append(note)
     else:
         factor = math.exp(math.hypot(PEAK_DOUBT, EXPONENT_DOUBT * math.log(ratio)))
         peak_range = peak / factor, min(peak * factor, max(nearest.diverged_from, peak))
     if nearest.best_tried == highest_safe and math.isfinite(nearest.diverged_from):
         notes.append(
-            f"The next peak above the best, {nearest.diverged_from:.3g}, diverged. A longer run "
-            "can diverge at a peak that a short one survives, so watch its start."
+            f"The next peak above the best, {nearest.diverged_from:.3g}, diverged or ended over "
+            f"{DIVERGED_EXCESS:.0%} higher. A longer run can diverge at a peak that a short one "
+            "survives, so watch its start."
+        )
+    if ratio > FURTHEST_TRIED:
+        notes.append(
+            f"The run is {ratio:,.0f} times as long as the sweep's, so this peak is only a guess."
         )
 
     loss, error = None, None
-    if reason := _why_no_loss(optima, steps):
+    if reason := _why_no_loss(optima, steps, unit):
         notes.append(reason)
     else:
         loss, error = _loss_and_error(optima, steps)
@@ -155,7 +165,7 @@ def _grouped(trials: list[_Trial], by: str) -> Iterator[list[_Trial]]:
         yield group
 
 
-def _optima(trials: list[_Trial]) -> tuple[list[_Optimum], list[str]]:
+def _optima(trials: list[_Trial], unit: str) -> tuple[list[_Optimum], list[str]]:
     """The optimum of each length that has enough peaks, shortest first, and notes on the rest."""
     if trials and all(math.isinf(trial.loss) for trial in trials):
         lowest = min(trial.peak for trial in trials)
@@ -172,10 +182,12 @@ def _optima(trials: list[_Trial]) -> tuple[list[_Optimum], list[str]]:
     used, notes = [], []
     for optimum in optima:
         if math.isinf(optimum.loss):
-            notes.append(f"Every run of {optimum.steps:,} steps diverged, so none of them is used.")
+            notes.append(
+                f"Every run of {optimum.steps:,} {unit}s diverged, so none of them is used."
+            )
         elif len(optimum.tried) < needed:
             notes.append(
-                f"The runs of {optimum.steps:,} steps are not used: they try fewer than "
+                f"The runs of {optimum.steps:,} {unit}s are not used: they try fewer than "
                 f"{needed} peaks."
             )
         else:
@@ -188,7 +200,8 @@ def _optimum(same_length: list[_Trial]) -> _Optimum:
     by_peak = list(_grouped(same_length, "peak"))
     peaks = tuple(seeds[0].peak for seeds in by_peak)
     losses = [fmean(trial.loss for trial in seeds) for seeds in by_peak]
-    best = int(np.argmin(losses))
+    tied = np.flatnonzero(np.equal(losses, min(losses)))
+    best = int(tied[len(tied) // 2])
     # A poor loss at a lower peak than the best is slow training, and no divergence.
     limit = losses[best] + DIVERGED_EXCESS * abs(losses[best])
     too_high = (peaks[i] for i in range(best + 1, len(peaks)) if losses[i] > limit)
@@ -198,6 +211,8 @@ def _optimum(same_length: list[_Trial]) -> _Optimum:
     if best in (0, len(peaks) - 1) or max(losses[best - 1], losses[best + 1]) > limit:
         return best_run
     around = slice(best - 1, best + 2)
+    if max(losses[around]) == losses[best]:
+        return best_run
     distances = np.log(peaks[around]) - math.log(peaks[best])
     curvature, slope, _ = np.polyfit(distances, np.array(losses[around]) - losses[best], 2)
     shift = float(-slope / (2 * curvature))
@@ -223,14 +238,14 @@ def _highest_safe_peak(optima: list[_Optimum], nearest: _Optimum) -> float:
     return max(peak for each in optima for peak in each.tried if peak < nearest.diverged_from)
 
 
-def _beyond_the_edge(optimum: _Optimum) -> tuple[tuple[float, int], str]:
+def _beyond_the_edge(optimum: _Optimum, unit: str) -> tuple[tuple[float, int], str]:
     if optimum.best_tried == optimum.tried[0]:
         side, peak = "lowest", optimum.best_tried / NEXT_PEAK_FACTOR
     else:
         side, peak = "highest", optimum.best_tried * NEXT_PEAK_FACTOR
     return (peak, optimum.steps), (
         f"The best run is at the edge of the sweep: it has the {side} peak tried, "
-        f"{optimum.best_tried:.3g}. Add a run of {optimum.steps:,} steps at a peak of {peak:.3g}."
+        f"{optimum.best_tried:.3g}. Add a run of {optimum.steps:,} {unit}s at a peak of {peak:.3g}."
     )
 
 
@@ -242,20 +257,22 @@ def _gain_factor(optima: list[_Optimum], steps: int) -> float:
     return float(to_come / seen)
 
 
-def _why_no_loss(optima: list[_Optimum], steps: int) -> str | None:
+def _why_no_loss(optima: list[_Optimum], steps: int, unit: str) -> str | None:
     shortest, longest = optima[0], optima[-1]
     if steps <= longest.steps:
-        return f"No loss is forecast, since the sweep already has runs of {longest.steps:,} steps."
+        return (
+            f"No loss is forecast, since the sweep already has runs of {longest.steps:,} {unit}s."
+        )
     if len(optima) == 1:
         return (
             "No loss is forecast from runs of one length. Repeat the sweep at "
-            f"{max(longest.steps // 2, 1):,} or {longest.steps * 2:,} steps."
+            f"{max(longest.steps // 2, 1):,} or {longest.steps * 2:,} {unit}s."
         )
     gain = _gain_factor(optima, steps) * (shortest.loss - longest.loss)
     if gain <= 0:
         return (
-            f"No loss is forecast: the runs of {longest.steps:,} steps end no lower than those of "
-            f"{shortest.steps:,}. The model may be overfitting."
+            f"No loss is forecast: the runs of {longest.steps:,} {unit}s end no lower than those "
+            f"of {shortest.steps:,}. The model may be overfitting."
         )
     if gain > MOST_GAIN * longest.loss:
         return (

@@ -19,7 +19,7 @@ class Line:
     x: ArrayLike
     y: ArrayLike
     label: str = ""
-    style: Literal["solid", "dashed", "dots"] = "solid"
+    style: Literal["solid", "dashed", "dots", "marked"] = "solid"
 
     def points(self, columns: int, log_x: bool) -> Coordinates:
         """The points that it takes to draw the line `columns` wide."""

@@ -18,6 +18,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "solid": {"linewidth": 1.6},
     "dashed": {"linewidth": 1.6, "linestyle": "--"},
     "dots": {"linestyle": "none", "marker": "o", "markersize": 3},
+    "marked": {"linewidth": 1.6, "marker": "o", "markersize": 4},
 }
 _ROUNDING = 1e-12  # as a share of an axis
 _AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -47,6 +48,7 @@ def _draw(axes: Axes, panel: Panel, columns: int, log_x: bool) -> None:
     ]
     if log_x and any(len(x) for _, x, _ in lines):
         axes.set_xscale("log")
+        axes.xaxis.set_minor_formatter(LogFormatter())
     if panel.log_y and any((y > 0).any() for _, _, y in lines):
         axes.set_yscale("log")
         axes.yaxis.set_minor_formatter(LogFormatter())

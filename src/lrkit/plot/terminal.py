@@ -18,11 +18,12 @@ _COLUMNS_PER_TICK, _ROWS_PER_TICK = 10, 2
 _ROUNDING = 1e-9  # a relative difference that is no more than the error of floats
 _COLORS = (12, 208, 10, 9, 13, 14, 11)  # of the terminal's 256
 # A line has a mark of its own, so that overlays can be told apart in a pipe, without colour.
-_MARKS = {
+_MARKS: dict[str, tuple[str, ...]] = {
     "solid": ("hd", "*", "+", "x", "o", "#"),
     "dashed": ("braille", "-", "="),
     "dots": ("•", "◦", "×"),
 }
+_MARKS["marked"] = _MARKS["solid"]  # a terminal has no room for marks on a line
 _KEYS = {"hd": "▀▀", "braille": "⠒⠒"}
 
 

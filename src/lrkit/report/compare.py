@@ -120,8 +120,9 @@ def _row_cells(row: Row, decimals: int) -> list[str]:
     if row.status is Status.DIVERGED and row.loss:
         loss = f"{row.loss.final:.4g}"
     elif row.loss:
-        loss, noise = f"{row.loss.final:.{decimals}f}", f"±{row.loss.noise:.{decimals}f}"
-    peak = f"{run.peak:.3g}"
+        sign = "±" if row.loss.noise_is_known else "≥"
+        loss, noise = f"{row.loss.final:.{decimals}f}", f"{sign}{row.loss.noise:.{decimals}f}"
+    peak = f"{run.peak:.3g}" if run.peak_is_known else f"≥{run.peak:.3g}"
     return [_place(row), row.name, _schedule(run), _verdict(run), peak, length, loss, noise]
 
 
@@ -159,7 +160,8 @@ def _verdict(run: Summary) -> str:
 
 
 def _remarks(ranking: Ranking) -> Iterator[str]:
-    """A line for each run that has a fault, a note or no rank."""
+    """A line for each run that has a fault, a note or no rank. Equal lines are joined."""
+    runs_by_remark: dict[str, list[str]] = {}
     for row in ranking.rows:
         sentences = [row.reason] if row.reason else []
         if row.run and row.run.report:
@@ -167,7 +169,9 @@ def _remarks(ranking: Ranking) -> Iterator[str]:
         if row.run:
             sentences += row.run.notes
         if sentences:
-            yield f"{row.name}: {' '.join(sentences)}"
+            runs_by_remark.setdefault(" ".join(sentences), []).append(row.name)
+    for remark, names in runs_by_remark.items():
+        yield f"{', '.join(names)}: {remark}"
 
 
 def _advice_in_words(advice: Advice) -> Iterator[str]:

@@ -13,6 +13,7 @@ from lrkit.report.compare import loss_kind
 
 # As many runs are drawn as there are marks in a terminal, and colours in a file.
 MOST_IN_TERMINAL, MOST_IN_FILE = 6, 10
+MARGIN = 0.1  # of the final losses' range; diverged runs are marked this far above it
 HIDDEN_START = 0.1  # of a run; its loss is far above the rest, and would flatten the picture
 
 
@@ -52,14 +53,16 @@ def _over_the_peak(advice: Advice) -> Picture:
     for trial in sorted(advice.trials):
         length = next((known for known in by_length if same(known, trial.steps)), trial.steps)
         by_length.setdefault(length, []).append(trial)
-    lines = [
-        Line([t.peak for t in trials], [t.loss for t in trials], f"{length:,.10g} {advice.unit}s")
-        for length, trials in sorted(by_length.items())
-    ]
-    lines.append(Line([t.peak for t in advice.trials], [t.loss for t in advice.trials], "", "dots"))
+    lines = []
+    for length, trials in sorted(by_length.items()):
+        peaks, _, finals = zip(*trials, strict=True)
+        lines.append(Line(peaks, finals, f"{length:,.10g} {advice.unit}s", "marked"))
     losses = [trial.loss for trial in advice.trials if np.isfinite(trial.loss)]
+    margin = MARGIN * (np.ptp(losses) or abs(losses[0]) or 1)
+    ends = [min(losses) - margin, max(losses) + margin]
+    if diverged := [trial.peak for trial in advice.trials if np.isnan(trial.loss)]:
+        lines.append(Line(diverged, [ends[1]] * len(diverged), "diverged", "dots"))
     if advice.choice:
-        ends = [min(losses), max(losses)]
         label = f"advised for {advice.choice.steps:,} {advice.unit}s"
         lines.append(Line([advice.choice.peak] * len(ends), ends, label, "dashed"))
     return Picture([Panel(lines, "final loss")], "peak", log_x=True)
