@@ -93,3 +93,59 @@ def test_a_run_switches_from_torchs_rule():
 def test_a_bad_rule_names_its_argument(bad):
     with pytest.raises(lrkit.ScheduleError, match=next(iter(bad))):
         Plateau(**bad)
+
+
+def cut_by_torch(*group_rates, **rule):
+    """Its rate has been halved twice, and the next bad metric halves it again."""
+    optimizer = sgd(*group_rates)
+    peer = ReduceLROnPlateau(optimizer, patience=1, factor=0.5, **rule)
+    for _ in range(6):
+        peer.step(1)
+    return optimizer.state_dict(), peer.state_dict()
+
+
+HALVING = Plateau(patience=1, factor=0.5)
+
+
+@pytest.mark.parametrize("peak", [None, 0.1])
+@pytest.mark.parametrize("optimizers_turn", range(3))
+def test_torchs_cuts_stay_cuts(peak, optimizers_turn):
+    weights, state = cut_by_torch(0.1, 0.01)
+    optimizer = sgd(0.1, 0.01)
+    if optimizers_turn == 0:
+        optimizer.load_state_dict(weights)
+    scheduler = lrkit.Scheduler(optimizer, lrkit.constant(peak=peak), plateau=HALVING)
+    if optimizers_turn == 1:
+        optimizer.load_state_dict(weights)
+    scheduler.load_state_dict(state)
+    if optimizers_turn == 2:
+        optimizer.load_state_dict(weights)
+    assert train(optimizer, scheduler, 2) == [approx([0.025, 0.0025])] * 2
+    scheduler.observe(1)
+    assert rates(optimizer) == approx([0.0125, 0.00125])
+    if optimizers_turn:  # the code's rates are still the bases, so the next resume is silent too
+        again = lrkit.Scheduler(sgd(0.1, 0.01), lrkit.constant(peak=peak), plateau=HALVING)
+        again.load_state_dict(scheduler.state_dict())
+        assert again.get_last_lr() == approx([0.0125, 0.00125])
+
+
+def test_torchs_cuts_that_stopped_at_a_floor_are_kept():
+    optimizer, scheduler = started(0, 0.1, 0.04, schedule=lrkit.constant(), plateau=HALVING)
+    scheduler.load_state_dict(cut_by_torch(0.1, 0.04, min_lr=0.03)[1])
+    assert train(optimizer, scheduler, 1) == [approx([0.03, 0.03])]
+
+
+def test_torchs_count_of_observations_is_not_held_against_a_warmup():
+    optimizer, scheduler = started(0, schedule=lrkit.constant(warmup=10), plateau=HALVING)
+    scheduler._hold_warnings()  # as an adapter does, until it has found the position
+    scheduler.load_state_dict(cut_by_torch()[1])
+    scheduler.seek(60)
+    scheduler._release_warnings()
+    assert train(optimizer, scheduler, 1) == [[0.025]]
+
+
+def test_torchs_cuts_are_found_in_the_optimizers_state_alone():
+    optimizer, scheduler = started(0, schedule=lrkit.constant(), plateau=HALVING)
+    optimizer.load_state_dict(cut_by_torch()[0])
+    scheduler.seek(60)
+    assert train(optimizer, scheduler, 1) == [[0.025]]

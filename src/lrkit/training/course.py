@@ -8,17 +8,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import pairwise
 from operator import mul
 from typing import NamedTuple
 
+from lrkit.errors import MissingArgument, ScheduleError
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule, lay_out, uses_unit
 from lrkit.schedule.curve import Curve
 from lrkit.schedule.frame import Frame
 from lrkit.schedule.nodes import Combine, Hold, Node, Warp, joined
+from lrkit.schedule.primitives import chain
 from lrkit.schedule.timeline import Timeline
 from lrkit.schedule.units import EPOCHS, UPDATES, Quantity
 
@@ -108,7 +111,15 @@ def first_curve(
     """The curve of a schedule in the code, before any change, and the doubts about it."""
     run = with_update_size(run, course.update_size)
     if course.changes:  # a later change of the run's length leaves the past as it was
-        run = replace(run, total=_fraction(course.changes[0].total))
+        as_then = replace(run, total=_fraction(course.changes[0].total))
+        with suppress(MissingArgument):  # the run had no length, but an edited schedule needs one
+            return _laid_out(schedule, peak, name, as_then, course)
+    return _laid_out(schedule, peak, name, run, course)
+
+
+def _laid_out(
+    schedule: Schedule, peak: float, name: str, run: Timeline, course: Course
+) -> tuple[Curve, list[str]]:
     if course.marks and uses_unit(schedule, EPOCHS) and EPOCHS.name in run.updates_per:
         return _over_uneven_epochs(schedule, peak, name, run, course.marks)
     return lay_out(schedule, run, peak, name)
@@ -171,6 +182,41 @@ def _over_uneven_epochs(
 # Changes of schedule.
 
 
+class Split(NamedTuple):
+    """The two sides of `chain(past.until(position), *rest)`."""
+
+    past: Schedule
+    rest: Schedule
+
+
+def split_at(schedule: Schedule, position: int, run: Timeline) -> Split | None:
+    """The sides of a schedule that is written as a change at this very position, if it is."""
+    if schedule._kind != "chain" or "length" in schedule._args:
+        return None
+    cut, *rest = schedule._args["parts"]
+    if cut._kind != "until" or not rest:
+        return None
+    try:
+        length = cut._plan.size(Frame(run, "lr", peak=None, whole=run.total, room=run.total))
+    except ScheduleError:
+        return None
+    if math.ceil(length) != position:
+        return None
+    past = cut._args["schedule"]
+    if "peak" in schedule._args:
+        past = chain(past, peak=schedule._args["peak"])
+    return Split(past, chain(*rest))
+
+
+def before_changes(schedule: Schedule, run: Timeline, course: Course) -> Schedule:
+    """The rate's schedule in the code, less the parts that have become changes of course."""
+    for change in reversed(course.changes[1:]):
+        split = split_at(schedule, change.position, run)
+        if split is not None and split.rest == change.schedule:
+            schedule = split.past
+    return schedule
+
+
 class Leg(NamedTuple):
     """A change in its place: its frame, and where the run ended before and after it."""
 
@@ -211,7 +257,7 @@ def legs_of(course: Course, run: Timeline, first_end: int | None) -> list[Leg]:
 def steered(
     curve: Curve, legs: Sequence[Leg], peak: float, is_own: bool
 ) -> tuple[Curve, list[str]]:
-    """A learning rate's curve with every change made, and the doubts about the changes.
+    """A learning rate's curve with every change made, and the doubts about the last.
 
     Args:
         curve: The curve before any change.
@@ -227,6 +273,7 @@ def steered(
     if curve.peak and peak:
         scale = curve.peak / peak
     for change, frame, _, end in legs:
+        doubts.clear()  # only the last change is in force
         entry = curve(change.position) / scale
         frame = frame.but(peak=peak, entry=entry, doubts=doubts)
         plan = change.schedule._plan

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import copy
 import inspect
-import json
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -33,9 +32,9 @@ from lrkit.training.outlets import (
     give_up,
 )
 from lrkit.training.plateau import History
-from lrkit.training.resume import Evidence, Loaded, Outcome, Setup, first_difference, reconcile
-from lrkit.training.state import SavedTrack, State
-from lrkit.training.track import RATE, Declared, Track, Values
+from lrkit.training.resume import Evidence, Loaded, Outcome, Setup, reconcile
+from lrkit.training.state import SavedTrack, State, schedule_as_json
+from lrkit.training.track import RATE, Declared, Track, Values, first_difference, same
 from lrkit.training.wrappers import Group, base_rate, has_torch_scheduler, unwrapped
 
 
@@ -65,7 +64,7 @@ class Driver(LRScheduler):
         self._outlets, self._setup, self._sizes = list(outlets), setup, dict(sizes)
         self._course, self._history = Course(), History()
         self._evidence = Evidence()
-        self._outcome = Outcome(())
+        self._outcome = Outcome((), self._course)
         self._notes: dict[str, Any] = {}
 
         self._position = 0
@@ -108,9 +107,9 @@ class Driver(LRScheduler):
         evidence: Evidence | None = None,
     ) -> None:
         """Change some inputs of `reconcile`. If that raises, nothing has changed."""
-        inputs = setup or self._setup, course or self._course, evidence or self._evidence
-        self._outcome = self._reconciled(*inputs)
-        self._setup, self._course, self._evidence = inputs
+        setup, evidence = setup or self._setup, evidence or self._evidence
+        self._outcome = self._reconciled(setup, course or self._course, evidence)
+        self._setup, self._course, self._evidence = setup, self._outcome.course, evidence
 
     def _reconciled(self, setup: Setup, course: Course, evidence: Evidence) -> Outcome:
         """`reconcile`, with its warnings given. A warning that is made an error raises here."""
@@ -154,7 +153,7 @@ class Driver(LRScheduler):
         outcome, saved = self._outcome, self._evidence.saved
         self._history = replace(self._history, factor=self._factor)
         self._setup = replace(self._setup, values=tuple(track.declared for track in outcome.tracks))
-        self._outcome = Outcome(outcome.tracks)
+        self._outcome = Outcome(outcome.tracks, outcome.course)
         if saved is not None:  # keep what a later drive() will ask for
             known = {track.name for track in outcome.tracks}
             rest = {name: each for name, each in saved.tracks.items() if name not in known}
@@ -290,6 +289,8 @@ class Driver(LRScheduler):
     def _loaded(self, groups: Sequence[Group], earlier: Loaded | None = None) -> Loaded | None:
         """What these groups hold, if a scheduler has had them. The other groups keep `earlier`."""
         scheduled = {id(group) for group in groups if "initial_lr" in group}
+        if not scheduled and self._were_cut(groups):
+            scheduled = set(map(id, groups))
         if not scheduled:
             return None
         earlier = earlier or Loaded(bases=(), values={})
@@ -307,6 +308,15 @@ class Driver(LRScheduler):
             if not isinstance(outlet, AttributeOutlet)
         }
         return replace(earlier, bases=merged(_loaded_base, earlier.bases), values=values)
+
+    def _were_cut(self, groups: Sequence[Group]) -> bool:
+        """Whether torch's `ReduceLROnPlateau`, which leaves no `initial_lr`, may have cut them."""
+        if self._setup.plateau is None or not self._outcome.tracks:
+            return False
+        loaded = set(map(id, groups))
+        pairs = zip(self.optimizer.param_groups, self._rates.peaks(), strict=False)
+        rates = ((base_rate(group), peak or 0.0) for group, peak in pairs if id(group) in loaded)
+        return any(rate < peak and not same(rate, peak) for rate, peak in rates)
 
     def _first_evidence(self) -> Evidence:
         """What the optimizer shows of a run that it was in before this scheduler was built."""
@@ -330,6 +340,9 @@ class Driver(LRScheduler):
         if self._evidence.loaded is not None:
             # To seek 0 is to start anew, whatever the optimizer holds.
             self._follow(evidence=replace(self._evidence, position=position or None))
+        if (saved := self._evidence.saved) is not None and saved.is_torchs_plateau:
+            # It had counted observations, so only now is it known where its rates belong.
+            self._follow(evidence=replace(self._evidence, saved=replace(saved, position=position)))
         self._position = position
         self._guard.reset()
         self._write()
@@ -338,10 +351,6 @@ class Driver(LRScheduler):
 
     def _state(self) -> State:
         tracks, position = self._tracks_now(), max(self._position, 0)
-        try:
-            schedule = json.dumps(self._schedule.to_dict())
-        except ScheduleError:  # custom; the schedule comes from the code in any case
-            schedule = "null"
         return State(
             position=self._position,
             updates=self._updates,
@@ -355,7 +364,7 @@ class Driver(LRScheduler):
             history=replace(self._history, factor=self._factor),
             first_groups=tracks[0].declared.first_groups,
             steps=tracks[0].curve.steps,
-            schedule=schedule,
+            schedule=schedule_as_json(self._schedule),
             default_lr=tracks[0].declared.default,
             course=self._course,
             notes=self._notes,
@@ -480,7 +489,9 @@ def declare(outlet: Outlet, schedule: Schedule, own: Mapping[int | str, Schedule
 
 def _loaded_base(group: Group) -> float | None:
     # Where OneCycleLR left its `max_lr`, `initial_lr` is its start and no base.
-    return None if "max_lr" in group else base_rate(group)
+    if "max_lr" in group or "initial_lr" not in group:
+        return None
+    return base_rate(group)
 
 
 def _without_values(state: State) -> State:

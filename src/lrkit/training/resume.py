@@ -13,11 +13,20 @@ from dataclasses import dataclass, field, replace
 
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule.timeline import Timeline
-from lrkit.training import advice
+from lrkit.training import advice, editing
 from lrkit.training.course import Course, with_update_size
 from lrkit.training.plateau import Plateau, factor_of_cuts
-from lrkit.training.state import State
-from lrkit.training.track import RATE, Declared, Track, Values, make_track, own_peak, same
+from lrkit.training.state import SavedTrack, State
+from lrkit.training.track import (
+    RATE,
+    Declared,
+    Track,
+    Values,
+    first_difference,
+    make_track,
+    own_peak,
+    same,
+)
 
 _BASE_DIGITS = 12  # a base that is worked out backwards is rounded, to give what was typed
 
@@ -76,12 +85,14 @@ class Outcome:
 
     Attributes:
         tracks: The scheduled values, in the order of `Setup.values`.
-        factor: The factor of plateau cuts that only the optimizer's rates show, if any.
+        course: The course, with any change that an edit of the code has made.
+        factor: The factor of plateau cuts that only the loaded rates show, if any.
         warnings: Warnings that are due now.
         late_warnings: Warnings that are due if training goes on and no more is loaded.
     """
 
     tracks: tuple[Track, ...]
+    course: Course
     factor: float | None = None
     warnings: list[str] = field(default_factory=list)
     late_warnings: list[str] = field(default_factory=list)
@@ -94,18 +105,23 @@ def reconcile(setup: Setup, course: Course, evidence: Evidence) -> Outcome:
     # What does not fit only at the speed of the moment is the deadline's concern.
     is_measured = course.update_size not in (None, 1)
     if saved is not None and RATE in saved.tracks:
-        outcome = Outcome(_tracks(setup, course, saved))
+        course = editing.resumed_course(course, setup.values[0].schedule, setup.run, saved)
+        factor = None
+        if cut := _with_cuts_apart(saved, setup, course):
+            saved, factor = cut, cut.history.factor
+        outcome = Outcome(_tracks(setup, course, saved), course, factor)
     elif loaded is not None:
         outcome = _from_optimizer(setup, course, loaded, evidence)
     else:
-        outcome = Outcome(_tracks(setup, course, saved))
+        outcome = Outcome(_tracks(setup, course, saved), course)
         outcome.warnings.extend(_doubts_about_peak(setup, outcome.tracks[0]))
     for declared, track in zip(setup.values, outcome.tracks, strict=True):
         if not is_measured:
             outcome.warnings.extend(track.doubts)
         if saved is not None and track.name in saved.tracks:
             outcome.warnings.extend(_edits(declared, track, saved, loaded, setup.run, course))
-            outcome.warnings.extend(_jumps(track, saved, setup.run, course))
+    if saved is not None and saved.position >= 0:
+        outcome.warnings.extend(_breaks(advice.Resumed(outcome.tracks, saved, setup.run, course)))
     return outcome
 
 
@@ -125,14 +141,6 @@ def check(state: State, setup: Setup, groups: int, nested: bool) -> None:
             f"The state is for {saved} parameter groups, but the optimizer has {groups}. "
             "Build the groups as the saved run did, or start anew and call seek(position)."
         )
-
-
-def first_difference(one: Values, other: Values) -> tuple[float, float] | None:
-    """The values of the first group in which the two differ."""
-    for mine, theirs in zip(one, other, strict=False):
-        if mine is not None and theirs is not None and not same(mine, theirs):
-            return mine, theirs
-    return None
 
 
 def _doubts_about_peak(setup: Setup, rates: Track) -> Iterator[str]:
@@ -159,6 +167,27 @@ def _restored(declared: Declared, saved: State | None) -> Declared:
     return replace(declared.rebased(bases, reference), first_groups=saved.first_groups)
 
 
+def _with_cuts_apart(saved: State, setup: Setup, course: Course) -> State | None:
+    """The state of torch's plateau rule as ours would have saved it, if that rule had made cuts."""
+    if not saved.is_torchs_plateau or setup.plateau is None:
+        return None
+    in_code, rates = make_track(setup.values[0], setup.run, course), saved.tracks[RATE].bases
+    pairs = zip(in_code.peaks(), rates, in_code.declared.bases, strict=False)
+    groups = [(peak or 0.0, rate or 0.0, base or 0.0) for peak, rate, base in pairs]
+    top, top_rate, _ = max(groups)
+    if not 0 < top_rate < top or same(top_rate, top):
+        return None
+    factor = factor_of_cuts(setup.plateau, top_rate / top) or top_rate / top
+    # torch's min_lr stops the cuts of a small group sooner, which then keeps its higher share.
+    bases = [
+        base * rate / (peak * factor) if peak and not same(peak * factor, rate) else base
+        for peak, rate, base in groups
+    ]
+    values = tuple(rate / factor for _, rate, _ in groups)
+    track = SavedTrack(in_code.reference, (*bases, *rates[len(bases) :]), values)
+    return replace(saved, tracks={RATE: track}, history=replace(saved.history, factor=factor))
+
+
 def _edits(
     declared: Declared,
     track: Track,
@@ -168,6 +197,8 @@ def _edits(
     course: Course,
 ) -> Iterator[str]:
     """The warning that is due if the saved bases overrule those in the code."""
+    if saved.is_torchs_plateau and saved.history.factor < 1:
+        return  # its bases were worked out from the code's
     if loaded is not None and loaded.came_first and track.name in loaded.values:
         # Only the optimizer's default still shows what the code says.
         defaults = first_difference((declared.default,), (saved.default_lr,))
@@ -188,12 +219,22 @@ def _overruled(declared: Declared, track: Track, run: Timeline, course: Course) 
         yield advice.edited(track.name, *peaks)
 
 
-def _jumps(track: Track, saved: State, run: Timeline, course: Course) -> Iterator[str]:
-    """The warning that is due if the curve does not go on from the saved value."""
-    if saved.position < 0:
-        return
-    if values := first_difference(saved.tracks[track.name].values, track.values(saved.position)):
-        yield advice.jump(track, saved, values, advice.without_jump(track, saved, run, course))
+def _breaks(resumed: advice.Resumed) -> Iterator[str]:
+    """The warnings that are due if the run does not follow its code, or does so with a jump."""
+    tracks, saved, run, course = resumed
+    is_as_saved = bool(course.changes) and course.changes == saved.course.changes
+    if is_as_saved and RATE in saved.tracks:
+        is_edited = editing.is_edited(tracks[0].declared.schedule, saved)
+        if is_edited or editing.is_length_overridden(
+            course.changes[-1], tracks[0].curve.steps, run
+        ):
+            yield advice.overridden(resumed, is_edited)
+            return
+    for track in tracks:
+        if values := advice.jump_in(track, saved):
+            yield advice.jump(resumed, track, values)
+            if course.changes:
+                return  # one change of the rate's schedule mends them all
 
 
 # With the optimizer's state alone. It holds each value as it was scheduled, and the rates' bases.
@@ -223,7 +264,7 @@ def _from_optimizer(setup: Setup, course: Course, loaded: Loaded, evidence: Evid
             if values := _mismatch(track, held, position, cuts, run):
                 said.append(advice.not_the_optimizers(track.name, values, position, run.axis))
                 break
-    return Outcome(tuple(tracks), factor, late_warnings=[" ".join(said)] if said else [])
+    return Outcome(tuple(tracks), course, factor, late_warnings=[" ".join(said)] if said else [])
 
 
 def _loaded_rates(

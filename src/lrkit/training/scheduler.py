@@ -145,7 +145,10 @@ class Scheduler(TorchProtocol):
     @property
     def finished(self) -> bool:
         """Whether the run has reached its end. A run with no length never does."""
-        return self._is_finished
+        is_finished = self._is_finished
+        if is_finished and self._held is not None and self._steered:
+            self._release_warnings()  # they wait for an update, and the trainer will make none
+        return is_finished
 
     def step(
         self, metric: Any = None, *, tokens: int | None = None, samples: int | None = None

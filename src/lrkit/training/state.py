@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from lrkit import legacy
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
+from lrkit.schedule.base import Schedule
 from lrkit.schedule.kinds import from_dict
 from lrkit.training.course import Change, Course, EpochMark
 from lrkit.training.plateau import History
@@ -24,6 +25,7 @@ from lrkit.training.track import RATE, Values
 __getattr__ = legacy.moved_from(__name__)
 
 FORMAT_VERSION = 2
+CUSTOM = "null"  # stands for a schedule that cannot be saved
 
 
 class SavedTrack(NamedTuple):
@@ -52,12 +54,14 @@ class State:
         history: What a plateau rule has seen.
         first_groups: How many groups there were before any was added.
         steps: The run's length.
-        schedule: The learning rate's schedule as JSON, for the advice against a jump. It is "null"
-            for a custom schedule.
+        schedule: The learning rate's schedule as JSON, by which an edit of it is noticed. It is
+            "null" for a custom schedule.
         default_lr: The optimizer's default rate, by which an edit of the code is noticed.
         course: What has happened to the run.
         elapsed: In a run with a duration, the time used so far, in microseconds, as the position.
         notes: Whatever an adapter keeps of its trainer.
+        is_torchs_plateau: Whether it was read from `ReduceLROnPlateau`. Its bases then include the
+            cuts, and its position may count observations. This is never saved.
     """
 
     position: int
@@ -67,11 +71,12 @@ class State:
     history: History
     first_groups: int
     steps: int | None = None
-    schedule: str = "null"
+    schedule: str = CUSTOM
     default_lr: float | None = None
     course: Course = field(default_factory=Course)
     elapsed: int = 0
     notes: Mapping[str, Any] = field(default_factory=dict)
+    is_torchs_plateau: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         """Flat, with fixed keys and builtin values."""
@@ -97,6 +102,14 @@ class State:
             "plateau_bad": self.history.bad,
             "plateau_cooldown": self.history.cooldown,
         }
+
+
+def schedule_as_json(schedule: Schedule) -> str:
+    """The text for `State.schedule`."""
+    try:
+        return json.dumps(schedule.to_dict())
+    except ScheduleError:  # custom; the schedule comes from the code in any case
+        return CUSTOM
 
 
 def read(state: Any, groups: Sequence[Mapping[str, Any]]) -> State:
@@ -243,7 +256,8 @@ def _read_torchs(state: Mapping[str, Any], groups: Sequence[Mapping[str, Any]]) 
     position = units.whole("last_epoch", counter["last_epoch"], least=0)
     last = _rates("_last_lr", state.get("_last_lr", ()))
     history = History()
-    if "num_bad_epochs" in state:  # ReduceLROnPlateau has no bases, only the rates that it left
+    is_plateau = "num_bad_epochs" in state
+    if is_plateau:  # ReduceLROnPlateau has no bases, only the rates that it left
         bases = last or _rates("lr", [group["lr"] for group in groups])
         best = state["best"] if math.isfinite(state["best"]) else None
         history = History(1.0, best, int(state["num_bad_epochs"]), int(state["cooldown_counter"]))
@@ -260,4 +274,5 @@ def _read_torchs(state: Mapping[str, Any], groups: Sequence[Mapping[str, Any]]) 
         tracks={RATE: SavedTrack(None, bases, last)},
         history=history,
         first_groups=len(bases),
+        is_torchs_plateau=is_plateau,
     )

@@ -14,7 +14,15 @@ from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
 from lrkit.schedule.frame import Frame
 from lrkit.schedule.timeline import Timeline
-from lrkit.training.course import Course, Leg, first_curve, following, legs_of, steered
+from lrkit.training.course import (
+    Course,
+    Leg,
+    before_changes,
+    first_curve,
+    following,
+    legs_of,
+    steered,
+)
 
 RATE = "lr"
 # Two values are the same if they agree this well, since a tensor usually holds a float32.
@@ -29,6 +37,14 @@ Values = tuple[float | None, ...]  # one for each group; None where a group lack
 
 def same(one: float, other: float) -> bool:
     return math.isclose(one, other, rel_tol=PRECISION)
+
+
+def first_difference(one: Values, other: Values) -> tuple[float, float] | None:
+    """The values of the first group in which the two differ."""
+    for mine, theirs in zip(one, other, strict=False):
+        if mine is not None and theirs is not None and not same(mine, theirs):
+            return mine, theirs
+    return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,7 +159,10 @@ def make_track(
     name, reference = declared.name, declared.reference
     if reference is None:
         reference = _reference(declared, run)
-    first, doubts = first_curve(declared.schedule, reference, name, run, course)
+    schedule = declared.schedule if rates else before_changes(declared.schedule, run, course)
+    first, doubts = first_curve(schedule, reference, name, run, course)
+    if course.changes and not rates:
+        doubts.clear()  # that schedule is no longer in force
     legs = rates.legs if rates else tuple(legs_of(course, run, first.steps))
 
     def changed(curve: Curve, is_own: bool = False) -> Curve:

@@ -14,7 +14,7 @@ from lrkit.schedule.base import Schedule, resolve, uses_unit
 from lrkit.schedule.curve import Curve
 from lrkit.schedule.primitives import chain
 from lrkit.schedule.timeline import Timeline
-from lrkit.training.course import Course
+from lrkit.training.course import Course, before_changes
 from lrkit.training.track import PRECISION, RATE, Track
 
 _COMPARED_POSITIONS = 200
@@ -33,7 +33,7 @@ def as_schedule(rates: Track, run: Timeline, course: Course) -> Schedule | None:
         return schedule
     end = rates.curve.steps
     try:
-        whole = _with_changes(schedule, rates, run)
+        whole = _with_changes(before_changes(schedule, run, course), rates, run)
         steered_run = replace(run, total=None if end is None else Fraction(end))
         curve, _ = resolve(whole, steered_run, rates.curve.peak, RATE)
     except ScheduleError:  # so many changes that it nests too deep
