@@ -1,14 +1,18 @@
 """Runs under Accelerate whose length or groups change under the schedule."""
 
+from itertools import chain, islice
+
 import pytest
 import torch
 from accelerate import skip_first_batches
-from integrations.toy import Stream, advice_in, line, ramp, rows, warnings_of_lrkit
+from integrations.toy import PEAK, Stream, advice_in, line, ramp, record, rows, warnings_of_lrkit
 from integrations.with_accelerate import prepared, scheduled, train, updates
 from pytest import approx
 from torch.utils.data import DataLoader
 
 import lrkit
+from lrkit.config import control
+from lrkit.integrations.accelerate import prepare
 
 LINEAR = lrkit.linear()
 
@@ -123,3 +127,106 @@ def test_an_added_group_is_scheduled_from_its_first_update():
     parts[2].optimizer.register_step_post_hook(lambda *_: seen.append(group["lr"]))
     train(parts, scheduler)
     assert seen == approx(ramp(0.025, 0, 4))
+
+
+def saved_within_the_first_epoch(folder):
+    """The parts and the scheduler of a run of 3 epochs of 10 updates, resumed after 8."""
+    parts = prepared(rows(10))
+    list(islice(updates(*parts[:4], scheduled(parts, epochs=3)), 8))
+    parts[0].save_state(folder)
+    scheduler = scheduled(parts := prepared(rows(10)), epochs=3)
+    parts[0].load_state(folder)
+    return parts, scheduler
+
+
+def test_an_epoch_that_a_resume_begins_again_makes_the_run_longer(tmp_path):
+    with warnings_of_lrkit() as said:
+        used = train(*saved_within_the_first_epoch(tmp_path), epochs=3)
+    assert used == approx(line(30)[8:11] + line(38)[11:])
+    assert len(said) == 1 and "skip_first_batches(dataloader, 8)" in said[0]
+
+
+def test_batches_that_a_resume_passes_over_by_hand_are_no_repeat(tmp_path):
+    parts, scheduler = saved_within_the_first_epoch(tmp_path)
+    list(updates(*parts[:3], islice(parts[3], 8, None), scheduler))
+    assert train(parts, scheduler, epochs=2) == approx(line(30)[8:])
+
+
+def with_two_loaders(order, batches=3, **options):
+    """The rates of passes over a main loader of 10 batches, "m", and over another, "o"."""
+    parts = prepared(rows(10))
+    loaders = {"m": parts[3], "o": parts[0].prepare(DataLoader(rows(batches)))}
+    scheduler = scheduled(parts, **options)
+    for name in order:
+        list(updates(*parts[:3], loaders[name], scheduler))
+    return parts[-1]
+
+
+@pytest.mark.parametrize("epoch", ["mo", "om"])
+def test_a_second_loader_in_every_epoch(epoch):
+    with warnings_of_lrkit() as said:
+        used = with_two_loaders(epoch * 4, epochs=4)
+    assert used[23:] == approx(line(52)[23:])
+    assert len(said) == 1 and "steps_per_epoch=13" in said[0]
+    assert with_two_loaders(epoch * 4, epochs=4, steps_per_epoch=13) == approx(line(52))
+
+
+def test_one_short_pass_over_a_second_loader_only_adds_its_updates():
+    used = with_two_loaders("mommm", batches=1, epochs=4)
+    assert used == approx(line(40)[:10] + line(41)[10:])
+
+
+def test_a_second_loader_that_is_gone_through_twice_takes_over():
+    with warnings_of_lrkit() as said:
+        used = with_two_loaders("mmooo", batches=20, epochs=5)
+    assert used[40:] == approx(line(80)[40:]) and len(said) == 1
+
+
+def test_updates_at_a_rate_of_0_are_reported_long_before_they_are_a_hundred():
+    parts = prepared(rows(100))
+    with warnings_of_lrkit() as said:
+        train(parts, scheduled(parts, steps=180, epochs=2), epochs=2)
+    assert len(said) == 1 and "the last 10 updates" in said[0] and "steps=200" in said[0]
+
+
+def gan(turns, schedule=LINEAR, epochs=4, passes=4, **options):
+    """Each optimizer's rates. `turns(batch, schedulers)` lists those that step in that batch."""
+    accelerator, _, _, loader, _ = prepared(rows(10))
+    weights = [torch.nn.Parameter(torch.ones(1)) for _ in range(2)]
+    optimizers = [torch.optim.SGD([weight], lr=PEAK) for weight in weights]
+    used = [record(optimizer) for optimizer in optimizers]
+    optimizers = accelerator.prepare(*optimizers)
+    schedulers = [
+        prepare(accelerator, each, schedule, dataloader=loader, epochs=epochs, **options)
+        for each in optimizers
+    ]
+    for batch, _ in enumerate(chain.from_iterable([loader] * passes)):
+        for which in turns(batch, schedulers):
+            accelerator.backward(weights[which].sum())
+            optimizers[which].step()
+            schedulers[which].step()
+        if accelerator.check_trigger():
+            break
+    return used
+
+
+@pytest.mark.parametrize(("start", "order"), [(20, (0, 1)), (20, (1, 0)), (25, (0, 1))])
+def test_an_optimizer_that_starts_late_gets_the_whole_curve(start, order):
+    used = gan(lambda batch, _: order if batch >= start else (0,))
+    assert used == [approx(line(40)), approx(line(40 - start))]
+
+
+@pytest.mark.parametrize("turn", [lambda batch: batch // 20, lambda batch: batch // 10 % 2])
+def test_optimizers_with_passes_of_their_own_do_not_start_late(turn):
+    assert gan(lambda batch, _: [turn(batch)], epochs=2) == [approx(line(20))] * 2
+
+
+def test_a_cool_down_from_the_control_file_ends_all_optimizers_together(tmp_path):
+    def turns(batch, _):
+        if batch == 6:
+            control.write(tmp_path / "control", control.cool_down(10, "linear"))
+        return (0, 1) if batch % 5 == 4 else (0,)
+
+    fast, slow = gan(turns, lrkit.constant(), 9, 9, control=tmp_path / "control")
+    assert fast == approx([PEAK] * 26 + ramp(PEAK, 0, 10))
+    assert slow == approx([PEAK] * 5 + ramp(PEAK, 0, 2))

@@ -371,11 +371,14 @@ def test_drive_schedules_an_attribute_and_resumes(tmp_path, package, with_lrkit,
 
 
 @pytest.mark.parametrize("buffer", [False, True])
-def test_drive_keeps_its_peak_for_another_fit(buffer):
+def test_drive_keeps_its_peak_for_another_fit_unless_that_is_edited(buffer):
     model, drive = driven(pl, with_lrkit=True, buffer=buffer), Drive("toy.beta", LINEAR)
-    for _ in range(2):
-        trainer(max_epochs=1, callbacks=[drive]).fit(model, loader(4))
-    assert model.seen == pytest.approx(line(4) * 2)
+    for callback in drive, drive, Drive("toy.beta", LINEAR):
+        trainer(max_epochs=1, callbacks=[callback]).fit(model, loader(4))
+    assert model.seen == pytest.approx(line(4) * 3)
+    model.toy.beta += 0.4
+    trainer(max_epochs=1, callbacks=[drive]).fit(model, loader(4))
+    assert model.seen[12:] == pytest.approx([0.4, 0.3, 0.2, 0.1])
 
 
 @pytest.mark.parametrize(("path", "name"), [("loss.beta", '"loss"'), ("toy.bta", '"bta"')])

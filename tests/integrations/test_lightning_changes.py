@@ -20,6 +20,7 @@ from pytest import approx
 from torch.utils.data import DataLoader
 
 import lrkit
+from lrkit.config import control
 from lrkit.integrations.lightning import Drive, configure
 
 LINEAR = lrkit.linear()
@@ -76,6 +77,31 @@ def test_a_resume_in_the_middle_of_an_epoch_of_another_length(tmp_path):
     # Lightning goes on at batch 4 of the epoch, which now has 20.
     with pytest.warns(lrkit.ScheduleWarning, match="jumps"):
         assert resumed(tmp_path, LINEAR, 20, step=24) == approx(line(24 + 16 + 20)[24:])
+
+
+@pytest.mark.skipif(REPEATS_A_BATCH, reason="this Lightning begins no epoch again")
+def test_an_epoch_that_a_second_resume_begins_again_makes_the_run_longer(tmp_path):
+    def fit(folder, checkpoint=None, schedule=LINEAR):
+        model, callbacks = module(schedule), [saver(tmp_path / folder, every_n_train_steps=2)]
+        trainer(max_epochs=4, callbacks=callbacks).fit(
+            model, loader(10), ckpt_path=checkpoint and tmp_path / checkpoint
+        )
+        return model.used
+
+    fit("a")
+    assert fit("b", "a/step=10.ckpt") == approx(line(40)[10:])
+    with warnings_of_lrkit() as said:
+        assert fit("c", "b/step=18.ckpt") == approx(line(48)[18:])
+    assert len(said) == 1 and "goes on with batch 0 of epoch 1" in said[0]
+    assert fit("d", "b/step=18.ckpt", advice_in(said[0])) == approx(ramp(0.055, 0, 30))
+
+
+def test_the_epoch_that_weight_averaging_adds_for_batch_norm_is_not_planned():
+    model = module(LINEAR)
+    model.norm = torch.nn.BatchNorm1d(1)
+    averaging = pl.callbacks.StochasticWeightAveraging(0.01, swa_epoch_start=3)
+    trainer(max_epochs=4, callbacks=[averaging]).fit(model, loader(4))
+    assert model.used[:8] == approx(line(16)[:8])
 
 
 @pytest.mark.parametrize("batches", [5, 20])
@@ -266,8 +292,41 @@ def test_an_optimizer_that_starts_in_a_later_epoch_gets_the_whole_curve():
     assert model.used == [approx(line(40)), approx(line(20))]
     with warnings_of_lrkit() as said:
         trainer(max_steps=60).fit(model := Gan(turns=turns), loader(10))
-    assert len(said) == 1
+    assert len(said) == 1 and "steps=40 for optimizer 0 and steps=20 for optimizer 1" in said[0]
     assert (model.used[0][20:], model.used[1]) == (approx(line(40)[20:]), approx(line(20)))
+    trainer(max_steps=60).fit(model := Gan({"steps": 40}, {"steps": 20}, turns=turns), loader(10))
+    assert model.used == [approx(line(40)), approx(line(20))]
+
+
+@pytest.mark.parametrize("batches", [10, 30])
+def test_an_optimizer_that_starts_within_an_epoch_gets_the_whole_curve(batches):
+    model = Gan(turns=lambda epoch, batch: (0, 1) if epoch * batches + batch >= 25 else (0,))
+    trainer(max_epochs=60 // batches).fit(model, loader(batches))
+    assert model.used == [approx(line(60)), approx(line(35))]
+
+
+def test_an_optimizer_that_starts_late_in_one_long_epoch_under_max_steps():
+    model = Gan(turns=lambda _, batch: (0, 1) if batch >= 30 else (0,))
+    with warnings_of_lrkit() as said:
+        trainer(max_steps=90).fit(model, DataLoader(Stream(200)))
+    assert len(said) == 1 and "steps=60 for optimizer 0 and steps=30 for optimizer 1" in said[0]
+    assert (model.used[0][31:], model.used[1]) == (approx(line(60)[31:]), approx(line(30)))
+
+
+@pytest.mark.parametrize(("every", "before"), [(1, 26), (5, 6)])
+def test_a_cool_down_from_the_control_file_ends_all_optimizers_together(tmp_path, every, before):
+    def turns(epoch, batch):
+        if batch == 6:
+            control.write(tmp_path / "control", control.cool_down(10, "linear"))
+        return (0,) if batch % every else (0, 1)
+
+    options = [{"control": tmp_path / "control", "steps_per_epoch": n} for n in (50, 50 // every)]
+    trainer(max_epochs=2, default_root_dir=tmp_path).fit(
+        model := Gan(*options, turns=turns), loader(50)
+    )
+    for used, pace, done in zip(model.used, (1, every), (26, before), strict=True):
+        curve = line(100 // pace)
+        assert used == approx(curve[:done] + ramp(curve[done], 0, 10 // pace))
 
 
 def test_a_critic_that_is_kept_out_of_global_step():

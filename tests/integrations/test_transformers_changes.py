@@ -190,3 +190,57 @@ def test_a_checkpoint_between_an_update_and_its_evaluation(tmp_path, step, eval_
 
     assert run(save_strategy="steps", save_steps=1) == HALVED
     assert run(tmp_path / f"checkpoint-{step}") == HALVED[step:]
+
+
+# Checkpoints with no scheduler, and optimizers with another
+
+
+def test_save_only_model_keeps_a_plateaus_cuts_and_a_cool_down(tmp_path):
+    def run(checkpoint=None):
+        arguments = {"save_strategy": "epoch", "eval_strategy": "epoch", "save_only_model": True}
+        made = trainer(tmp_path, given={"train_dataset": rows(2)}, max_steps=20, **arguments)
+
+        def cool(state, _):
+            if state.global_step == 7:
+                made.lr_scheduler.cool_down(3, shape="linear")
+
+        made.add_callback(calling("on_step_end", cool))
+        return trained(made, lrkit.constant(), checkpoint, plateau=HALVE)
+
+    expected = HALVED[:7] + ramp(0.05, 0, 3)
+    assert run() == approx(expected)
+    assert run(tmp_path / "checkpoint-8") == approx(expected[8:])
+
+
+def test_save_only_model_warns_of_a_jump_and_of_a_damaged_state(tmp_path):
+    trained(trainer(tmp_path, max_steps=4, save_strategy="epoch", save_only_model=True))
+    checkpoint = tmp_path / "checkpoint-4"
+    for cause in "jumps from 0 to 0.05", "cannot be loaded":
+        with warnings_of_lrkit() as said:
+            used = trained(trainer(tmp_path, max_steps=8), LINEAR, checkpoint)
+        assert used == approx(line(8)[4:])
+        assert len(said) == 1 and cause in said[0]
+        (checkpoint / "lrkit-scheduler.json").write_text("{")
+
+
+def test_a_scheduler_that_the_trainer_built_before_attach_leaves_no_trace(tmp_path):
+    (made := trainer(tmp_path, max_steps=4)).create_optimizer_and_scheduler(4)
+    assert trained(made, lrkit.linear(warmup=2, start="10%")) == approx(line(4, warmup=2))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda optimizer: torch.optim.lr_scheduler.LambdaLR(optimizer, lambda _: 0.5),
+        lambda optimizer: torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, 40),
+        lambda optimizer: torch.optim.lr_scheduler.CyclicLR(optimizer, 0.001, 0.1),
+    ],
+)
+def test_a_scheduler_that_is_replaced_leaves_its_peak_and_nothing_else(tmp_path, build):
+    model = Toy()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.1, betas=(0.8, 0.9))
+    given = {"model": model, "optimizers": (optimizer, build(optimizer))}
+    with warnings_of_lrkit() as said:
+        assert trained(trainer(tmp_path, given=given, max_steps=4)) == approx(line(4))
+    assert len(said) == 1 and "replaces" in said[0]
+    assert optimizer.param_groups[0]["betas"] == (0.8, 0.9)

@@ -1,13 +1,19 @@
 """Real runs of the Trainer and of Lightning, checked from their folders alone."""
 
 import shutil
+from itertools import chain
 
 import lightning
 import pytest
 import torch
+from integrations import with_accelerate
 from integrations.toy import PEAK, Toy, rows
 from integrations.with_transformers import trainer
-from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
+from lightning.pytorch.callbacks import (
+    LearningRateMonitor,
+    ModelCheckpoint,
+    StochasticWeightAveraging,
+)
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from torch.utils.data import DataLoader
@@ -90,6 +96,44 @@ def test_the_adapters_plateau_cuts_are_no_fault(tmp_path):
     assert outcome(tmp_path) == ("checkpoint-40/lrkit.json", [])
 
 
+def test_a_resume_into_another_folder_keeps_the_cuts_so_far(tmp_path):
+    for folder, checkpoint in ("a", None), ("b", str(tmp_path / "a" / "checkpoint-20")):
+        made = trainer(tmp_path / folder, eval_strategy="steps", eval_steps=5, **SAVING)
+        attach(made, lrkit.cosine(warmup=4), plateau=lrkit.Plateau(patience=0, factor=0.5))
+        made.train(checkpoint)
+    assert outcome(tmp_path / "b") == ("checkpoint-40/lrkit.json", [])
+
+
+def test_the_rows_from_before_a_switch_to_the_adapter_are_not_judged(tmp_path):
+    trainer(tmp_path / "a", **SAVING).train()
+    attach(made := trainer(tmp_path / "b", **SAVING), lrkit.cosine())
+    made.train(str(tmp_path / "a" / "checkpoint-20"))  # halfway down, the two curves meet
+    assert_only_a_note(tmp_path / "b", "begins at update 20")
+
+
+def assert_only_a_note(folder, words):
+    report = check(folder)
+    assert report.findings == [] and any(words in note for note in report.notes)
+
+
+@pytest.mark.parametrize(("accumulation", "by_batch"), [(2, False), (2, True), (3, True)])
+def test_accelerate_whose_log_counts_updates_or_batches(tmp_path, accumulation, by_batch):
+    accelerator, model, optimizer, loader, _ = parts = with_accelerate.prepared(
+        rows(10), gradient_accumulation_steps=accumulation, project_dir=str(tmp_path)
+    )
+    scheduler = with_accelerate.scheduled(parts, lrkit.cosine(warmup=4), epochs=4)
+    lines = ["step,lr"]
+    for batch in chain.from_iterable([loader] * 4):
+        with accelerator.accumulate(model):
+            accelerator.backward(model(**batch)["loss"])
+            optimizer.step()
+            scheduler.step()
+        if by_batch or accelerator.sync_gradients:
+            lines.append(f"{len(lines)},{scheduler.get_last_lr()[0]}")
+    (tmp_path / "metrics.csv").write_text("\n".join(lines) + "\n")
+    assert outcome(tmp_path) == ("lrkit.json", [])
+
+
 class Module(lightning.LightningModule):
     def __init__(self, overwrite_from: int | None = None):
         super().__init__()
@@ -124,9 +168,9 @@ QUIET = {
 }
 
 
-def fit(folder, module, logger=CSVLogger, checkpoint=None, **options):
+def fit(folder, module, logger=CSVLogger, checkpoint=None, more=(), **options):
     saving = ModelCheckpoint(folder / "saved", "{step}", every_n_epochs=10, save_top_k=-1)
-    callbacks = [LearningRateMonitor("step"), saving]
+    callbacks = [LearningRateMonitor("step"), saving, *more]
     options = QUIET | {"max_epochs": 20} | options
     made = lightning.Trainer(logger=logger(folder), callbacks=callbacks, **options)
     made.fit(module, ckpt_path=checkpoint)
@@ -147,6 +191,43 @@ def test_lightning_resumed_into_a_new_version(tmp_path):
     fit(tmp_path, Configured())
     fit(tmp_path, Configured(), checkpoint=tmp_path / "saved" / "step=20.ckpt")
     assert outcome(tmp_path) == ("lightning_logs/version_1/lrkit.json", [])
+
+
+def test_lightning_whose_rate_weight_averaging_takes_over(tmp_path):
+    fit(tmp_path, Configured(), more=[StochasticWeightAveraging(0.01, swa_epoch_start=11)])
+    assert_only_a_note(tmp_path, "took the rate over at update 20")
+
+
+class Gan(Module):
+    """Its second optimizer steps in every `every`-th batch, from the epoch `start` on."""
+
+    def __init__(self, every=1, start=0):
+        super().__init__()
+        self.automatic_optimization, self.every, self.start = False, every, start
+
+    def train_dataloader(self):
+        return DataLoader(rows(10))
+
+    def training_step(self, batch, index):
+        has_turn = self.current_epoch >= self.start and index % self.every == 0
+        for optimizer in self.optimizers()[: 2 if has_turn else 1]:
+            self.manual_backward(self.toy(**batch)["loss"])
+            optimizer.step()
+
+    def configure_optimizers(self):
+        schedule = lrkit.cosine(warmup=4)
+        return [
+            configure(
+                self.trainer, torch.optim.SGD(self.parameters(), lr), schedule, steps_per_epoch=size
+            )
+            for lr, size in ((PEAK, 10), (2 * PEAK, 10 // self.every))
+        ]
+
+
+@pytest.mark.parametrize("turns", [{"start": 3}])
+def test_lightning_whose_optimizers_do_not_keep_step_with_the_log(tmp_path, turns):
+    fit(tmp_path, Gan(**turns), max_epochs=6)
+    assert_only_a_note(tmp_path, "which update a row belongs to")
 
 
 @pytest.mark.filterwarnings("ignore::lrkit.ScheduleWarning")  # the run itself warns too

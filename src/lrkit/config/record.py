@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lrkit.config import files, limits, native
 from lrkit.errors import ScheduleError, shown, warn
@@ -51,6 +51,26 @@ class Stage:
     group_schedules: Mapping[int, Schedule | None] = field(default_factory=dict)
 
 
+class Batches(NamedTuple):
+    """How batches make updates, where the user's own loop may log by either.
+
+    Args:
+        per_update: The batches in an update.
+        per_epoch: The batches in an epoch, if its last update takes those that are left.
+    """
+
+    per_update: int
+    per_epoch: int | None = None
+
+
+class Logging(NamedTuple):
+    """How the rows of the run's log relate to its updates. See `Record` for the fields."""
+
+    steps_per_update: int | None = 1
+    batches: Batches | None = None
+    until: int | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Record:
     """The contents of one `lrkit.json`.
@@ -58,41 +78,54 @@ class Record:
     Args:
         trainer: What ran the training: "transformers", "Lightning" or "Accelerate".
         optimizers: For each optimizer, in the trainer's order, its stages in the run's order.
-        steps_per_update: How far the step in the trainer's log moves with each update.
+        steps_per_update: How far the step in the trainer's log moves with each update. It is
+            None where the optimizers differ in that, or one of them started late.
+        batches: The accumulation, if the step in the log may count batches instead.
+        until: The update from which another scheduler had the rate, if one took it over.
     """
 
     trainer: str
     optimizers: Sequence[Sequence[Stage]]
-    steps_per_update: int = 1
+    steps_per_update: int | None = 1
+    batches: Batches | None = None
+    until: int | None = None
 
 
-def write(
+def write(folder: str | os.PathLike[str], stages: Sequence[Stage], *, trainer: str) -> None:
+    """Record what each optimizer follows from now on: `write_histories` with one stage each."""
+    write_histories(folder, [[stage] for stage in stages], trainer=trainer, logging=Logging())
+
+
+def write_histories(
     folder: str | os.PathLike[str],
-    stages: Sequence[Stage],
+    histories: Sequence[Sequence[Stage]],
     *,
     trainer: str,
-    steps_per_update: int = 1,
+    logging: Logging,
 ) -> None:
-    """Record what each optimizer follows from now on. Call it on rank 0 only.
+    """Record what each optimizer has followed, and follows now. Call it on rank 0 only.
 
-    Stages in the folder's record that began before `since` are kept, so a run that starts at 0
+    Stages in the folder's record that began before these are kept, so a run that starts at 0
     replaces an older run's record. A reader sees the old file or the new one, never half of one.
     A folder that cannot be written gives a warning, and training goes on.
 
     Args:
         folder: The run's folder. It is created if it is missing.
-        stages: The current stage of each optimizer.
+        histories: The latest stages of each optimizer.
         trainer: What runs the training.
-        steps_per_update: How far the step in the trainer's log moves with each update.
+        logging: How the rows of the run's log relate to its updates.
     """
     path = Path(folder) / FILE_NAME
-    earlier: Sequence[Sequence[Stage]] = [[] for _ in stages]
+    earlier: Sequence[Sequence[Stage]] = [[] for _ in histories]
     with suppress(ScheduleError):  # no record yet, or a damaged one
         stored = read(path).optimizers
-        if len(stored) == len(stages):
+        if len(stored) == len(histories):
             earlier = stored
-    optimizers = [_continued(past, stage) for past, stage in zip(earlier, stages, strict=True)]
-    record = Record(trainer=trainer, optimizers=optimizers, steps_per_update=steps_per_update)
+    optimizers = [
+        [*continued(past, first), *rest]
+        for past, (first, *rest) in zip(earlier, histories, strict=True)
+    ]
+    record = Record(trainer=trainer, optimizers=optimizers, **logging._asdict())
     try:
         files.replace(path, json.dumps(to_dict(record), indent=2) + "\n")
     except OSError as error:
@@ -102,7 +135,7 @@ def write(
         )
 
 
-def _continued(past: Sequence[Stage], current: Stage) -> list[Stage]:
+def continued(past: Sequence[Stage], current: Stage) -> list[Stage]:
     """The stages that lead up to `current`, and `current` itself unless it changes nothing."""
     kept = [stage for stage in past if stage.since < current.since]
     if kept and _stage_to_dict(replace(kept[-1], since=current.since)) == _stage_to_dict(current):
@@ -112,15 +145,26 @@ def _continued(past: Sequence[Stage], current: Stage) -> list[Stage]:
 
 def to_dict(record: Record) -> dict[str, Any]:
     """A record as plain data, in the current version of the format."""
+    seldom = {"batches": record.batches and record.batches._asdict(), "until": record.until}
     return {
         "format": FORMAT,
         "version": VERSION,
         "trainer": record.trainer,
         "steps_per_update": record.steps_per_update,
-        "optimizers": [
-            {"stages": [_stage_to_dict(stage) for stage in stages]} for stages in record.optimizers
-        ],
+        **{name: value for name, value in seldom.items() if value is not None},
+        "optimizers": [{"stages": stages_to_list(stages)} for stages in record.optimizers],
     }
+
+
+def stages_to_list(stages: Sequence[Stage]) -> list[dict[str, Any]]:
+    """One optimizer's stages as plain data."""
+    return [_stage_to_dict(stage) for stage in stages]
+
+
+def stages_from_list(data: Any) -> list[Stage]:
+    """The stages in plain data. Raises `ScheduleError` if they are damaged."""
+    with _reading():
+        return [_stage_from_dict(stage) for stage in data]
 
 
 def _stage_to_dict(stage: Stage) -> dict[str, Any]:
@@ -172,25 +216,41 @@ def from_dict(data: Any) -> Record:
             f"{VERSION}. Upgrade lrkit."
         )
     limits.check(data, limits.contents)
-    try:
-        optimizers = [
-            [_stage_from_dict(stage) for stage in optimizer["stages"]]
-            for optimizer in data["optimizers"]
-        ]
+    with _reading():
+        optimizers = [stages_from_list(optimizer["stages"]) for optimizer in data["optimizers"]]
         record = Record(
             trainer=str(data["trainer"]),
             optimizers=optimizers,
-            steps_per_update=units.whole("steps_per_update", data["steps_per_update"]),
+            steps_per_update=_count("steps_per_update", data["steps_per_update"]),
+            batches=_batches_from_dict(data.get("batches")),
+            until=_count("until", data.get("until"), least=0),
         )
+    if not optimizers or not all(optimizers):
+        raise _damaged("it holds no schedule")
+    return record
+
+
+def _count(name: str, value: Any, least: int = 1) -> int | None:
+    return None if value is None else units.whole(name, value, least=least)
+
+
+def _batches_from_dict(data: Mapping[str, Any] | None) -> Batches | None:
+    if data is None:
+        return None
+    per_update = units.whole("per_update", data["per_update"])
+    return Batches(per_update, _count("per_epoch", data["per_epoch"]))
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
     except KeyError as error:
         raise _damaged(f"it has no {error}") from None
     except ScheduleError:
         raise
     except (TypeError, ValueError, AttributeError):
         raise _damaged("a field holds the wrong kind of value") from None
-    if not optimizers or not all(optimizers):
-        raise _damaged("it holds no schedule")
-    return record
 
 
 def _damaged(cause: str) -> ScheduleError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrkit.config import ported
-from lrkit.config.record import Record, Stage
+from lrkit.config.record import Batches, Record, Stage
 from lrkit.config.result import Config
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
@@ -20,6 +21,14 @@ from lrkit.schedule.primitives import chain
 from lrkit.schedule.timeline import Amount, Timeline
 
 _COMPARED_UPDATES = 1000  # two stages that agree at so many points of a stretch agree on all of it
+_MOST_EPOCHS_BY_BATCH = 300  # with a ragged last update, each is a part of a chain
+
+
+class UnknownRows(ScheduleError):
+    """The record is sound, and shows that the log's rows are not those of its curves.
+
+    Such a log may look faulty by itself too, though the run was healthy.
+    """
 
 
 class Course(NamedTuple):
@@ -45,7 +54,7 @@ def as_config(record: Record) -> Config:
     return Config(
         schedule,
         steps=steps if isinstance(steps, int) else None,
-        batches_per_update=record.steps_per_update,
+        batches_per_update=record.steps_per_update or 1,
     )
 
 
@@ -53,8 +62,9 @@ def courses(record: Record) -> list[Course]:
     """The different courses of all optimizers and groups, with the main one first.
 
     Raises:
-        ScheduleError: If the record does not settle the rate of each update.
+        ScheduleError: If the record does not settle the rate of each row of the run's log.
     """
+    _check_that_it_covers_the_log(record)
     found: list[Course] = []
     for stages in record.optimizers:
         of_groups = [
@@ -64,7 +74,45 @@ def courses(record: Record) -> list[Course]:
         for course in map(_joined, [stages, *of_groups]):
             if course not in found:
                 found.append(course)
+    if record.batches:
+        found += filter(None, [_by_batch(course, record.batches) for course in found])
     return found
+
+
+def _check_that_it_covers_the_log(record: Record) -> None:
+    if record.until is not None:
+        raise UnknownRows(
+            f"Another scheduler took the rate over at update {record.until}, as that of weight "
+            "averaging does, and the record does not know its curve."
+        )
+    if record.steps_per_update is None:
+        raise UnknownRows(
+            "Not every optimizer made an update at each step, or at one fixed interval from the "
+            "start, so the record does not say which update a row belongs to."
+        )
+    if since := max(stages[0].since for stages in record.optimizers):
+        raise UnknownRows(
+            f"The record begins at update {since}, where the run was resumed from a checkpoint "
+            "that does not say what the rate had followed until then."
+        )
+
+
+def _by_batch(course: Course, batches: Batches) -> Course | None:
+    """The same course as it shows in a log whose steps count batches, if that can be written."""
+    if course.run.keys() - {units.UPDATES.length_keyword}:
+        return None
+    steps, size = Timeline.of(**course.run).updates, batches.per_update
+    whole = chain(course.schedule, length=steps) if steps else course.schedule
+    if batches.per_epoch is None or batches.per_epoch % size == 0 or not steps:
+        return Course(whole.stretch(size).stepwise(size), {"steps": steps * size} if steps else {})
+    starts = range(0, steps, math.ceil(batches.per_epoch / size))
+    if len(starts) > _MOST_EPOCHS_BY_BATCH:
+        return None
+    epochs = [
+        (whole.shift(start) if start else whole).stretch(size).stepwise(size) for start in starts
+    ]
+    parts = [epoch.until(batches.per_epoch) for epoch in epochs]
+    return Course(chain(*parts, whole.shift(steps)), {"steps": len(parts) * batches.per_epoch})
 
 
 def _since_added(stages: Sequence[Stage], index: int) -> list[Stage]:
@@ -90,7 +138,7 @@ def _joined(stages: Sequence[Stage]) -> Course:
     run = {"steps": steps} if steps else {}
     if len(stages) == 1:
         return Course(schedules[0], run)
-    # What came before the first stage is not recorded, as after a resume into a new folder.
+    # What came before the first stage is not recorded, as after a switch to lrkit.
     starts = [0, *(stage.since for stage in stages[1:])]
     parts = []
     for stage, schedule, start, stop in zip(

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
@@ -11,13 +12,18 @@ from typing import Any
 import numpy as np
 
 from lrkit import legacy
+from lrkit.config import control
 from lrkit.config.record import Stage
 from lrkit.errors import ScheduleError, warn
-from lrkit.integrations.plan import Plan, far_apart, has_length, plain
+from lrkit.integrations.plan import TOLERANCE, Plan, far_apart, has_length, plain
+from lrkit.integrations.replaced import undo_unused_scheduler
 from lrkit.legacy import adapters as old_pickles
 from lrkit.schedule import units
-from lrkit.schedule.base import resolve, uses_unit
+from lrkit.schedule.base import Schedule, resolve, uses_unit
+from lrkit.schedule.primitives import ramp
 from lrkit.schedule.timeline import Timeline
+from lrkit.training.course import last_boundary
+from lrkit.training.guards import MOST_OVERRUN
 from lrkit.training.hooks import hooks_of
 from lrkit.training.scheduler import Scheduler
 
@@ -27,6 +33,8 @@ __getattr__ = legacy.moved_from(__name__)
 _PROBES = 64
 # The mean time of an update is believed after this many of them.
 _UPDATES_TO_JUDGE_SPEED = 20
+# However short a run is, it may make this many updates after its end, as by repeating a batch.
+_HARMLESS_OVERRUN = 2
 
 
 class Follower(Scheduler):
@@ -55,10 +63,13 @@ class Follower(Scheduler):
     _revisions = 0  # how often its curve has changed
     _changed_at: int | None = None  # its updates at the last change that is not yet recorded
     _trainer_steps: int | None = None  # where the trainer's own limit ends the run
+    _overrun = 0  # the updates that were made at a rate of 0, after the end
+    _share_of_request = Fraction(1)  # its updates for each one that a control file asks for
 
     def __init__(self, optimizer: Any, schedule: Any, given: Mapping[str, Any], plan: Plan) -> None:
         self._given = dict(given)
         self._hold_warnings()
+        undo_unused_scheduler(optimizer)
         super().__init__(optimizer, schedule, **plan.keywords(given))
         self._starting = True
         self._counted: Counter[str] = Counter()
@@ -92,9 +103,37 @@ class Follower(Scheduler):
                 f"{self._how_to_count.format(axis=axis)} "
                 f"If every update has as many, pass {axis}_per_step= instead."
             )
+        if self._guarded and self._rate_outlet.is_at_zero() and self.finished:
+            self._check_overrun()
         super().step(metric, **counted)
         if self._trainer_steps and self._ends_the_run:
             self._check_room(self._trainer_steps)
+
+    def _check_overrun(self) -> None:
+        """Warn of updates at a rate of 0 after the end.
+
+        The scheduler's own guard allows for loops that overrun on purpose, and so misses up to
+        `MOST_OVERRUN` updates. Here the schedule is meant to end with the run.
+        """
+        allowed = max(math.floor(TOLERANCE * (self._updates - self._overrun)), _HARMLESS_OVERRUN)
+        curve = self._rates.curve
+        if any(self.get_last_lr()) or allowed >= MOST_OVERRUN:
+            return
+        if last_boundary(curve) < (curve.steps or 0):
+            return  # the rate was 0 before the end, which that guard has been counting
+        self._guard.reset()  # or it would say the same later
+        self._overrun += 1
+        if self._overrun != allowed + 1:
+            return
+        fix = "Pass the run's real length as steps=, or stop when scheduler.finished is true."
+        limit = self._trainer_steps or 0
+        if "steps" in self._given and limit > self._updates and not self._steered:
+            fix = f"The trainer is set to make {limit} updates: pass steps={limit}."
+        warn(
+            f"The schedule ended after {self._updates + 1 - self._overrun} updates, and the last "
+            f"{self._overrun} updates were made at a learning rate of 0, so they learned nothing. "
+            f"{fix} If this is meant, pass guards=False."
+        )
 
     def _check_room(self, limit: int) -> None:
         """Warn if the trainer's own `limit` will end a timed or steered run before its schedule."""
@@ -157,6 +196,7 @@ class Follower(Scheduler):
         self._starting = True
         super().load_state_dict(state_dict)
         self._counted.clear()
+        self._overrun = 0
         self._placed = placed
 
     def _join(self, updates: int, counts: Mapping[str, int]) -> None:
@@ -229,6 +269,38 @@ class Follower(Scheduler):
                 f"run's final length from the start: steps={steps}, if it changes no more."
             )
 
+    def _follow_slip(self, epoch: Fraction, cause: str, doubt: str | None = None) -> None:
+        """Take the length that is left, where the loop repeats or leaves out part of the run.
+
+        Args:
+            epoch: How many epochs the loop takes to be done.
+            cause: The sentence with which a warning begins.
+            doubt: If the loop's place is only a guess, the rest of a warning that says so.
+        """
+        plan, steps_before = self._last_plan, self._notes.get("steps")
+        steps = plan.steps(self._updates, epoch) if plan else None
+        if not (plan and steps and steps_before) or steps == steps_before:
+            return
+        before, curve = self.current(), self.curve
+        self._hold_warnings()
+        self._take_length(plan, steps, epoch)
+        jumps = [each for each in self._outcome.warnings if each not in self._warned]
+        self._warned.update(jumps)
+        self._release_warnings()
+        now = self.current()
+        has_jumped = any(far_apart(before[name], now[name]) for name in before)
+        probes = np.linspace(0, steps, _PROBES).astype(int)
+        is_other_curve = not np.allclose(curve(probes), self.curve(probes), atol=0)
+        if doubt and (has_jumped or (is_other_curve and far_apart(steps_before, steps))):
+            warn(f"{cause} The schedule now expects {steps} updates, not {steps_before}. {doubt}")
+        elif has_jumped and jumps:
+            warn(f"{cause} So {jumps[0]}")
+
+    def _take_what_is_left(self, epoch: Fraction) -> None:
+        """Fit the curve to the rest of the run, for an optimizer that has started late."""
+        if plan := self._last_plan:
+            self._take_length(plan, plan.steps(self._updates, epoch), None, quiet=True)
+
     def _take_length(
         self, plan: Plan, steps: int | None, epoch: Fraction | None, *, quiet: bool = False
     ) -> None:
@@ -286,6 +358,44 @@ class Follower(Scheduler):
         """Whether the trainer is to stop where the schedule does, and not only at its own limit."""
         return "duration" in self._given or "control" in self._given or self._steered
 
+    def _speeds(self) -> Sequence[tuple[Follower, Fraction]]:
+        """All the run's schedulers, each with the updates that it makes in one stretch of time."""
+        return []
+
+    def _carry_out(self, content: bytes) -> None:
+        """Have all schedulers of one control file change course now, and end together."""
+        path = self._inbox and self._inbox.path
+        speeds = {
+            each: speed
+            for each, speed in self._speeds()
+            if each._inbox and each._inbox.path == path
+        }
+        fastest = max(speeds.values(), default=0)
+        shares = {each: speed / fastest for each, speed in speeds.items() if speed}
+        for other, share in shares.items():
+            if other is self or control.identifier(content) in other._course.requests:
+                continue
+            if share == 1 or other._optimizer_stepped:
+                other._meet_next_update()  # its turn comes at once
+            else:
+                other._carry_out_share(content, share)
+        self._carry_out_share(content, shares.get(self, Fraction(1)))
+
+    def _carry_out_share(self, content: bytes, share: Fraction) -> None:
+        self._share_of_request = share
+        try:
+            super()._carry_out(content)
+        finally:
+            self._share_of_request = Fraction(1)
+
+    def _cool_down_ramp(self, asked: Schedule) -> Schedule:
+        length = units.period("length", asked._args["length"])
+        if self._share_of_request != 1 and length.unit == units.UPDATES.name:
+            # Rounded down, so that the fastest optimizer does not wait for it at a rate of 0.
+            updates = max(math.floor(length.amount * self._share_of_request), 1)
+            asked = ramp(updates, end=asked._args["end"], shape=asked._args["shape"])
+        return super()._cool_down_ramp(asked)
+
     def _use_up_time(self, seconds: float) -> None:
         """Have a timed run count at least this much of its duration as used."""
         if self._deadline is not None:
@@ -322,3 +432,9 @@ class Follower(Scheduler):
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         super().__setstate__(old_pickles.converted(pickled))
+
+
+def have_finished(schedulers: Sequence[Follower]) -> bool:
+    """Whether the schedules end the run here. One whose optimizer has yet to start has no say."""
+    deciding = [each for each in schedulers if each._ends_the_run and each._updates]
+    return bool(deciding) and all(each.finished for each in deciding)

@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
-from lrkit.errors import warn
-from lrkit.integrations.accelerate.loop import Loop, length_of
-from lrkit.integrations.follower import Follower
-from lrkit.integrations.plan import uneven_epoch
+from lrkit.config.record import Logging
+from lrkit.integrations.accelerate import company
+from lrkit.integrations.accelerate.loop import Loop
+from lrkit.integrations.accelerate.passes import PassFollower
+from lrkit.integrations.follower import Follower, have_finished
+from lrkit.integrations.plan import to_text
 from lrkit.integrations.recorder import Recorder
 from lrkit.schedule import units
 from lrkit.training.hooks import hooks_of
 from lrkit.training.plateau import as_metric
 
-# A loader that reads ahead, or accumulation that runs on across epochs, moves this many updates
-# from one epoch into the next.
-_UNCOUNTED_UPDATES = 1
 
-
-class AccelerateScheduler(Follower):
-    """The scheduler that `prepare` returns. No trainer tells it of epochs, so it counts them.
+class AccelerateScheduler(PassFollower):
+    """The scheduler that `prepare` returns.
 
     Args:
         optimizer: The prepared optimizer.
@@ -48,7 +46,6 @@ class AccelerateScheduler(Follower):
         folder = accelerator.logging_dir or accelerator.project_dir
         folders = [folder] if folder and accelerator.is_main_process else []
         self._recorder = Recorder("Accelerate", folders)
-        self._saw_epoch_begin = False
         self._count_epochs_from_position()
         hooks_of(optimizer).subscribe(before_step=self._watch_loop, first=True)
 
@@ -64,10 +61,15 @@ class AccelerateScheduler(Follower):
         """
         if self._loop and not self._is_accumulating():
             self._watch_loop()  # DeepSpeed updates without the hook that has otherwise done so
-            self._notes["updates_in_epoch"] += 1
+            self._count_update(self._loop)
         super().step(metric, tokens=tokens, samples=samples)
-        if self._loop and self._ends_the_run and self.finished:
-            self._loop.accelerator.set_trigger()
+        accelerator = self._loop and self._loop.accelerator
+        if (
+            accelerator
+            and self._ends_the_run
+            and have_finished([self, *schedulers_of(accelerator)])
+        ):
+            accelerator.set_trigger()
 
     def observe(self, metric: Any) -> None:
         """Give the plateau rule a metric. Call it on all processes.
@@ -88,7 +90,7 @@ class AccelerateScheduler(Follower):
         if self._loop is None:
             self._release_warnings()
             return
-        self._loop.running = None
+        self._loop.running, self._loop.is_on_extra = None, False
         self._follow_settings(self._loop)
 
     def seek(self, position: int) -> None:
@@ -102,57 +104,61 @@ class AccelerateScheduler(Follower):
             self._loop.running = None
             self._count_epochs_from_position()
 
-    def _count_epochs_from_position(self) -> None:
-        """Work out where the run is, in the belief that all its epochs had today's length."""
-        epoch, rest = divmod(self._updates, self._plan.steps_per_epoch or math.inf)
-        self._notes.update(epoch=int(epoch), updates_in_epoch=round(rest))
-
     def _watch_loop(self) -> None:
         """Just before an update: notice a new epoch, a new length, and a change to record."""
         loop = self._loop
         if loop is None or self not in loop.accelerator._schedulers:
             return
-        if self._starting:  # until now a state could have been loaded
-            self._follow_settings(loop)
-        is_first_pass = loop.running is None
-        if loop.has_begun_a_pass():
-            self._begin_pass(loop, is_first_pass)
-            self._follow_settings(loop)
-        elif loop.settings() != self._notes["settings"]:
-            self._follow_settings(loop)
-        self._recorder.update(schedulers_of(loop.accelerator))
+        schedulers = schedulers_of(loop.accelerator)
+        self._watch_passes(loop)
+        if len(schedulers) > 1 and self._updates <= company.LONGEST_TURN:
+            self._watch_for_a_late_start(loop, schedulers)
+        steps_per_update = 1 if company.keep_step(schedulers) else None
+        self._recorder.update(schedulers, Logging(steps_per_update, loop.accumulation()))
 
-    def _begin_pass(self, loop: Loop, is_first: bool) -> None:
-        made, planned = self._notes["updates_in_epoch"], self._plan.steps_per_epoch or Fraction(1)
-        if is_first and 0 < made < planned:
-            self._saw_epoch_begin = False  # it finishes an epoch that a checkpoint fell into
+    def _watch_for_a_late_start(self, loop: Loop, schedulers: list[AccelerateScheduler]) -> None:
+        """The epochs that another optimizer made alone are gone, if the two then train together."""
+        if not self._updates:
+            company.note_start(self, schedulers)
+            self._notes["waited"] = [to_text(each._epochs_before(loop)) for each in schedulers]
             return
-        batches = length_of(loop.running) or loop.batches
-        was_whole = self._saw_epoch_begin and not is_first
-        if was_whole and batches == loop.batches and abs(made - planned) > _UNCOUNTED_UPDATES:
-            self._notes["measured"] = made
-            if self._was_misled(self._plan, loop.plan(made)):
-                warn(uneven_epoch(planned, Fraction(made), f"steps_per_epoch={made} to prepare()"))
-        if made:
-            self._notes["epoch"] += 1 if was_whole else max(round(made / planned), 1)
-        self._notes["updates_in_epoch"] = 0
-        self._saw_epoch_begin, loop.batches = True, batches
+        waits = zip(
+            schedulers,
+            company.updates_at_start(self, schedulers),
+            self._notes.get("waited", ()),
+            strict=False,
+        )
+        is_first_epoch = self._updates < (self._plan.steps_per_epoch or 0)
+        waited = [Fraction(wait) for each, began, wait in waits if wait and each._updates > began]
+        if waited and is_first_epoch and self._plan.steps_per_epoch:
+            epochs, rest = divmod(max(waited), 1)
+            missed = math.floor(rest * self._plan.steps_per_epoch)
+            self._notes["epoch"] += epochs
+            self._notes["updates_in_epoch"] += missed
+            self._notes.update(waited=[], recount=bool(missed))
+            self._saw_epoch_begin &= not missed
+            self._take_what_is_left(self._epochs_done())
 
-    def _follow_settings(self, loop: Loop) -> None:
-        if "epoch" not in self._notes:
-            self._count_epochs_from_position()
-        if self._notes.get("settings") != loop.settings():
-            self._notes.update(settings=loop.settings(), measured=None)
-            self._saw_epoch_begin &= not self._notes["updates_in_epoch"]
-        self._plan = loop.plan(self._notes["measured"])
-        epoch = Fraction(self._notes["epoch"])
-        if now := self._plan.steps_per_epoch:
-            before = self._last_plan and self._last_plan.steps_per_epoch
-            # The share of the epoch that is done stays, whatever its new length.
-            done = round(self._notes["updates_in_epoch"] * now / (before or now))
-            self._notes["updates_in_epoch"] = done
-            epoch += done / now
-        self._follow_plan(self._plan, epoch)
+    def _epochs_before(self, other: Loop) -> Fraction | None:
+        """The epochs that it has made alone, if a scheduler of the `other` loop starts now."""
+        steps_per_epoch = self._plan.steps_per_epoch
+        if not (self._loop and steps_per_epoch and other.epochs == self._loop.epochs):
+            return None
+        epochs, rest = divmod(self._epochs_done(), 1)
+        if not epochs and self._updates <= company.LONGEST_TURN:
+            return None
+        return epochs + max(rest - 1 / steps_per_epoch, Fraction(0))  # it has had this batch's turn
+
+    @property
+    def _knows_its_epoch(self) -> bool:
+        """Whether its updates in an epoch were given or have been seen, and are not assumed."""
+        if not (self._loop and self._plan.steps_per_epoch):
+            return False
+        return bool(self._loop.steps_per_epoch) or self._notes["last_extra"] is not None
+
+    def _speeds(self) -> Sequence[tuple[Follower, Fraction]]:
+        schedulers = schedulers_of(self._loop.accelerator) if self._loop else []
+        return list(zip(schedulers, company.speeds(schedulers), strict=True)) if schedulers else []
 
     def _is_accumulating(self) -> bool:
         return not self.optimizer.gradient_state.sync_gradients

@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Any
+import weakref
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import torch
 
 from lrkit.config import as_schedule
 from lrkit.errors import ScheduleError, shown
 from lrkit.integrations.follower import Follower
-from lrkit.integrations.lightning import length
+from lrkit.integrations.lightning import length, place
 from lrkit.integrations.plan import Plan, explaining
 from lrkit.schedule import units
 from lrkit.schedule.presets.endless import constant
 from lrkit.training.callback import Callback
 from lrkit.training.cell import set_number
 from lrkit.training.scheduler import Scheduler, Written
+
+
+class _Driven(NamedTuple):
+    """An attribute's value before a fit, and the one that the fit left, once it has ended."""
+
+    found: float
+    left: float | None = None
+
+
+# By the nearest module, and then by the attribute. A second trainer has a new `Drive`, and must not
+# take the end of the first one's curve for its peak.
+_DRIVEN: weakref.WeakKeyDictionary[Any, dict[str, _Driven]] = weakref.WeakKeyDictionary()
 
 
 class Drive(Callback):
@@ -31,7 +45,6 @@ class Drive(Callback):
 
     def __init__(self, attribute: str, schedule: Written) -> None:
         self.attribute, self.schedule = attribute, as_schedule("schedule", schedule)
-        self._found: tuple[Any, float] | None = None  # the owner, and the value that it had
         self._clock: Follower | None = None  # our own, where the trainer has none
         self._saved: dict[str, Any] | None = None
         self._settings: tuple[Any, ...] | None = None  # the trainer's, as the clock last saw them
@@ -48,13 +61,13 @@ class Drive(Callback):
             trainer: Lightning's trainer.
             pl_module: The module that has the attribute.
         """
-        *path, name = self.attribute.split(".")
-        owner = _reach(pl_module, path, self.attribute)
-        if self._found and self._found[0] is owner:  # an earlier fit has moved it
-            set_number(owner, name, self._found[1])
+        owner, name, driven, key = self._find(pl_module)
         found = getattr(owner, name, None)
         if isinstance(found, torch.Tensor):
             found = found.detach().clone()
+        earlier = driven.get(key)
+        if earlier and earlier.left in (None, found):  # or else the user has set another since
+            set_number(owner, name, found := earlier.found)
         schedulers = (config.scheduler for config in trainer.lr_scheduler_configs)
         leader = next((each for each in schedulers if isinstance(each, Scheduler)), None)
         self._clock = self._settings = None
@@ -62,8 +75,38 @@ class Drive(Callback):
             if leader is None:
                 leader = self._clock = self._own_clock(trainer)
             leader.drive(owner, name, self.schedule, name=self.attribute)
-        self._found = owner, units.number(name, found)
-        self.on_train_batch_end(trainer)
+        driven[key] = _Driven(units.number(name, found))
+        self._move_on(trainer)
+
+    def _find(self, pl_module: Any) -> tuple[Any, str, dict[str, _Driven], str]:
+        """The attribute's owner and name, and the mapping and the key that remember it."""
+        *path, name = self.attribute.split(".")
+        owner = _reach(pl_module, path, self.attribute)
+        if isinstance(owner, torch.nn.Module):
+            return owner, name, _DRIVEN.setdefault(owner, {}), name
+        return owner, name, _DRIVEN.setdefault(pl_module, {}), self.attribute
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        """Remember the attribute's last value, by which a later fit tells whether it was edited.
+
+        Args:
+            trainer: Lightning's trainer.
+            pl_module: The module that has the attribute.
+        """
+        owner, name, driven, key = self._find(pl_module)
+        if key in driven and driven[key].left is None:
+            driven[key] = driven[key]._replace(left=units.number(name, getattr(owner, name)))
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        """Do as at the end of training.
+
+        Args:
+            trainer: Lightning's trainer.
+            pl_module: The module that has the attribute.
+            exception: What has ended the fit.
+        """
+        with suppress(ScheduleError):  # the error may be that there is no such attribute
+            self.on_train_end(trainer, pl_module)
 
     def _own_clock(self, trainer: Any) -> Follower:
         optimizer = torch.optim.SGD([torch.zeros(1)], lr=1)  # never stepped
@@ -84,9 +127,10 @@ class Drive(Callback):
         """
         if self._clock and length.settings(trainer) != self._settings:
             self._settings, plan = length.settings(trainer), _plan(trainer)
-            self._clock._follow_plan(
-                plan, length.epochs_done(trainer, index, plan, length.Measured())
-            )
+            measured, is_resumed = length.Measured(), self._clock._starting
+            self._clock._follow_plan(plan, length.epochs_done(trainer, index, plan, measured))
+            if is_resumed:
+                place.follow(self._clock, trainer, index, measured)
 
     def on_train_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
         """Move to the trainer's step, unless a scheduler of the trainer does the moving.
@@ -96,6 +140,11 @@ class Drive(Callback):
             *args: The rest of what Lightning passes.
             **kwargs: Likewise.
         """
+        self._move_on(trainer)
+        if self._clock:
+            place.note_batch(self._clock, trainer, trainer.fit_loop.batch_idx + 1)
+
+    def _move_on(self, trainer: Any) -> None:
         if self._clock:
             self._clock.seek(length.updates_so_far(trainer))
 

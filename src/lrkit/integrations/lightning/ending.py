@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 from lrkit.errors import warn
+from lrkit.integrations.follower import have_finished
 from lrkit.integrations.lightning.scheduler import LightningScheduler
 from lrkit.integrations.plan import TOLERANCE
 from lrkit.schedule import units
@@ -67,8 +68,7 @@ class Ending:
             self._check_max_time(scheduler)
 
     def _has_finished(self) -> bool:
-        deciding = [scheduler for scheduler in self.schedulers if scheduler._ends_the_run]
-        return bool(deciding) and all(scheduler.finished for scheduler in deciding)
+        return have_finished(self.schedulers)
 
     def _stop_if_finished(self) -> None:
         if self._has_finished():

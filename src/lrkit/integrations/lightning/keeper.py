@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from lrkit.config.record import Logging
 from lrkit.integrations.lightning import ending, length, peaks
 from lrkit.integrations.lightning.planner import Planner
 from lrkit.integrations.lightning.plateau import Observer
@@ -47,6 +48,8 @@ class Keeper(Callback):
         """The parts for the trainer's schedulers, which a callback can replace at any time."""
         schedulers = schedulers_of(trainer)
         if not schedulers:
+            if self._fit and trainer.lr_scheduler_configs:  # as by StochasticWeightAveraging
+                self._fit.recorder.hand_over(self._fit.schedulers)
             self._fit = None
         elif self._fit is None or self._fit.schedulers != schedulers:
             self._fit = _Fit(trainer, schedulers)
@@ -73,7 +76,7 @@ class Keeper(Callback):
                 peaks.restore_finetuning(trainer)
                 self._finders.check(trainer, fit.schedulers)  # a finder may run at any epoch
             fit.planner.before_batch(index)
-            fit.recorder.update(fit.schedulers, fit.planner.steps_per_update)
+            fit.recorder.update(fit.schedulers, Logging(fit.planner.steps_per_update))
 
     def on_before_optimizer_step(self, trainer: Any, pl_module: Any, optimizer: Any) -> None:
         if self._fit:

@@ -58,7 +58,7 @@ def plans(trainer: Any, givens: Sequence[Mapping[str, Any]], measured: Measured)
     """The trainer's plan for each optimizer, from the keywords that the user gave each."""
     if 0 in (trainer.max_epochs, trainer.max_steps, trainer.limit_train_batches):
         return [Plan(Fraction(1), None, 1)] * len(givens)  # nothing is trained, which is no error
-    epochs = Fraction(trainer.max_epochs) if has_max_epochs(trainer) else None
+    epochs = Fraction(_training_epochs(trainer)) if has_max_epochs(trainer) else None
     paces = paces_of(trainer, givens, measured)
     if len(measured.updates) != len(givens):
         measured = replace(measured, global_step=0, updates=(0,) * len(givens))
@@ -126,7 +126,17 @@ def _accumulations(trainer: Any) -> list[int]:
     schedulers = _accumulation_schedulers(trainer)
     if not schedulers or not has_max_epochs(trainer):
         return []
-    return [schedulers[0].get_accumulate_grad_batches(epoch) for epoch in range(trainer.max_epochs)]
+    epochs = range(_training_epochs(trainer))
+    return [schedulers[0].get_accumulate_grad_batches(epoch) for epoch in epochs]
+
+
+def _training_epochs(trainer: Any) -> int:
+    """`max_epochs`, less the one that `StochasticWeightAveraging` adds to update BatchNorm."""
+    for callback in trainer.callbacks:
+        adds_an_epoch = getattr(callback, "_model_contains_batch_norm", False)
+        if adds_an_epoch and callback._max_epochs == trainer.max_epochs - 1:
+            return int(callback._max_epochs)
+    return int(trainer.max_epochs)
 
 
 def has_max_epochs(trainer: Any) -> bool:

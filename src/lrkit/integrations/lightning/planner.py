@@ -8,11 +8,13 @@ from fractions import Fraction
 from typing import Any
 
 from lrkit.errors import warn
-from lrkit.integrations.lightning import length
+from lrkit.integrations.lightning import length, place
 from lrkit.integrations.lightning.length import Measured
 from lrkit.integrations.lightning.scheduler import LightningScheduler
 from lrkit.integrations.lightning.tally import Tally
 from lrkit.integrations.plan import Plan, far_apart, plain, uneven_epoch
+
+_WAITED = "waited"  # a note: an optimizer has sat out the start of the run
 
 
 class Planner:
@@ -27,11 +29,15 @@ class Planner:
         self.trainer, self.schedulers = trainer, schedulers
         saved = schedulers[0]._notes.get("measured")
         self._measured = Measured.from_list(saved) if saved else Measured()
-        self._assumed = self._measured  # before this fit measured anything
         self._settings: tuple[Any, ...] | None = None
-        self._warned = saved is not None
-        # In manual optimization, the step in Lightning's log counts batches.
-        self.steps_per_update = 1
+        # The optimizers that have yet to make an update. Until they have, no length is certain.
+        self._idle = {self._index(each) for each in schedulers if not each._updates}
+        if not trainer.global_step:
+            self._idle = set(range(len(trainer.optimizers)))
+        self._new = set(self._idle)  # those that were idle as the epoch began
+        self._warned = saved is not None and not self._idle
+        self._assumed = self._measured if self._warned else Measured()
+        self._batches_per_update: int | None = 1
 
         self._epoch: int | None = None  # the one that is being counted
         self._saw_whole_epoch = False
@@ -39,12 +45,29 @@ class Planner:
         self._tally: Tally | None = None  # in manual optimization
         self._attempts: Counter[int] = Counter()  # in this batch, by the optimizer's id
         self._updates_before: list[int] = []  # of each scheduler, as this batch began
+        self._step_before = 0  # the trainer's, likewise
+
+    @property
+    def steps_per_update(self) -> int | None:
+        """How far the step in Lightning's log moves with an update, if that is one number.
+
+        In manual optimization that step counts batches.
+        """
+        return None if self._has_waited else self._batches_per_update
+
+    @property
+    def _has_waited(self) -> bool:
+        return _WAITED in self.schedulers[0]._notes
+
+    def _note_a_wait(self) -> None:
+        self.schedulers[0]._notes[_WAITED] = True
 
     def before_batch(self, batch: int) -> None:
         """Follow the trainer's settings, which any callback or a resume may have changed."""
         trainer = self.trainer
         if trainer.current_epoch != self._epoch:
             self._epoch, self._saw_whole_epoch = trainer.current_epoch, batch == 0
+            self._new = set(self._idle)
             if self.schedulers[0].manual and not trainer.strategy.handles_gradient_accumulation:
                 self._tally = Tally(len(trainer.optimizers), trainer.global_step)
         self._batches = batch
@@ -54,17 +77,25 @@ class Planner:
         if length.settings(trainer) != self._settings or self.schedulers[0]._starting:
             self.follow(batch)
         self._attempts.clear()
+        self._step_before = trainer.global_step
         self._updates_before = [scheduler._updates for scheduler in self.schedulers]
 
     def follow(self, batch: int) -> None:
         """Give each scheduler its plan, just before the current epoch's batch number `batch`."""
         self._settings = length.settings(self.trainer)
-        pace = self._paces(self._measured)[self._index(self.schedulers[0])]
-        self.steps_per_update = max(round(1 / pace), 1)
+        paces = self._paces(self._measured)
+        for scheduler in self.schedulers:
+            scheduler._updates_per_batch = paces[self._index(scheduler)]
+        self._batches_per_update = _common_interval(
+            [scheduler._updates_per_batch for scheduler in self.schedulers]
+        )
         for scheduler, plan in zip(self.schedulers, self._plans(self._measured), strict=True):
             epoch = length.epochs_done(self.trainer, batch, plan, self._measured)
             attempts = None if scheduler.manual else self.trainer.global_step
+            is_resumed = scheduler._starting
             scheduler._follow_plan(plan, epoch, attempts)
+            if is_resumed:
+                place.follow(scheduler, self.trainer, batch, self._measured)
 
     def count_attempt(self, optimizer: Any) -> None:
         """Count a step of an optimizer, even if a GradScaler will skip it."""
@@ -73,30 +104,72 @@ class Planner:
     def after_batch(self) -> None:
         """In manual optimization, correct the plans early if updates and batches differ."""
         self._batches += 1
+        for scheduler in self.schedulers:
+            place.note_batch(scheduler, self.trainer, self._batches)
         if self._tally is None:
+            self._idle.clear()
             return
         updates = [self._attempts[id(optimizer)] for optimizer in self.trainer.optimizers]
         for scheduler, before in zip(self.schedulers, self._updates_before, strict=True):
             # Lightning does not see the steps of an optimizer that is used without its wrapper.
             index = self._index(scheduler)
             updates[index] = max(updates[index], scheduler._updates - before)
+        started = {index for index in self._idle if updates[index]}
+        self._idle -= started
+        if started and self._has_waited:
+            self._start_late(started, updates)
+            return
         self._tally.add(updates)
+        if self._idle and not self._has_waited:
+            assumed = self._paces(self._measured)
+            if any(self._tally.is_overdue(assumed[index]) for index in self._idle):
+                self._note_a_wait()
         if paces := self._tally.estimate():
-            measured = self._with_paces(self._measured, self._tally, paces)
-            pairs = zip(self._paces(self._measured), measured.paces, strict=True)
-            counts = (self._measured.updates_per_step, measured.updates_per_step)
-            if far_apart(*counts) or any(far_apart(*pair) for pair in pairs):
-                warning = self._warning(measured)
-                self._keep(measured)
-                # Otherwise the end of the epoch will give the fix its exact number.
-                if self.trainer.max_steps > 0 or not length.promised_batches(self.trainer):
-                    self._say(warning)
+            self._follow_estimate(self._tally, paces)
+
+    def _follow_estimate(self, tally: Tally, paces: list[Fraction | None]) -> None:
+        measured = self._with_paces(self._measured, tally, paces)
+        pairs = zip(self._paces(self._measured), measured.paces, strict=True)
+        counts = (self._measured.updates_per_step, measured.updates_per_step)
+        has_changed = far_apart(*counts) or any(far_apart(*pair) for pair in pairs)
+        # The steps that an idle optimizer has left unused go to the others.
+        if has_changed or (self._idle and self._has_waited and self.trainer.max_steps > 0):
+            self._keep(measured)
+        if self._measured != self._assumed:
+            warning = self._warning(self._measured)
+            # Otherwise the end of the epoch will give the fix its exact number.
+            if self.trainer.max_steps > 0 or not length.promised_batches(self.trainer):
+                self._say(warning)
+
+    def _start_late(self, started: set[int], updates: list[int]) -> None:
+        """Count anew from the last batch, which had these optimizers' first updates."""
+        trainer = self.trainer
+        self._new -= started
+        self._saw_whole_epoch &= self._batches == 1
+        self._tally = Tally(len(updates), self._step_before)
+        self._tally.add(updates)
+        if trainer.max_steps > 0:
+            self._keep(self._from_here(self._measured))
+            self._warning(self._measured)  # it is given once the new pace is known
+        for scheduler, plan in zip(self.schedulers, self._plans(self._measured), strict=True):
+            if self._index(scheduler) in started:
+                epoch = length.epochs_done(trainer, self._batches - 1, plan, self._measured)
+                epoch += scheduler._updates / (plan.steps_per_epoch or Fraction(1))
+                scheduler._take_what_is_left(epoch)
 
     def after_epoch(self) -> None:
         """Expect the epochs that are left to be like the one that has just ended."""
         trainer = self.trainer
         stopped = trainer.should_stop or 0 < trainer.max_steps <= trainer.global_step
         is_whole = self._saw_whole_epoch and self._epoch == trainer.current_epoch
+        if not stopped:
+            for scheduler in self.schedulers:
+                place.note_epoch(scheduler, trainer)
+        if self._tally and self._batches:
+            is_whole &= not self._note_waits(self._tally)
+        if self._has_waited and 0 < trainer.max_steps <= trainer.global_step:
+            self._idle.clear()  # it is too late for them, and all counts are known
+            self._say(self._warning(self._from_here(self._measured)))
         if stopped or not is_whole or not self._batches:
             return
         measured, promised = self._measured, length.promised_batches(trainer)
@@ -110,6 +183,19 @@ class Planner:
             self._keep(measured)
         if self._measured != self._assumed:
             self._say(self._warning(self._measured))
+
+    def _note_waits(self, tally: Tally) -> bool:
+        """Note who sat out the start of this epoch. Returns whether one began in its middle."""
+        late = {index for index in self._new if tally.has_waited(index)}
+        if late or self._idle:
+            self._note_a_wait()
+        if late and self.trainer.max_steps > 0:
+            self._keep(self._from_here(self._measured))
+            self._warning(self._measured)
+        for scheduler in self.schedulers:
+            if self._index(scheduler) in late:
+                scheduler._take_what_is_left(Fraction(self.trainer.current_epoch + 1))
+        return bool(late)
 
     def _with_the_epochs_paces(self, measured: Measured, tally: Tally) -> Measured:
         paces = tally.of_the_epoch()
@@ -126,16 +212,19 @@ class Planner:
     def _with_paces(
         self, measured: Measured, tally: Tally, paces: list[Fraction | None]
     ) -> Measured:
-        assumed, updates = self._paces(measured), [0] * len(paces)
-        for scheduler in self.schedulers:
-            updates[self._index(scheduler)] = scheduler._updates
+        assumed = self._paces(measured)
         return replace(
-            measured,
+            self._from_here(measured),
             paces=tuple(new or old for new, old in zip(paces, assumed, strict=True)),
             updates_per_step=tally.updates_per_step(self.trainer.global_step),
-            global_step=self.trainer.global_step,
-            updates=tuple(updates),
         )
+
+    def _from_here(self, measured: Measured) -> Measured:
+        """The same paces, for what is left of `max_steps` now."""
+        updates = [0] * len(self.trainer.optimizers)
+        for scheduler in self.schedulers:
+            updates[self._index(scheduler)] = scheduler._updates
+        return replace(measured, global_step=self.trainer.global_step, updates=tuple(updates))
 
     def _warning(self, measured: Measured) -> str | None:
         """What to say if the measurement shows that the rates so far have missed the curve."""
@@ -150,7 +239,9 @@ class Planner:
         return self._uneven_pace([(each, new) for each, _, new in misled])
 
     def _say(self, warning: str | None) -> None:
-        if warning and not self._warned:
+        # The shares of max_steps, and so the fix, depend on when an idle optimizer starts.
+        is_certain = not self._idle or self.trainer.max_steps <= 0
+        if warning and is_certain and not self._warned:
             self._warned = True
             warn(warning)
 
@@ -192,3 +283,9 @@ class Planner:
         """Which of the trainer's optimizers it schedules. DeepSpeed wraps its only one."""
         optimizers = enumerate(self.trainer.optimizers)
         return next((index for index, each in optimizers if each is scheduler.optimizer), 0)
+
+
+def _common_interval(paces: list[Fraction]) -> int | None:
+    """The batches from one update to the next, if that is one whole number for all optimizers."""
+    interval = max(round(1 / paces[0]), 1)
+    return None if any(far_apart(1 / pace, interval) for pace in paces) else interval

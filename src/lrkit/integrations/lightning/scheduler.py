@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
 from torch.optim import Optimizer
@@ -29,6 +30,7 @@ class LightningScheduler(Follower):
     )
     _pickled = (*Follower._pickled, "_skips")
     _trainer: Any = None
+    _updates_per_batch = Fraction(1)  # in manual optimization, as far as it is known
 
     def __init__(
         self,
@@ -62,6 +64,10 @@ class LightningScheduler(Follower):
             return not self._skips
         self._skips = True  # the hooks work, so from now on their silence means a skip
         return seen
+
+    def _speeds(self) -> Sequence[tuple[Follower, Fraction]]:
+        schedulers = schedulers_of(self._trainer) if self._trainer else []
+        return [(each, each._updates_per_batch) for each in schedulers]
 
     def _position_in(self, torch_state: Mapping[str, Any]) -> int | None:
         # The trainer's count, since the old scheduler may have counted epochs.

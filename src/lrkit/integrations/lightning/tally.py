@@ -12,6 +12,8 @@ _FIRST_ESTIMATE = 20
 # An optimizer that makes several updates per batch could run out of its curve before that. Its
 # pace shows as soon as it can be measured at all.
 _BATCHES_FOR_A_PACE = 2
+# An optimizer that waits for this many of its usual intervals has started late.
+_INTERVALS_TO_BE_LATE = 2
 
 
 class _Mark(NamedTuple):
@@ -58,6 +60,18 @@ class Tally:
         if first is None or last is None or first == last:
             return None
         return Fraction(last.updates - first.updates, last.batches - first.batches)
+
+    def is_overdue(self, pace: Fraction) -> bool:
+        """Whether an optimizer that takes regular turns at this pace would have had one by now."""
+        has_had_time = self.batches * pace >= _INTERVALS_TO_BE_LATE
+        return has_had_time and max(self.updates) >= _FIRST_ESTIMATE
+
+    def has_waited(self, index: int) -> bool:
+        """Whether an optimizer's first update came later than its pace accounts for."""
+        pace = self._between_marks(index)
+        if pace is None:
+            return False
+        return (self._first[index].batches - 1) * min(pace, Fraction(1)) >= _INTERVALS_TO_BE_LATE
 
     def of_the_epoch(self) -> list[Fraction | None]:
         """Each optimizer's updates per batch over a whole epoch, or None if it made none."""

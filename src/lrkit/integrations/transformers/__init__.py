@@ -11,6 +11,7 @@ from lrkit.config import as_schedule
 from lrkit.errors import ScheduleError, shown
 from lrkit.integrations import versions
 from lrkit.integrations.plan import stated
+from lrkit.integrations.replaced import keep_peaks_of
 from lrkit.integrations.transformers.attachment import Attachment
 from lrkit.training.scheduler import Written
 
@@ -55,11 +56,13 @@ def attach(
         schedule = as_schedule("schedule", schedule)  # a slip shows now, and not in train()
     attachment = Attachment(trainer, schedule, monitor, stated(options))
     trainer.remove_callback(Attachment)
+    keep_peaks_of(trainer.lr_scheduler)
     trainer.lr_scheduler = None
     # First, so that the user's callbacks find the schedule in its place.
     trainer.callback_handler.callbacks.insert(0, attachment)
     # On the instance, so that they win over any subclass's.
     vars(trainer)["create_scheduler"] = attachment.create_scheduler
+    vars(trainer)["_load_optimizer_and_scheduler"] = attachment.load_optimizer_and_scheduler
     if hasattr(type(trainer), "set_initial_training_values"):
         vars(trainer)["set_initial_training_values"] = attachment.set_initial_training_values
     else:

@@ -18,6 +18,7 @@ from lrkit.errors import ScheduleError, warn
 from lrkit.integrations.monitor import missing
 from lrkit.integrations.plan import Plan, explaining, own_epoch, uneven_epoch
 from lrkit.integrations.recorder import Recorder
+from lrkit.integrations.transformers import state_file
 from lrkit.integrations.transformers.arguments import (
     ignored_learning_rate,
     monitor_of,
@@ -51,6 +52,7 @@ class Attachment(TrainerCallback):
         self.reported: set[str] = set()  # the names of the evaluations' metrics
         self.plan: Plan | None = None  # the last that the scheduler was given
         self.epoch_is_new = False
+        self.checkpoint: Path | None = None  # that this train() resumes from
 
         callbacks = trainer.callback_handler.callbacks
         earlier = next((each for each in callbacks if isinstance(each, Attachment)), None)
@@ -87,7 +89,7 @@ class Attachment(TrainerCallback):
             self.said.add(topic)
             warn(message)
 
-    # These three stand in for methods of the Trainer.
+    # These four stand in for methods of the Trainer.
 
     def set_initial_training_values(self, args: Any, dataloader: Any, *more: Any) -> Any:
         trainer = self.trainer
@@ -103,6 +105,10 @@ class Attachment(TrainerCallback):
             steps_per_epoch = max(len(dataloader) // args.gradient_accumulation_steps, 1)
         self.next_epochs = Epochs(args, dataloader, steps_per_epoch)
         return dataloader
+
+    def load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        type(self.trainer)._load_optimizer_and_scheduler(self.trainer, checkpoint)
+        self.checkpoint = None if checkpoint is None else Path(checkpoint)
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         trainer = self.trainer
@@ -149,6 +155,9 @@ class Attachment(TrainerCallback):
                 "create_scheduler(), so the schedule is not in place. Give it an lrkit.Scheduler "
                 "in optimizers= instead of calling attach()."
             )
+        checkpoint, self.checkpoint = self.checkpoint, None
+        if checkpoint and state.global_step and not scheduler._placed:
+            state_file.load(scheduler, checkpoint)
         scheduler._progress, scheduler._tokens_before = state, state.num_input_tokens_seen
         scheduler._join(state.global_step, {units.TOKENS.name: state.num_input_tokens_seen})
         miscounts = self.epochs.start(state.global_step, scheduler._notes.get("epochs"))
@@ -220,9 +229,11 @@ class Attachment(TrainerCallback):
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         """Put the record into the checkpoint too, since people move checkpoints."""
+        folder = Path(self._run_folder())
+        checkpoint = folder / f"checkpoint-{state.global_step}"
+        if args.should_save:  # on each node, if they share no disk
+            state_file.save(self.scheduler, checkpoint)
         if state.is_world_process_zero:
-            folder = Path(self._run_folder())
-            checkpoint = folder / f"checkpoint-{state.global_step}"
             with suppress(OSError):  # writing the record has had its warning
                 shutil.copyfile(folder / record.FILE_NAME, checkpoint / record.FILE_NAME)
 

@@ -1,0 +1,41 @@
+"""Where in its epochs a run was saved, and where Lightning goes on with it.
+
+The two can differ. A run that was resumed from an epoch's last batch saves checkpoints from which
+Lightning starts the epoch again. Before 2.5, every resume within an epoch repeats one batch.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lrkit.integrations.follower import Follower
+from lrkit.integrations.lightning import length
+from lrkit.integrations.lightning.length import Measured
+
+_NOTE = "place"  # the epoch and the batch that come next
+
+
+def note_batch(scheduler: Follower, trainer: Any, batches: int) -> None:
+    """Keep in the scheduler's state that so many of the current epoch's batches are done."""
+    if trainer.is_last_batch:
+        note_epoch(scheduler, trainer)
+    else:
+        scheduler._notes[_NOTE] = [trainer.current_epoch, batches]
+
+
+def note_epoch(scheduler: Follower, trainer: Any) -> None:
+    """Keep in the scheduler's state that the current epoch is done."""
+    scheduler._notes[_NOTE] = [trainer.current_epoch + 1, 0]
+
+
+def follow(scheduler: Follower, trainer: Any, batch: int, measured: Measured) -> None:
+    """Correct the run's length if `batch` is not the one that was to come next."""
+    plan, saved = scheduler._last_plan, scheduler._notes.get(_NOTE)
+    if plan is None or saved in (None, [trainer.current_epoch, batch]):
+        return
+    epoch, next_batch = scheduler._notes[_NOTE]
+    scheduler._follow_slip(
+        length.epochs_done(trainer, batch, plan, measured),
+        f"The checkpoint was saved before batch {next_batch} of epoch {epoch}, but Lightning "
+        f"goes on with batch {batch} of epoch {trainer.current_epoch}.",
+    )
