@@ -72,6 +72,11 @@ def test_a_restart_from_a_lower_stair_is_placed_between_its_two_rows(log):
     assert 1510 <= finding.detail["at_step"] < 1520
 
 
+def test_an_early_restart_is_not_taken_for_skipped_updates(log):
+    path = log(lambda t: cosine(np.where(t < 9, t, t - 9)), np.arange(1, 41))
+    assert verdict(check(path, COSINE, 2000)) == [("restarted", {"at_step": 9})]
+
+
 def test_two_faults_are_both_named(log):
     report = check(log(lambda t: 8 * cosine(2 * t)), COSINE, 2000)
     assert verdict(report) == [("too-fast", {"factor": 2}), ("wrong-peak", {"factor": 8})]

@@ -305,8 +305,12 @@ class Rows:
         skipped: list[int] = []
         row = self.first_miss(rate, offset)
         while row is not None:
-            step = self.steps[row]
-            lags = np.arange(len(skipped) + 1, self.most_skips(step) + 1)
+            step, before = self.steps[row], self.steps[row - 1] if row else 0
+            most = self.most_skips(step)
+            if row:  # skips hold the schedule still; going back beyond any offset is a restart
+                back = max(self.offsets) - min(self.offsets)
+                most = min(most, len(skipped) + math.ceil(step - before + back))
+            lags = np.arange(len(skipped) + 1, most + 1)
             if not len(lags):
                 return None
             lagging = rate(np.maximum(step + offset - lags, 0))
@@ -314,7 +318,7 @@ class Rows:
             if not fits.any():
                 return None
             # The log does not show where between two rows they fell, so they are spread evenly.
-            count, before = int(fits.argmax()) + 1, self.steps[row - 1] if row else 0
+            count = int(fits.argmax()) + 1
             places = np.linspace(before, step, count + 2)[1:-1] + offset
             skipped += np.maximum(places, 0).astype(int).tolist()
             row = self.first_miss(rate, offset - len(skipped), row + 1)
