@@ -62,12 +62,9 @@ class Drive(Callback):
             pl_module: The module that has the attribute.
         """
         owner, name, driven, key = self._find(pl_module)
-        found = getattr(owner, name, None)
-        if isinstance(found, torch.Tensor):
-            found = found.detach().clone()
         earlier = driven.get(key)
-        if earlier and earlier.left in (None, found):  # or else the user has set another since
-            set_number(owner, name, found := earlier.found)
+        if earlier and earlier.left in (None, getattr(owner, name, None)):  # or it was edited since
+            set_number(owner, name, earlier.found)
         schedulers = (config.scheduler for config in trainer.lr_scheduler_configs)
         leader = next((each for each in schedulers if isinstance(each, Scheduler)), None)
         self._clock = self._settings = None
@@ -75,7 +72,8 @@ class Drive(Callback):
             if leader is None:
                 leader = self._clock = self._own_clock(trainer)
             leader.drive(owner, name, self.schedule, name=self.attribute)
-        driven[key] = _Driven(units.number(name, found))
+        (base,) = leader._outcome.tracks[-1].declared.bases  # on a resume, the checkpoint's
+        driven[key] = _Driven(base or 0.0)
         self._move_on(trainer)
 
     def _find(self, pl_module: Any) -> tuple[Any, str, dict[str, _Driven], str]:

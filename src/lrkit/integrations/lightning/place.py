@@ -31,11 +31,14 @@ def note_epoch(scheduler: Follower, trainer: Any) -> None:
 def follow(scheduler: Follower, trainer: Any, batch: int, measured: Measured) -> None:
     """Correct the run's length if `batch` is not the one that was to come next."""
     plan, saved = scheduler._last_plan, scheduler._notes.get(_NOTE)
-    if plan is None or saved in (None, [trainer.current_epoch, batch]):
+    if plan is None or saved is None:
         return
-    epoch, next_batch = scheduler._notes[_NOTE]
-    scheduler._follow_slip(
-        length.epochs_done(trainer, batch, plan, measured),
-        f"The checkpoint was saved before batch {next_batch} of epoch {epoch}, but Lightning "
-        f"goes on with batch {batch} of epoch {trainer.current_epoch}.",
-    )
+    epoch, next_batch = saved
+    now = length.epochs_done(trainer, batch, plan, measured)
+    then = length.epochs_done(trainer, next_batch, plan, measured) + epoch - trainer.current_epoch
+    if now != then:
+        scheduler._follow_slip(
+            now,
+            f"The checkpoint was saved before batch {next_batch} of epoch {epoch}, but Lightning "
+            f"goes on with batch {batch} of epoch {trainer.current_epoch}.",
+        )
