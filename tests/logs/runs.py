@@ -144,7 +144,7 @@ def faulty(rng, args, steps, fault, t, odd=False):
         factor = rng.choice(ODD_FACTORS if odd else [0.1, 0.25, 0.5, 2, 4, 8, 10, peak])
         return factor * rates_of(args, steps, t), {"factor": factor}
     skips = [rng.randrange(seen // 3) for _ in range(rng.randint(2, 6))] * (fault == "lagging")
-    return rates_of(args, steps, np.maximum(t - sum(t > skip for skip in skips), 0)), {}
+    return rates_of(args, steps, np.maximum(t - sum(t > skip for skip in set(skips)), 0)), {}
 
 
 def draw(seed, fault=None, share=1.0, odd=False):

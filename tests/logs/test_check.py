@@ -142,6 +142,12 @@ def test_lagging_is_harmless_and_placed(log):
     assert report.ok
 
 
+def test_lagging_is_seen_in_a_few_rows_around_the_peak(log):
+    args = {"type": "inverse_sqrt", "peak": PEAK, "warmup": 12}
+    path = log(lambda t: rates_of(args, 400, t - (t > 1) - (t > 5)), np.arange(2, 22))
+    assert verdict(check(path, args, 400)) == [("lagging", {"skipped": [1, 5]})]
+
+
 def test_early_in_the_warmup_it_names_the_causes_that_it_cannot_tell_apart(log):
     (finding,) = check(log(lambda t: cosine(2 * t), LABELS[:4]), COSINE, 2000).findings
     assert finding.code == "too-fast"

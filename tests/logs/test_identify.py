@@ -189,6 +189,22 @@ def test_an_odd_length_between_two_rows_is_no_skipped_update(found):
     assert "skips" not in " ".join(result.notes)
 
 
+def test_skips_that_only_a_plateau_could_hide_are_not_claimed(found):
+    args = {"type": "wsd", "peak": 6e-4, "decay": 417, "decay_shape": "cosine"}
+    labels = np.arange(1, 1251)
+    result = found(rates_of(args, 1250, labels - 1), labels, "cut to 3 digits")
+    assert (result.schedule, result.steps) == (lrkit.load(args), 1250)
+    assert "skips" not in " ".join(result.notes)
+
+
+def test_a_plateau_is_not_taken_for_a_flat_warmup(found):
+    args = {"type": "wsd", "peak": PEAK, "end": PEAK / 10, "decay": 529}
+    labels = np.arange(20, 1588, 20)
+    result = found(rates_of(args, 1587, labels), labels, "5 digits")
+    assert result.preset == "wsd"
+    assert result.max_error < 1e-4
+
+
 def test_a_log_that_counts_from_1_gets_no_warmup_of_1(found):
     args, labels = {"type": "cosine", "peak": 2e-5, "end": 2e-6}, np.arange(1, 400)
     result = found(rates_of(args, 417, labels - 1), labels, "{:.5e}".format)

@@ -24,6 +24,8 @@ _SAMPLE_ROWS = 300  # a longer log is searched on about this many rows, and veri
 _MOST_SKIPS = 2000  # bounds the time that following a lag takes
 _HOPELESS_SHARE = 1 / 3  # of the rows: far more than may be odd, so this only saves time
 
+_SHORT_LOG = 10  # times the updates by which a curve may be early or late
+
 
 class Grade(IntEnum):
     """How well a curve fits, the best first."""
@@ -233,6 +235,8 @@ class Rows:
         """The rows that lie noticeably off a curve, however it is aligned and may drift."""
         drift = self.drift if drift is None else drift
         shifts = np.array([*self.offsets, min(self.offsets) - drift, max(self.offsets) + drift])
+        if self.last < _SHORT_LOG * drift:  # many rows may have a peak between those shifts
+            shifts = np.union1d(shifts, np.arange(shifts.min(), shifts.max()))
         room = self.slack + self.negligible
         far = np.ones(len(self), bool)
         if len(self) > _BLOCK:  # most rows of a long log are cleared by one evaluation

@@ -283,9 +283,19 @@ class _Search:
             if self.rows.sample.match(self._fitter.rate(snapped.values), Grade.LAGGED):
                 if self.length.is_stated and not ends_with_run:
                     snapped = snapped._replace(cost=snapped.cost + tuning.LAGGED_PRESET)
-                if self.rows.match(self._fitter.rate(snapped.values), Grade.LAGGED):
+                if match := self.rows.match(self._fitter.rate(snapped.values), Grade.LAGGED):
+                    if not (self.length.is_stated and ends_with_run):
+                        snapped = self._without_skips(snapped, len(match.skipped))
                     yield from self._proposed(snapped)
                     return
+
+    def _without_skips(self, snapped: Snapped, skips: int) -> Snapped:
+        """Skips where the rate stands still look like later turns. Prefer those, if they fit."""
+        for names in (POSITIONS[1:], POSITIONS):
+            later = {name: snapped.values[name] + skips for name in names if name in snapped.values}
+            if self.rows.match(self._fitter.rate(snapped.values | later), Grade.EXACT):
+                return snapped._replace(values=snapped.values | later)
+        return snapped
 
     def near(self) -> Iterator[Candidate[Fit]]:
         if not self._is_needless() and self._rough is not None and self._is_among_the_closest():

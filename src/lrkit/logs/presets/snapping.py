@@ -69,6 +69,9 @@ def closest(fitter: Fitter, rough: Values) -> tuple[Fitter, Values] | None:
 
 def all_but_fits(strict: Fitter, values: Values) -> bool:
     """Whether values from `closest` miss by so little that the solver may be to blame."""
+    is_flat = values["start"] > (1 - tuning.NEGLIGIBLE) * values["peak"]
+    if is_flat and values["warmup"] > strict.rows.steps[0]:
+        return False  # that warmup is the plateau of another family
     return strict.worst(values) <= _ABOUT_AS_WELL
 
 
