@@ -146,6 +146,34 @@ def test_an_epoch_that_a_resume_begins_again_makes_the_run_longer(tmp_path):
     assert len(said) == 1 and "skip_first_batches(dataloader, 8)" in said[0]
 
 
+def test_a_resume_that_may_have_left_out_the_rest_of_an_epoch_gets_a_warning(tmp_path):
+    def run(is_resumed, **options):
+        scheduler = scheduled(parts := prepared(rows(50)), epochs=3, **options)
+        if is_resumed:
+            parts[0].load_state(tmp_path)
+            return train(parts, scheduler, epochs=2)
+        list(islice(updates(*parts[:4], scheduler), 4))
+        return parts[0].save_state(tmp_path)
+
+    run(is_resumed=False)
+    with warnings_of_lrkit() as said:
+        run(is_resumed=True)
+    assert len(said) == 1 and "next epoch, pass steps=104" in said[0]
+    with warnings_of_lrkit():
+        assert run(is_resumed=True, steps=104) == approx(line(104)[4:])
+
+
+def test_epochs_that_are_each_one_update_short():
+    parts = prepared(rows(5))
+    scheduler = scheduled(parts, epochs=8)
+    with warnings_of_lrkit() as said:
+        for _ in range(8):
+            batches = (batch for index, batch in enumerate(parts[3]) if index != 2)
+            list(updates(*parts[:3], batches, scheduler))
+    assert parts[-1] == approx(line(40)[:8] + line(32)[8:])
+    assert len(said) == 1 and "steps_per_epoch=4 " in said[0]
+
+
 def test_batches_that_a_resume_passes_over_by_hand_are_no_repeat(tmp_path):
     parts, scheduler = saved_within_the_first_epoch(tmp_path)
     list(updates(*parts[:3], islice(parts[3], 8, None), scheduler))
@@ -210,10 +238,21 @@ def gan(turns, schedule=LINEAR, epochs=4, passes=4, **options):
     return used
 
 
-@pytest.mark.parametrize(("start", "order"), [(20, (0, 1)), (20, (1, 0)), (25, (0, 1))])
+@pytest.mark.parametrize(
+    ("start", "order"), [(20, (0, 1)), (20, (1, 0)), (25, (0, 1)), (3, (0, 1))]
+)
 def test_an_optimizer_that_starts_late_gets_the_whole_curve(start, order):
     used = gan(lambda batch, _: order if batch >= start else (0,))
     assert used == [approx(line(40)), approx(line(40 - start))]
+
+
+def test_a_step_of_the_scheduler_without_its_optimizer_does_not_move_it():
+    def turns(batch, schedulers):
+        if batch:
+            schedulers[1].step()
+        return (0, 1) if batch >= 15 else (0,)
+
+    assert gan(turns) == [approx(line(40)), approx(line(25))]
 
 
 @pytest.mark.parametrize("turn", [lambda batch: batch // 20, lambda batch: batch // 10 % 2])

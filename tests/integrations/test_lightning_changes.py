@@ -96,6 +96,28 @@ def test_an_epoch_that_a_second_resume_begins_again_makes_the_run_longer(tmp_pat
     assert fit("d", "b/step=18.ckpt", advice_in(said[0])) == approx(ramp(0.055, 0, 30))
 
 
+@pytest.mark.parametrize("validates", [False, True])
+def test_the_curve_ends_with_a_run_whose_second_resume_leaves_out_an_epoch(tmp_path, validates):
+    def fit(folder, checkpoint=None, **when):
+        model = module(LINEAR)
+        trainer(max_epochs=5, callbacks=[saver(tmp_path / folder, **when)]).fit(
+            model,
+            loader(8),
+            loader(1) if validates else None,
+            ckpt_path=checkpoint and tmp_path / checkpoint,
+        )
+        return model.used
+
+    fit("a", every_n_train_steps=8)
+    with (
+        warnings_of_lrkit()
+    ):  # which updates Lightning repeats or leaves out depends on its version
+        fit("b", "a/step=8.ckpt")
+        done = sorted(int(path.stem[len("step=") :]) for path in (tmp_path / "b").iterdir())[1]
+        used = fit("c", f"b/step={done}.ckpt")
+    assert used == approx(line(done + len(used))[done:])
+
+
 def test_the_epoch_that_weight_averaging_adds_for_batch_norm_is_not_planned():
     model = module(LINEAR)
     model.norm = torch.nn.BatchNorm1d(1)
@@ -303,6 +325,13 @@ def test_an_optimizer_that_starts_within_an_epoch_gets_the_whole_curve(batches):
     model = Gan(turns=lambda epoch, batch: (0, 1) if epoch * batches + batch >= 25 else (0,))
     trainer(max_epochs=60 // batches).fit(model, loader(batches))
     assert model.used == [approx(line(60)), approx(line(35))]
+
+
+@pytest.mark.parametrize("start", [1, 19])
+def test_a_late_start_at_either_end_of_the_first_epoch_is_not_taken_for_a_pace(start):
+    model = Gan(turns=lambda epoch, batch: (0, 1) if epoch or batch >= start else (0,))
+    trainer(max_epochs=3).fit(model, loader(20))
+    assert model.used[1][20 - start :] == approx(line(60 - start)[20 - start :])
 
 
 def test_an_optimizer_that_starts_late_in_one_long_epoch_under_max_steps():

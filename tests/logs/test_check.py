@@ -148,6 +148,10 @@ def test_lagging_is_seen_in_a_few_rows_around_the_peak(log):
     assert verdict(check(path, args, 400)) == [("lagging", {"skipped": [1, 5]})]
 
 
+def test_a_last_row_at_0_is_no_restart(log):
+    assert check(log(lambda t: cosine(t) * (t < 1989), LABELS[:-1]), COSINE, 2000).findings == []
+
+
 def test_early_in_the_warmup_it_names_the_causes_that_it_cannot_tell_apart(log):
     (finding,) = check(log(lambda t: cosine(2 * t), LABELS[:4]), COSINE, 2000).findings
     assert finding.code == "too-fast"

@@ -116,7 +116,9 @@ def assert_only_a_note(folder, words):
     assert report.findings == [] and any(words in note for note in report.notes)
 
 
-@pytest.mark.parametrize(("accumulation", "by_batch"), [(2, False), (2, True), (3, True)])
+@pytest.mark.parametrize(
+    ("accumulation", "by_batch"), [(2, False), (2, True), (3, True), (8, True)]
+)
 def test_accelerate_whose_log_counts_updates_or_batches(tmp_path, accumulation, by_batch):
     accelerator, model, optimizer, loader, _ = parts = with_accelerate.prepared(
         rows(10), gradient_accumulation_steps=accumulation, project_dir=str(tmp_path)
@@ -132,6 +134,7 @@ def test_accelerate_whose_log_counts_updates_or_batches(tmp_path, accumulation, 
             lines.append(f"{len(lines)},{scheduler.get_last_lr()[0]}")
     (tmp_path / "metrics.csv").write_text("\n".join(lines) + "\n")
     assert outcome(tmp_path) == ("lrkit.json", [])
+    assert check(tmp_path).meant.steps == len(lines) - 1
 
 
 class Module(lightning.LightningModule):

@@ -42,6 +42,12 @@ class Course(NamedTuple):
     schedule: Schedule
     run: Mapping[str, Amount]
 
+    @property
+    def steps(self) -> int | None:
+        """The run's length, if it is one in steps."""
+        steps = self.run.get(units.UPDATES.length_keyword)
+        return steps if isinstance(steps, int) else None
+
 
 def as_config(record: Record) -> Config:
     """The course of the first optimizer's main group, for a record that is given as a schedule.
@@ -49,13 +55,9 @@ def as_config(record: Record) -> Config:
     Raises:
         ScheduleError: If the record does not settle the rate of each update.
     """
-    schedule, run = _joined(record.optimizers[0])
-    steps = run.get(units.UPDATES.length_keyword)
-    return Config(
-        schedule,
-        steps=steps if isinstance(steps, int) else None,
-        batches_per_update=record.steps_per_update or 1,
-    )
+    course = _joined(record.optimizers[0])
+    batches_per_update = record.steps_per_update or 1
+    return Config(course.schedule, steps=course.steps, batches_per_update=batches_per_update)
 
 
 def courses(record: Record) -> list[Course]:

@@ -275,7 +275,7 @@ class Follower(Scheduler):
         Args:
             epoch: How many epochs the loop takes to be done.
             cause: The sentence with which a warning begins.
-            doubt: If the loop's place is only a guess, the rest of a warning that says so.
+            doubt: If the loop may also be one epoch further on, how to avoid that doubt.
         """
         plan, steps_before = self._last_plan, self._notes.get("steps")
         steps = plan.steps(self._updates, epoch) if plan else None
@@ -291,7 +291,12 @@ class Follower(Scheduler):
         has_jumped = any(far_apart(before[name], now[name]) for name in before)
         probes = np.linspace(0, steps, _PROBES).astype(int)
         is_other_curve = not np.allclose(curve(probes), self.curve(probes), atol=0)
-        if doubt and (has_jumped or (is_other_curve and far_apart(steps_before, steps))):
+        rivals = [steps_before]
+        if doubt and plan.epochs and math.floor(epoch) + 1 < plan.epochs:
+            rivals.append(plan.steps(self._updates, epoch + 1) or steps)
+            doubt += f" If the loop has gone on with the next epoch, pass steps={rivals[-1]}."
+        matters = is_other_curve and any(far_apart(rival, steps) for rival in rivals)
+        if doubt and (has_jumped or matters):
             warn(f"{cause} The schedule now expects {steps} updates, not {steps_before}. {doubt}")
         elif has_jumped and jumps:
             warn(f"{cause} So {jumps[0]}")

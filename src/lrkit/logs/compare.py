@@ -84,7 +84,11 @@ def _judged(case: Case, match: Match | None) -> tuple[Verdict, float]:
         return Verdict(intended=intended), 0
     # The difference is harmless, unless a simple fault gives it and will make it grow.
     cost = match_cost(rows, intended.rate, match)
-    if found := causes(case, min(cost, tuning.SIMPLE_CAUSE)):
+    is_one_odd_row = (
+        len(rows) >= tuning.FEWEST_ROWS_WITH_ODD_ONE
+        and rows.misses(intended.rate, match.offset).sum() <= 1
+    )
+    if not is_one_odd_row and (found := causes(case, min(cost, tuning.SIMPLE_CAUSE))):
         return Verdict(_findings(found, case), intended=intended), found[0].cost
     if match.grade is Grade.LAGGED:
         return Verdict([findings.lagging(match.skipped)], intended=intended), cost

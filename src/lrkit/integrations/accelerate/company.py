@@ -12,6 +12,8 @@ from lrkit.integrations.plan import TOLERANCE
 # Optimizers that take turns, such as a generator and its critic, each have one within this many
 # updates of the other.
 LONGEST_TURN = 20
+# An optimizer that waits for more than this many of its own turns has started late.
+_TURNS_TO_BE_LATE = 2
 
 # Keys of a scheduler's notes, which are saved with its state.
 _BEGAN = "began"  # the updates of every scheduler, as this one made its first
@@ -27,6 +29,12 @@ def updates_at_start(scheduler: Follower, company: Sequence[Follower]) -> list[i
     """The updates that each of the company had made before the scheduler's first."""
     began: list[int] = scheduler._notes.get(_BEGAN, [])
     return [*began, *[0] * len(company)][: len(company)]
+
+
+def has_been_joined(other: Follower, began: int, epochs: Fraction) -> bool:
+    """Whether `other` trained alone for `began` updates and `epochs`, and now has a newcomer."""
+    turn = other._updates - began  # its updates since the newcomer's first
+    return turn > 0 and (epochs >= 1 or began > min(_TURNS_TO_BE_LATE * turn, LONGEST_TURN))
 
 
 def speeds(company: Sequence[Any]) -> list[Fraction]:

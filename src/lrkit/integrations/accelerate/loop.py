@@ -11,6 +11,7 @@ from accelerate import Accelerator
 from lrkit.config.record import Batches
 from lrkit.errors import ScheduleError
 from lrkit.integrations.plan import Plan, exact_epochs, far_apart
+from lrkit.schedule import units
 
 
 def length_of(dataloader: Any) -> int | None:
@@ -50,12 +51,12 @@ class Loop:
         """What the length of an epoch depends on."""
         return [self.batches, self.accelerator.gradient_accumulation_steps]
 
-    def plan(self, measured: int | None = None) -> Plan:
+    def plan(self, measured: float | None = None) -> Plan:
         """The plan, with the `measured` updates of an epoch in place of the loader's account."""
         ends_with_epoch = self.accelerator.gradient_state.sync_with_dataloader
         steps_per_epoch, epochs = self.steps_per_epoch, self.epochs
         if measured:
-            steps_per_epoch = Fraction(measured)
+            steps_per_epoch = units.exact(measured)
         elif self.batches:
             steps_per_epoch = Fraction(self.batches, self.accelerator.gradient_accumulation_steps)
             if ends_with_epoch:

@@ -9,11 +9,13 @@ from typing import Any
 from lrkit.errors import warn
 from lrkit.integrations.accelerate.loop import Loop, length_of
 from lrkit.integrations.follower import Follower
-from lrkit.integrations.plan import Plan, far_apart, uneven_epoch
+from lrkit.integrations.plan import Plan, far_apart, plain, uneven_epoch
+from lrkit.schedule import units
 
 # A loader that reads ahead, or accumulation that runs on across epochs, moves this many updates
 # from one epoch into the next.
 _UNCOUNTED_UPDATES = 1
+_DECIMALS_OF_A_MEAN = 2
 
 # The notes, which are saved with the state, as they are at the start of a run.
 _FIRST_NOTES: dict[str, Any] = {
@@ -25,6 +27,7 @@ _FIRST_NOTES: dict[str, Any] = {
     "extra_comes_first": False,  # whether an epoch begins with the other loader
     "settings": None,  # what an epoch's length depends on
     "measured": None,  # the updates of an epoch, if they are not those that its loader promises
+    "whole": [0, 0],  # the whole epochs that were about as long as planned, and their updates
     "recount": False,  # whether the length is an estimate, which the next pass will correct
 }
 
@@ -71,7 +74,7 @@ class PassFollower(Follower):
         notes.update(_FIRST_NOTES | notes)
         has_changed = notes["settings"] != loop.settings()
         if has_changed:
-            notes.update(settings=loop.settings(), measured=None, planned_extra=0)
+            notes.update(settings=loop.settings(), measured=None, planned_extra=0, whole=[0, 0])
             self._saw_epoch_begin &= not notes["updates_in_epoch"]
         self._plan = loop.plan(notes["measured"])
         now = self._plan.steps_per_epoch
@@ -121,13 +124,27 @@ class PassFollower(Follower):
         notes, planned = self._notes, self._plan.steps_per_epoch or Fraction(1)
         made, extra = notes["updates_in_epoch"] - self._unplanned(), notes["extra"]
         was_whole = self._saw_epoch_begin and not is_first
-        if was_whole and may_measure and abs(made - planned) > _UNCOUNTED_UPDATES:
-            is_explained = notes["planned_extra"] and self._said_length_changed
-            notes.update(measured=made, planned_extra=min(extra, notes["planned_extra"]))
-            if self._was_misled(self._plan, loop.plan(made)) and not is_explained:
-                warn(uneven_epoch(planned, Fraction(made), f"steps_per_epoch={made} to prepare()"))
+        if was_whole and may_measure and (real := self._measured_epoch(made, planned)):
+            has_warned = self._said_length_changed
+            notes.update(measured=real, planned_extra=min(extra, notes["planned_extra"]))
+            if self._was_misled(self._plan, loop.plan(real)) and not has_warned:
+                fix = f"steps_per_epoch={real} to prepare()"
+                warn(uneven_epoch(planned, units.exact(real), fix))
         notes["epoch"] += 1 if was_whole else max(round(made / planned), 1)
         notes.update(updates_in_epoch=0, extra=0, last_extra=extra)
+
+    def _measured_epoch(self, made: int, planned: Fraction) -> float | None:
+        """The updates to expect of an epoch after one that `made` so many, unless as `planned`."""
+        if abs(made - planned) > _UNCOUNTED_UPDATES:
+            self._notes["whole"] = [1, made]
+            return made
+        # One update more or less is a shift between epochs only as long as it does not add up.
+        epochs, updates = self._notes["whole"]
+        epochs, updates = epochs + 1, updates + made
+        self._notes["whole"] = [epochs, updates]
+        if abs(updates - epochs * planned) > _UNCOUNTED_UPDATES:
+            return plain(round(Fraction(updates, epochs), _DECIMALS_OF_A_MEAN))
+        return None
 
     def _watch_for_a_repeat(self, loop: Loop) -> None:
         """A resumed epoch that outlasts its length has begun again with its first batch."""
@@ -167,7 +184,7 @@ class PassFollower(Follower):
         is_misled = self._was_misled(self._plan, loop.plan(main + extra))
         notes["recount"] = True  # the loop may leave the pass early
         if recurs:
-            notes.update(measured=main + extra, planned_extra=extra)
+            notes.update(measured=main + extra, planned_extra=extra, whole=[0, 0])
             self._follow_settings(loop)
         self._take_what_is_left(self._epochs_done())
         steps = notes["steps"]

@@ -59,7 +59,7 @@ class AccelerateScheduler(PassFollower):
             tokens: This batch's tokens, on all processes. They add up until the update.
             samples: This batch's samples, likewise.
         """
-        if self._loop and not self._is_accumulating():
+        if self._loop and not self._is_accumulating() and not self._sits_out():
             self._watch_loop()  # DeepSpeed updates without the hook that has otherwise done so
             self._count_update(self._loop)
         super().step(metric, tokens=tokens, samples=samples)
@@ -129,7 +129,11 @@ class AccelerateScheduler(PassFollower):
             strict=False,
         )
         is_first_epoch = self._updates < (self._plan.steps_per_epoch or 0)
-        waited = [Fraction(wait) for each, began, wait in waits if wait and each._updates > began]
+        waited = [
+            Fraction(wait)
+            for each, began, wait in waits
+            if wait and company.has_been_joined(each, began, Fraction(wait))
+        ]
         if waited and is_first_epoch and self._plan.steps_per_epoch:
             epochs, rest = divmod(max(waited), 1)
             missed = math.floor(rest * self._plan.steps_per_epoch)
@@ -145,8 +149,6 @@ class AccelerateScheduler(PassFollower):
         if not (self._loop and steps_per_epoch and other.epochs == self._loop.epochs):
             return None
         epochs, rest = divmod(self._epochs_done(), 1)
-        if not epochs and self._updates <= company.LONGEST_TURN:
-            return None
         return epochs + max(rest - 1 / steps_per_epoch, Fraction(0))  # it has had this batch's turn
 
     @property
@@ -163,7 +165,17 @@ class AccelerateScheduler(PassFollower):
     def _is_accumulating(self) -> bool:
         return not self.optimizer.gradient_state.sync_gradients
 
+    def _sits_out(self) -> bool:
+        """Whether the loop has not called `optimizer.step()` since the last call of `step`."""
+        if self._optimizer_stepped or self.optimizer.step_was_skipped or not self._loop:
+            return False
+        # Silent hooks prove that only once they have been heard: DeepSpeed updates without them.
+        schedulers = schedulers_of(self._loop.accelerator)
+        return any(hooks_of(each.optimizer).updates for each in schedulers)
+
     def _was_update(self, seen: bool | None) -> bool:
+        if seen is None and self._sits_out():
+            return False
         return seen is not False and not self.optimizer.step_was_skipped
 
     def _position_in(self, torch_state: Mapping[str, Any]) -> int:

@@ -1,7 +1,8 @@
 """Where in its epochs a run was saved, and where Lightning goes on with it.
 
 The two can differ. A run that was resumed from an epoch's last batch saves checkpoints from which
-Lightning starts the epoch again. Before 2.5, every resume within an epoch repeats one batch.
+Lightning starts the epoch again, or leaves out the next. Before 2.5, every resume within an epoch
+repeats one batch.
 """
 
 from __future__ import annotations
@@ -25,7 +26,9 @@ def note_batch(scheduler: Follower, trainer: Any, batches: int) -> None:
 
 def note_epoch(scheduler: Follower, trainer: Any) -> None:
     """Keep in the scheduler's state that the current epoch is done."""
-    scheduler._notes[_NOTE] = [trainer.current_epoch + 1, 0]
+    # On a resume Lightning may end an epoch that it has not trained, before its first batch.
+    if not scheduler._starting:
+        scheduler._notes[_NOTE] = [trainer.current_epoch + 1, 0]
 
 
 def follow(scheduler: Follower, trainer: Any, batch: int, measured: Measured) -> None:
@@ -37,8 +40,10 @@ def follow(scheduler: Follower, trainer: Any, batch: int, measured: Measured) ->
     now = length.epochs_done(trainer, batch, plan, measured)
     then = length.epochs_done(trainer, next_batch, plan, measured) + epoch - trainer.current_epoch
     if now != then:
+        updates = round(abs(now - then) * (plan.steps_per_epoch or 0))
         scheduler._follow_slip(
             now,
             f"The checkpoint was saved before batch {next_batch} of epoch {epoch}, but Lightning "
-            f"goes on with batch {batch} of epoch {trainer.current_epoch}.",
+            f"goes on with batch {batch} of epoch {trainer.current_epoch}, and so "
+            f"{'leaves out' if now > then else 'repeats'} {updates} of the run's updates.",
         )

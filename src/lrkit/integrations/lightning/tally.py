@@ -68,10 +68,11 @@ class Tally:
 
     def has_waited(self, index: int) -> bool:
         """Whether an optimizer's first update came later than its pace accounts for."""
-        pace = self._between_marks(index)
-        if pace is None:
+        if index not in self._first:
             return False
-        return (self._first[index].batches - 1) * min(pace, Fraction(1)) >= _INTERVALS_TO_BE_LATE
+        pace = self._between_marks(index) or Fraction(1)  # one update shows no pace
+        missed = self._first[index].batches - 1
+        return missed > 0 if pace >= 1 else missed * pace >= _INTERVALS_TO_BE_LATE
 
     def of_the_epoch(self) -> list[Fraction | None]:
         """Each optimizer's updates per batch over a whole epoch, or None if it made none."""

@@ -226,7 +226,7 @@ class _Trials(Generic[R]):
             log = replace(column, other_rates=())
             options = []
             for course in candidate.courses:
-                config = candidate.config._replace(schedule=course.schedule)
+                config = candidate.config._replace(schedule=course.schedule, steps=course.steps)
                 options.append(self._compared(log, candidate, config, {**course.run, **guess}))
                 if options[-1].report.ok:
                     break
