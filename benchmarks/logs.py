@@ -23,7 +23,7 @@ from lrkit.logs import check, identify
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "logs"))
 import runs
 
-FIRST_SEED = 4_000_000
+FIRST_SEED = 5_000_000
 COSINE = {"type": "cosine", "peak": 3e-4, "warmup": 100}
 
 

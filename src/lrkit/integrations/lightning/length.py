@@ -162,9 +162,7 @@ def epochs_done(trainer: Any, batch: int, plan: Plan, measured: Measured) -> Fra
     if batches := batches_per_epoch(trainer, measured):
         usual = math.ceil(batches / trainer.accumulate_grad_batches)
         updates = Fraction(math.floor(updates * plan.steps_per_epoch / usual))
-    # That batch makes an update, even if Lightning numbers it past the epoch's end.
-    updates = min(updates, Fraction(math.ceil(plan.steps_per_epoch) - 1))
-    return Fraction(trainer.current_epoch) + updates / plan.steps_per_epoch
+    return Fraction(trainer.current_epoch) + min(updates / plan.steps_per_epoch, Fraction(1))
 
 
 def updates_so_far(trainer: Any) -> int:

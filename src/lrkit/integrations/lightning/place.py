@@ -7,6 +7,7 @@ repeats one batch.
 
 from __future__ import annotations
 
+from fractions import Fraction
 from typing import Any
 
 from lrkit.integrations.follower import Follower
@@ -31,8 +32,13 @@ def note_epoch(scheduler: Follower, trainer: Any) -> None:
         scheduler._notes[_NOTE] = [trainer.current_epoch + 1, 0]
 
 
-def follow(scheduler: Follower, trainer: Any, batch: int, measured: Measured) -> None:
-    """Correct the run's length if `batch` is not the one that was to come next."""
+def follow(
+    scheduler: Follower, trainer: Any, batch: int, measured: Measured, attempts: int | None = None
+) -> None:
+    """Correct the run's length if `batch` is not the one that was to come next.
+
+    `attempts` are the updates so far with the skipped ones, which do not shorten the curve.
+    """
     plan, saved = scheduler._last_plan, scheduler._notes.get(_NOTE)
     if plan is None or saved is None:
         return
@@ -40,9 +46,12 @@ def follow(scheduler: Follower, trainer: Any, batch: int, measured: Measured) ->
     now = length.epochs_done(trainer, batch, plan, measured)
     then = length.epochs_done(trainer, next_batch, plan, measured) + epoch - trainer.current_epoch
     if now != then:
+        if plan.steps_per_epoch and now == trainer.current_epoch + 1:
+            now -= 1 / plan.steps_per_epoch  # a batch past the epoch's end still makes an update
         updates = round(abs(now - then) * (plan.steps_per_epoch or 0))
+        skipped = Fraction(max((attempts or 0) - scheduler._updates, 0))
         scheduler._follow_slip(
-            now,
+            now - skipped / (plan.steps_per_epoch or 1),
             f"The checkpoint was saved before batch {next_batch} of epoch {epoch}, but Lightning "
             f"goes on with batch {batch} of epoch {trainer.current_epoch}, and so "
             f"{'leaves out' if now > then else 'repeats'} {updates} of the run's updates.",

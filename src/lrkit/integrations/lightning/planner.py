@@ -95,7 +95,7 @@ class Planner:
             is_resumed = scheduler._starting
             scheduler._follow_plan(plan, epoch, attempts)
             if is_resumed:
-                place.follow(scheduler, self.trainer, batch, self._measured)
+                place.follow(scheduler, self.trainer, batch, self._measured, attempts)
 
     def count_attempt(self, optimizer: Any) -> None:
         """Count a step of an optimizer, even if a GradScaler will skip it."""

@@ -311,9 +311,8 @@ class Rows:
         while row is not None:
             step, before = self.steps[row], self.steps[row - 1] if row else 0
             most = self.most_skips(step)
-            if row:  # skips hold the schedule still; going back beyond any offset is a restart
-                back = max(self.offsets) - min(self.offsets)
-                most = min(most, len(skipped) + math.ceil(step - before + back))
+            if row:  # skips hold the schedule still; going back by more than one is a restart
+                most = min(most, len(skipped) + math.ceil(step - before + 1))
             lags = np.arange(len(skipped) + 1, most + 1)
             if not len(lags):
                 return None
