@@ -9,12 +9,17 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+import torch
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import disable, is_compiling
 
 from lrkit.training.wrappers import Group, members, relink, unwrapped
 
 _HOOKS: weakref.WeakKeyDictionary[Any, Hooks] = weakref.WeakKeyDictionary()
+
+# Some versions of torch run a compiled step's hooks as they are, but trace what those call.
+# Turning that off takes time, so it is done only while a tracer is set, if torch tells that.
+_tracer = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", lambda: True)
 
 
 def hooks_of(optimizer: Any) -> Hooks:
@@ -50,7 +55,7 @@ class Hooks:
     """Tells subscribers of an optimizer's updates and loads.
 
     The optimizers inside a wrapper are hooked too, and all their steps for one update count as
-    one. Nothing is seen inside `torch.compile`, or when a CUDA graph is replayed.
+    one. Nothing is seen while `torch.compile` traces, or when a CUDA graph is replayed.
 
     Attributes:
         updates: The updates so far. Steps of a fused optimizer that were skipped are among them.
@@ -66,6 +71,7 @@ class Hooks:
         self._subscriptions: list[Subscription] = []
         self._paused = False
         self._found_inf: Tensor | None = None
+        self._tell_untraced = disable(self._tell)  # type: ignore[no-untyped-call]
 
         self._outermost = id(optimizer)
         self._within_outermost = False
@@ -156,7 +162,7 @@ class Hooks:
             self._within_outermost = True
         if not self._announced:
             self._announced = True
-            self._tell("before_step")
+            (self._tell_untraced if _tracer() else self._tell)("before_step")
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if is_compiling() or self._paused:
@@ -170,7 +176,7 @@ class Hooks:
                 self.in_parts = _called_by("deepspeed")
             self.updates += 1
             self._found_inf = getattr(optimizer, "found_inf", None)
-            self._tell("after_update")
+            (self._tell_untraced if _tracer() else self._tell)("after_update")
 
     def _before_load(self, optimizer: Any, state: Any) -> None:
         self._tell("before_load")

@@ -12,6 +12,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -121,7 +122,12 @@ class Probe:
         # Where one step() calls another, as in a wrapper, the inner one makes the update.
         if not is_compiling() and self._stepping == id(optimizer) and not self._is_off:
             self._stepping = None
-            self._guarded(self._note_update, optimizer)
+            self._untraced(self._note_update, optimizer)
+
+    @cached_property
+    def _untraced(self) -> Any:
+        """`_guarded`, for versions of torch that trace what the hooks of a compiled step call."""
+        return sys.modules["torch"].compiler.disable(self._guarded)
 
     def _note_update(self, optimizer: Any) -> None:
         watched = self._by_optimizer.get(optimizer) or self._watch(optimizer)
