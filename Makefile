@@ -32,6 +32,7 @@ bench: .venv/test-ready
 	$(BIN)/python benchmarks/audit.py
 	$(BIN)/python benchmarks/logs.py
 	$(BIN)/python benchmarks/reading.py
+	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/forecast.py
 
 $(BIN)/python:
