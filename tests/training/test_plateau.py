@@ -1,3 +1,5 @@
+import dataclasses
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -149,3 +151,11 @@ def test_torchs_cuts_are_found_in_the_optimizers_state_alone():
     optimizer.load_state_dict(cut_by_torch()[0])
     scheduler.seek(60)
     assert train(optimizer, scheduler, 1) == [[0.025]]
+
+
+def test_a_rule_is_an_immutable_dataclass():
+    rule = dataclasses.replace(Plateau(patience=3), factor=0.5)
+    assert {rule} == {Plateau(patience=3, factor=0.5)}
+    assert dataclasses.asdict(rule)["patience"] == 3
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        rule.factor = 0.1

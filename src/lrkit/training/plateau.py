@@ -1,8 +1,8 @@
 """Reduce on plateau: the rule, and the history that it keeps."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from dataclasses import FrozenInstanceError, dataclass, fields, replace
+from typing import Any
 
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
@@ -30,7 +30,7 @@ class History:
     observed_at: int | None = None
 
 
-# No dataclass: Lightning's loggers fail on a frozen one among a module's hyperparameters.
+@dataclass(kw_only=True, unsafe_hash=True)
 class Plateau:
     """A rule that cuts the rate when a metric stops improving.
 
@@ -48,51 +48,35 @@ class Plateau:
         eps: A cut that would change the rate by less than this is not made.
     """
 
-    patience: int
-    factor: float
-    mode: str
-    threshold: float
-    threshold_mode: str
-    cooldown: int
-    min_lr: float
-    eps: float
+    patience: int = 10
+    factor: float = 0.1
+    mode: str = "min"
+    threshold: float = 1e-4
+    threshold_mode: str = "rel"
+    cooldown: int = 0
+    min_lr: float = 0.0
+    eps: float = 1e-8
 
-    def __init__(
-        self,
-        *,
-        patience: int = 10,
-        factor: float = 0.1,
-        mode: str = "min",
-        threshold: float = 1e-4,
-        threshold_mode: str = "rel",
-        cooldown: int = 0,
-        min_lr: float = 0.0,
-        eps: float = 1e-8,
-    ) -> None:
+    def __post_init__(self) -> None:
         vars(self).update(
-            patience=units.whole("patience", patience, least=0),
-            factor=units.not_negative("factor", factor),
-            mode=_one_of("mode", mode, ("min", "max")),
-            threshold=units.not_negative("threshold", threshold),
-            threshold_mode=_one_of("threshold_mode", threshold_mode, ("rel", "abs")),
-            cooldown=units.whole("cooldown", cooldown, least=0),
-            min_lr=units.not_negative("min_lr", min_lr),
-            eps=units.not_negative("eps", eps),
+            patience=units.whole("patience", self.patience, least=0),
+            factor=units.not_negative("factor", self.factor),
+            mode=_one_of("mode", self.mode, ("min", "max")),
+            threshold=units.not_negative("threshold", self.threshold),
+            threshold_mode=_one_of("threshold_mode", self.threshold_mode, ("rel", "abs")),
+            cooldown=units.whole("cooldown", self.cooldown, least=0),
+            min_lr=units.not_negative("min_lr", self.min_lr),
+            eps=units.not_negative("eps", self.eps),
         )
         if not 0 < self.factor < 1:
             raise ScheduleError(f"factor={self.factor} must lie between 0 and 1, such as 0.5.")
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Plateau) and vars(self) == vars(other)
-
-    def __hash__(self) -> int:
-        return hash(frozenset(vars(self).items()))
-
-    def __repr__(self) -> str:
-        return f"Plateau({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
-
-    def __setattr__(self, name: str, value: object) -> NoReturn:
-        raise AttributeError("A plateau rule is immutable. Make a new one.")
+    def __setattr__(self, name: str, value: object) -> None:
+        # Not `frozen=True`: Lightning's loggers write each field of a hyperparameter back.
+        is_field = any(each.name == name for each in fields(self))
+        if not is_field or (name in vars(self) and vars(self)[name] != value):
+            raise FrozenInstanceError("A plateau rule is immutable. Make a new one.")
+        vars(self).setdefault(name, value)
 
 
 def _one_of(name: str, value: str, choices: tuple[str, ...]) -> str:
