@@ -109,9 +109,8 @@ def test_the_curve_ends_with_a_run_whose_second_resume_leaves_out_an_epoch(tmp_p
         return model.used
 
     fit("a", every_n_train_steps=8)
-    with (
-        warnings_of_lrkit()
-    ):  # which updates Lightning repeats or leaves out depends on its version
+    # Which updates Lightning repeats or leaves out depends on its version.
+    with warnings_of_lrkit():
         fit("b", "a/step=8.ckpt")
         done = sorted(int(path.stem[len("step=") :]) for path in (tmp_path / "b").iterdir())[1]
         used = fit("c", f"b/step={done}.ckpt")

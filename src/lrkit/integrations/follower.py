@@ -231,7 +231,7 @@ class Follower(Scheduler):
                 self._take_length(plan, self._notes["steps"], None)
         elif earlier is None:
             updates = max(attempts or 0, self._updates)
-            skipped = Fraction(updates - self._updates) / (plan.steps_per_epoch or 1)
+            skipped = self._skipped_epochs(plan, attempts)
             self._take_length(plan, plan.steps(updates, epoch), epoch - skipped)
         else:
             self._change_length(earlier, plan, epoch)
@@ -239,6 +239,10 @@ class Follower(Scheduler):
         if self._starting:
             self._starting = False
             self._release_warnings()
+
+    def _skipped_epochs(self, plan: Plan, attempts: int | None) -> Fraction:
+        """The skipped updates among the trainer's `attempts`, in epochs."""
+        return Fraction(max((attempts or 0) - self._updates, 0)) / (plan.steps_per_epoch or 1)
 
     @property
     def _last_plan(self) -> Plan | None:

@@ -7,7 +7,6 @@ repeats one batch.
 
 from __future__ import annotations
 
-from fractions import Fraction
 from typing import Any
 
 from lrkit.integrations.follower import Follower
@@ -45,14 +44,14 @@ def follow(
     epoch, next_batch = saved
     now = length.epochs_done(trainer, batch, plan, measured)
     then = length.epochs_done(trainer, next_batch, plan, measured) + epoch - trainer.current_epoch
-    if now != then:
-        if plan.steps_per_epoch and now == trainer.current_epoch + 1:
-            now -= 1 / plan.steps_per_epoch  # a batch past the epoch's end still makes an update
-        updates = round(abs(now - then) * (plan.steps_per_epoch or 0))
-        skipped = Fraction(max((attempts or 0) - scheduler._updates, 0))
-        scheduler._follow_slip(
-            now - skipped / (plan.steps_per_epoch or 1),
-            f"The checkpoint was saved before batch {next_batch} of epoch {epoch}, but Lightning "
-            f"goes on with batch {batch} of epoch {trainer.current_epoch}, and so "
-            f"{'leaves out' if now > then else 'repeats'} {updates} of the run's updates.",
-        )
+    if now == then:
+        return
+    if plan.steps_per_epoch and now == trainer.current_epoch + 1:
+        now -= 1 / plan.steps_per_epoch  # a batch past the epoch's end still makes an update
+    updates = round(abs(now - then) * (plan.steps_per_epoch or 0))
+    scheduler._follow_slip(
+        now - scheduler._skipped_epochs(plan, attempts),
+        f"The checkpoint was saved before batch {next_batch} of epoch {epoch}, but Lightning "
+        f"goes on with batch {batch} of epoch {trainer.current_epoch}, and so "
+        f"{'leaves out' if now > then else 'repeats'} {updates} of the run's updates.",
+    )

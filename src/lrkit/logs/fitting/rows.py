@@ -23,7 +23,6 @@ _BLOCK = 4096  # rows compared at a time, so that a wrong curve is given up earl
 _SAMPLE_ROWS = 300  # a longer log is searched on about this many rows, and verified on all
 _MOST_SKIPS = 2000  # bounds the time that following a lag takes
 _HOPELESS_SHARE = 1 / 3  # of the rows: far more than may be odd, so this only saves time
-
 _SHORT_LOG = 10  # times the updates by which a curve may be early or late
 
 

@@ -242,7 +242,7 @@ class _Search:
         is_ahead = self.rows.offsets[0] == 0 and snapped.offset == 1
         if not is_plain or not is_ahead or family.stair or values["start"] or values["warmup"] < 2:
             return snapped
-        earlier = values | {name: values[name] - 1 for name in POSITIONS if name in values}
+        earlier = snapping.moved(values, -1)
         if digits(earlier["warmup"]) + 1 > digits(values["warmup"]):
             return snapped
         earlier["start"] = float(f"{values['peak'] / values['warmup']:.8g}")
@@ -284,7 +284,7 @@ class _Search:
                 if self.length.is_stated and not ends_with_run:
                     snapped = snapped._replace(cost=snapped.cost + tuning.LAGGED_PRESET)
                 if match := self.rows.match(self._fitter.rate(snapped.values), Grade.LAGGED):
-                    if not (self.length.is_stated and ends_with_run):
+                    if match.skipped and not (self.length.is_stated and ends_with_run):
                         snapped = self._without_skips(snapped, len(match.skipped))
                     yield from self._proposed(snapped)
                     return
@@ -292,9 +292,9 @@ class _Search:
     def _without_skips(self, snapped: Snapped, skips: int) -> Snapped:
         """Skips where the rate stands still look like later turns. Prefer those, if they fit."""
         for names in (POSITIONS[1:], POSITIONS):
-            later = {name: snapped.values[name] + skips for name in names if name in snapped.values}
-            if self.rows.match(self._fitter.rate(snapped.values | later), Grade.EXACT):
-                return snapped._replace(values=snapped.values | later)
+            later = snapping.moved(snapped.values, skips, names)
+            if self.rows.match(self._fitter.rate(later), Grade.EXACT):
+                return snapped._replace(values=later)
         return snapped
 
     def near(self) -> Iterator[Candidate[Fit]]:

@@ -58,7 +58,7 @@ def closest(fitter: Fitter, rough: Values) -> tuple[Fitter, Values] | None:
     is_movable = fitter.family.fits_any_offset and rows.summit[0] > 0
     for offset in rows.offsets[: 1 if is_movable else None]:
         strict = replace(fitter, tolerance=rows.slack, offset=offset)
-        values = strict.fit(_moved(rough, offset - fitter.offset), rounds=25)
+        values = strict.fit(moved(rough, offset - fitter.offset), rounds=25)
         values = strict.within_tolerance(values)
         if strict.worst(values) <= _ABOUT_THE_LAST_DIGIT:
             return strict, values
@@ -84,8 +84,9 @@ def exact(strict: Fitter, values: Values, length: RunLength) -> Snapped | None:
     return _roundest(_Snapper(strict, length, 1 / 2 if is_unrounded else 1), values)
 
 
-def _moved(values: Values, by: float) -> Values:
-    return values | {name: values[name] + by for name in POSITIONS if name in values}
+def moved(values: Values, by: float, names: Collection[str] = POSITIONS) -> Values:
+    """The values with these positions so many updates later."""
+    return values | {name: values[name] + by for name in names if name in values}
 
 
 def _error_of_one_step(fitter: Fitter) -> float:
@@ -195,9 +196,9 @@ def _alignments(
 ) -> Iterator[tuple[_Snapper, Values]]:
     """The values under each offset with which they can fit, the likeliest first."""
     for offset in snapper.fitter.rows.offsets:
-        moved = _moved(values, offset - snapper.fitter.offset)
+        shifted = moved(values, offset - snapper.fitter.offset)
         aligned = replace(snapper, fitter=replace(snapper.fitter, offset=offset))
-        start, error = aligned.refitted(moved | pinned, pinned)
+        start, error = aligned.refitted(shifted | pinned, pinned)
         if error <= 1:
             yield aligned, start
 
