@@ -6,6 +6,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import lrkit
@@ -43,7 +44,10 @@ def test_json_is_one_object_even_beside_a_warning_and_files(show):
     assert result.err.startswith("warning: The schedule's phases take 8 updates")
     assert result.err.count("\n") == 1
     assert "<svg" in Path("out/a.svg").read_text("utf-8")
-    assert rows("out/a.csv") == [["step", "lr"], *([str(t), str(t / 4)] for t in range(4))]
+    assert rows("out/a.csv")[0] == ["step", "lr"]
+    assert np.loadtxt("out/a.csv", delimiter=",", skiprows=1).tolist() == [
+        [t, t / 4] for t in range(4)
+    ]
 
 
 def test_an_overlay_has_a_legend_and_a_column_for_each(show):
@@ -60,7 +64,7 @@ def test_an_overlay_has_a_legend_and_a_column_for_each(show):
 def test_with_no_peak_values_are_relative_and_say_so(show):
     result = show("cosine end=10% --steps 10 --csv a.csv")
     assert "multiples of the peak" in result.out
-    assert rows("a.csv")[:2] == [["step", "lr / peak"], ["0", "1.0"]]
+    assert rows("a.csv")[:2] == [["step", "lr / peak"], ["0", "1.0e+0000"]]
 
 
 def test_a_token_axis_is_sampled_and_says_so(show):
@@ -117,7 +121,7 @@ def test_a_long_table_of_phases_is_cut(show):
         ("cosine peak=nan --steps 9", 'peak="nan"'),
         ("cosine --tokens 1B --samples 1M", "--tokens and --samples"),
         ("cosine --steps 9 --plot a.jpg", ".png"),
-        ("cosine --steps 9 --csv .", "error: .: "),
+        ("cosine --steps 9 --csv .", "is a folder"),
         ("hold length=0 level=1", "0 updates long"),
         ("cosine --stepz 9", "--stepz"),
         ("", "SCHEDULE"),

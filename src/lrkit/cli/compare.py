@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from lrkit.cli.options import AsJson, Plot
-from lrkit.cli.output import print_json, writable
+from lrkit.cli.output import output, print_json
 from lrkit.cli.reading import ReadOptions, takes_reading
 from lrkit.errors import ScheduleError, command_line
+from lrkit.plot import PICTURE
 from lrkit.report import text
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ def compare(
         raise ScheduleError("--markdown and --json each print the whole result. Give one of them.")
     length = None if steps is None else as_length(steps)
     runs = _runs(paths)
+    picture_file = output(plot, PICTURE, runs)
     found = dict(zip(runs, _with_progress(_summaries(runs, reading), len(runs)), strict=True))
     asked = reading.loss_column
     ranking = ranked(found, allow_validation=asked is None or is_validation(asked))
@@ -72,8 +74,8 @@ def compare(
         raise ScheduleError(f"No run can be read. {first.path}: {first.reason}")
     advice = advise(ranking, length)
 
-    if plot:
-        picture(ranking, advice, MOST_IN_FILE).save(writable(plot))
+    if picture_file:
+        picture(ranking, advice, MOST_IN_FILE).save(picture_file)
     if as_json:
         print_json(report.data(ranking, advice))
     elif markdown:

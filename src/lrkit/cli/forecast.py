@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from lrkit.cli.options import AsJson, Plot, RunOptions, takes_run
-from lrkit.cli.output import print_json, writable
+from lrkit.cli.output import output, print_json
 from lrkit.cli.reading import ReadOptions, takes_reading
 from lrkit.cli.words import one_schedule
 from lrkit.errors import ScheduleError, ScheduleWarning, shown, warn
+from lrkit.plot import PICTURE
 from lrkit.report import text
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.units import LENGTH_KEYWORDS
 
 if TYPE_CHECKING:
     from lrkit.forecast import Run
+    from lrkit.logs import Log
 
 
 def _option(name: str, metavar: str, help: str) -> Any:
@@ -66,13 +68,20 @@ def forecast(
     lrkit forecast short.csv current.csv --cool-down 5000
     """
     from lrkit import forecast as library
+    from lrkit.forecast.model import MODEL
     from lrkit.report import forecast as report
 
     if not paths and (cool_down or not saved):
         raise ScheduleError("Name the logs of two or three runs: lrkit forecast a.csv b.csv")
     steps = _length(run, bool(candidates), cool_down)
     named = {words: _schedule(words) for words in candidates or []}
-    runs, notes = _read(paths or [], followed or [], reading)
+    logs = [reading.read(path) for path in paths or []]
+    inputs = [file for log in logs for file in log.files]
+    inputs += map(Path, filter(None, [saved, *(candidates or []), *(followed or [])]))
+    model_file, picture_file = output(save, MODEL, inputs), output(plot, PICTURE, inputs)
+    if save and plot and save.resolve() == plot.resolve():
+        raise ScheduleError("--save and --plot name the same file. Give each its own.")
+    runs, notes = _runs(paths or [], logs, followed or [])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ScheduleWarning)  # they are notes, beneath the table
         model = library.Model.load(saved) if saved else library.fit(runs)
@@ -93,10 +102,10 @@ def forecast(
     notes += model.notes
 
     ranking = report.Ranking(model, runs, rows, cooled)
-    if save:
-        model.save(writable(save))
-    if plot:
-        report.picture(ranking).save(writable(plot))
+    if model_file:
+        model.save(model_file.path)
+    if picture_file:
+        report.picture(ranking).save(picture_file)
     if as_json:
         print_json(report.data(ranking, notes))
         return
@@ -130,8 +139,8 @@ def _schedule(words: str) -> Schedule:
     return one_schedule(split)
 
 
-def _read(
-    paths: list[Path], followed: list[str], reading: ReadOptions
+def _runs(
+    paths: list[Path], logs: list["Log"], followed: list[str]
 ) -> tuple[list["Run"], list[str]]:
     """The runs, and the notes on how their logs were read."""
     from lrkit.forecast import read_run
@@ -141,7 +150,6 @@ def _read(
             f"There are {len(paths)} logs and {len(followed)} of --schedule. "
             "Give one for each log, in the same order, or none."
         )
-    logs = [reading.read(path) for path in paths]
     schedules = [_schedule(words) for words in followed]
     runs = [
         read_run(log, schedule, name=str(path))

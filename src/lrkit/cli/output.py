@@ -4,13 +4,14 @@ import io
 import json
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import typer
 
 from lrkit.errors import ScheduleError, ScheduleWarning, command_line
+from lrkit.files import FileKind, Output, PathLike
 from lrkit.plot import printable
 from lrkit.report.text import Text, display
 from lrkit.report.text import console as console
@@ -29,6 +30,11 @@ def say(text: str = "", style: str | None = None) -> None:
 def print_json(data: dict[str, Any]) -> None:
     """The one object that `--json` prints. It may hold NumPy's numbers and arrays."""
     print(json.dumps(data, default=lambda value: value.tolist()))
+
+
+def output(path: Path | None, kind: FileKind, inputs: Iterable[PathLike] = ()) -> Output | None:
+    """The file that an option names, if it was given. Call this before the work starts."""
+    return None if path is None else Output(path, kind, inputs)
 
 
 def writable(path: Path) -> Path:

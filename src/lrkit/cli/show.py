@@ -9,10 +9,11 @@ from typing import Annotated
 import typer
 
 from lrkit.cli.options import AsJson, Plot, RunOptions, TimedRunOptions, Words, spelled_out
-from lrkit.cli.output import print_json, writable
+from lrkit.cli.output import output, print_json
 from lrkit.cli.words import configs
 from lrkit.config import Config, load
 from lrkit.errors import ScheduleError
+from lrkit.plot import PICTURE
 from lrkit.report import curves as report
 from lrkit.report import text
 from lrkit.schedule.base import Schedule
@@ -46,6 +47,9 @@ def show(
     lrkit show cosine peak=3e-4 warmup=2000 end=10% --steps 100k
     lrkit show cosine warmup=5% wsd warmup=5% config.yaml --steps 100k --peak 3e-4
     """
+    picture_file, table_file = output(plot, PICTURE, words), output(csv_file, report.CSV, words)
+    if plot and csv_file and plot.resolve() == csv_file.resolve():
+        raise ScheduleError("--plot and --csv name the same file. Give each its own.")
     named = configs(words)
     run = _with_stated_epochs(run, [config for _, config in named])
     run, assumed = run.with_speed([config.schedule for _, config in named])
@@ -61,10 +65,10 @@ def show(
     notes += dict.fromkeys(report.notes(shown, None if run.peak is None else float(run.peak)))
     quantity = f"{name} / peak" if is_relative else name
     picture = report.picture(shown, quantity, log)
-    if plot:
-        picture.save(writable(plot))
-    if csv_file:
-        report.write_csv(writable(csv_file), shown, quantity)
+    if picture_file:
+        picture.save(picture_file)
+    if table_file:
+        report.write_csv(table_file, shown, quantity)
     if as_json:
         found = [report.to_dict(each) for each in shown]
         print_json({"schedules": found, "name": name, "relative": is_relative, "notes": notes})

@@ -2,15 +2,16 @@
 
 import json
 import math
-import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from lrkit.errors import ScheduleError, spelled, warn
+from lrkit.files import FileKind, Output, PathLike
 from lrkit.forecast.history import DECAY, TRAINING, RateHistory
 from lrkit.forecast.interval import DECAY_DOUBT, FARTHEST, LENGTH_DOUBT, Uncertainty, growth_of
 from lrkit.forecast.law import VARIANT_DISTANCE, Floats, Law, Steps, warmup_of
@@ -20,6 +21,14 @@ FORMAT = 1
 MOST_BYTES = 1_000_000  # a model's file has about 2,000
 SAME_PEAK = 1.05  # peaks within this ratio count as one
 FLAT_SCALE = 1e-9  # of the floor; a flat loss leaves a `scale` of rounding noise, of either sign
+
+
+def _is_model(head: bytes) -> bool:
+    fields = json.loads(head)
+    return isinstance(fields, dict) and fields.keys() >= {"format", "law", "variants"}
+
+
+MODEL = FileKind("a forecast model", _is_model)
 
 
 def advice_on_peaks() -> str:
@@ -90,17 +99,17 @@ class Model:
             warn(reason)
         return self._errors(rates, history.steps, self._uncertainty(history)).reshape(shape)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as about 2 kB of JSON.
+    def save(self, path: PathLike) -> None:
+        """Write the model as about 2 kB of JSON. Only an earlier model is replaced.
 
         Args:
             path: The file to write.
         """
         fields = {"format": FORMAT, **asdict(self), "law": self.law._asdict()}
-        Path(path).write_text(json.dumps(fields) + "\n", encoding="utf-8")
+        Output(path, MODEL).write(json.dumps(fields) + "\n")
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Model":
+    def load(cls, path: PathLike) -> "Model":
         """Read a model.
 
         Args:
@@ -113,7 +122,7 @@ class Model:
             raise ScheduleError(f"Cannot read {path}: {error.strerror}.") from None
         except KeyError as error:
             cause = f"it lacks {error}"
-        except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        except (ValueError, TypeError, RecursionError, msgspec.ValidationError) as error:
             cause = str(error)
         raise ScheduleError(
             f"{path} is no forecast model that this lrkit reads: {cause}. Fit it again."
@@ -123,17 +132,13 @@ class Model:
     def _from_fields(cls, fields: Any) -> "Model":
         if fields["format"] != FORMAT:
             raise ValueError(f"its format is {fields['format']!r}, not {FORMAT}")
-        laws = np.array([Law(**fields["law"]), *fields["variants"]], dtype=float)
-        peak, progress, scatter = (float(fields[key]) for key in ("peak", "progress", "scatter"))
-        positive = np.append(laws[:, : Law._fields.index("floor")], [peak, progress, scatter])
+        model = msgspec.convert(fields | {"law": Law(**fields["law"])}, cls)
+        laws = np.array([model.law, *model.variants])
+        sizes = [model.peak, model.progress, model.scatter, model.longest]
+        positive = np.append(laws[:, : Law._fields.index("floor")], sizes)
         if not (np.isfinite(np.append(laws, positive)).all() and (positive > 0).all()):
             raise ValueError("a parameter is out of range")
-        law, *variants = (Law(*row) for row in laws.tolist())
-        warmup, first, longest = (int(fields[key]) for key in ("warmup", "first_step", "longest"))
-        if longest < 1:
-            raise ValueError("a parameter is out of range")
-        notes = tuple(map(str, fields["notes"]))
-        return cls(law, peak, warmup, first, longest, progress, scatter, tuple(variants), notes)
+        return model
 
     def _history(self, rates: Floats, steps: Any) -> tuple[RateHistory, tuple[int, ...]]:
         """The rates as the law takes them, and the shape of `steps`."""

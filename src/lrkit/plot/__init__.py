@@ -2,7 +2,7 @@
 
 from lrkit.plot.content import Line, Panel
 from lrkit.plot.labels import printable
-from lrkit.plot.picture import FORMATS, Picture
+from lrkit.plot.picture import FORMATS, PICTURE, Picture
 from lrkit.plot.thinning import thin
 
-__all__ = ["FORMATS", "Line", "Panel", "Picture", "printable", "thin"]
+__all__ = ["FORMATS", "PICTURE", "Line", "Panel", "Picture", "printable", "thin"]

@@ -36,7 +36,8 @@ def render(picture: Content, kind: str, size: tuple[float, float], dpi: int) -> 
         column[0].set_title(label(part.title), fontsize="medium", **_AS_TEXT)
         column[-1].set_xlabel(label(part.xlabel), **_AS_TEXT)
     file = BytesIO()
-    figure.savefig(file, format=kind, dpi=dpi)
+    maker = "Software" if kind == "png" else "Creator"
+    figure.savefig(file, format=kind, dpi=dpi, metadata={maker: "lrkit"})
     return file.getvalue()
 
 

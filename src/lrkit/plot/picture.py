@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from os import PathLike
-from pathlib import Path
+import re
 from typing import TYPE_CHECKING
 
+from lrkit.files import FileKind, Output, PathLike
 from lrkit.plot.content import Content
 
 if TYPE_CHECKING:
     from rich.console import Console, ConsoleOptions, RenderResult
 
 FORMATS = ("png", "svg", "pdf")
+# The program that made a picture, as PNG, SVG and PDF note it in their metadata.
+_MADE_BY_LRKIT = re.compile(rb"tEXtSoftware\0lrkit|<dc:title>lrkit</dc:title>|/Creator \(lrkit\)")
+PICTURE = FileKind("a picture", lambda head: bool(_MADE_BY_LRKIT.search(head)))
 _WIDTH, _MARGINS, _PANEL_HEIGHT = 8, 1.5, 2.5  # of a file, in inches
 _NOTEBOOK_DPI = 90
 _FEWEST_COLUMNS, _MOST_COLUMNS = 30, 120  # in a terminal
@@ -37,13 +40,14 @@ class Picture(Content):
         panels = sum(len(part.panels) for part in self.parts)
         return render(self, kind, size or (_WIDTH, _MARGINS + _PANEL_HEIGHT * panels), dpi)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the picture to a file.
+    def save(self, path: PathLike | Output) -> None:
+        """Write the picture to a file. Only an earlier picture of lrkit's is replaced.
 
         Args:
             path: Its name, which ends in .png, .svg or .pdf.
         """
-        Path(path).write_bytes(self.image(Path(path).suffix[1:].lower()))
+        file = path if isinstance(path, Output) else Output(path, PICTURE)
+        file.write(self.image(file.path.suffix[1:].lower()))
 
     def _repr_png_(self) -> bytes:
         return self.image(dpi=_NOTEBOOK_DPI)

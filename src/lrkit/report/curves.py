@@ -1,14 +1,16 @@
 """What `lrkit show` gives for some curves: a picture, tables, JSON and a CSV file."""
 
+import codecs
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lrkit.config import Config
+from lrkit.files import FileKind, Output
 from lrkit.plot import Line, Panel, Picture
 from lrkit.report.text import Block, Text, spreadsheet_text, table
 from lrkit.schedule.base import Schedule
@@ -19,6 +21,10 @@ from lrkit.schedule.units import UPDATES
 # Of a long table of phases, this many rows are shown from its start and from its end.
 _FIRST_PHASES, _LAST_PHASES = 9, 2
 _CSV_BLOCK = 2**16  # rows that are worked out at once
+# A user's log may have the same header. So the first value is written with an exponent of four
+# digits, 3.0e-0004, which every reader takes for the same number and no logger writes.
+_MARKED_CSV = re.compile(rb".*\n0,-?\d\.\d+e[+-]\d{4}[,\n]")
+CSV = FileKind("a table of a schedule", lambda head: bool(_MARKED_CSV.match(head)))
 
 
 class ShownCurve(NamedTuple):
@@ -109,7 +115,7 @@ def _key_figures(summary: Summary) -> list[str]:
     return [f"{summary.first:.6g}", peak, f"{summary.last:.6g}", f"{about}{summary.sum:.6g}"]
 
 
-def write_csv(path: Path, curves: Sequence[ShownCurve], quantity: str) -> None:
+def write_csv(output: Output, curves: Sequence[ShownCurve], quantity: str) -> None:
     """A row for each position or, where the curves were sampled, for each point that is drawn."""
     steps = max(shown.summary.steps for shown in curves)
     if steps <= MAX_EXACT:
@@ -119,10 +125,12 @@ def write_csv(path: Path, curves: Sequence[ShownCurve], quantity: str) -> None:
         positions = np.unique(drawn).astype(np.int64)
     axis = curves[0].curve.axis
     names = [quantity] if len(curves) == 1 else [shown.label for shown in curves]
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
+    with output.open() as file:
+        writer = csv.writer(codecs.getwriter("utf-8")(file), lineterminator="\n")
         writer.writerow(["step" if axis == UPDATES.name else axis, *map(spreadsheet_text, names)])
         for start in range(0, len(positions), _CSV_BLOCK):
             t = positions[start : start + _CSV_BLOCK]
             columns = [shown.curve(t[t < shown.summary.steps]).tolist() for shown in curves]
+            if start == 0:
+                columns[0][0] = np.format_float_scientific(columns[0][0], trim="0", exp_digits=4)
             writer.writerows(zip_longest(t.tolist(), *columns))
