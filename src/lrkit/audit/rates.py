@@ -1,8 +1,9 @@
 """Rates that were seen or foreseen, as a `Log`, and what `check` says about them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,8 +11,12 @@ from lrkit.audit import findings
 from lrkit.audit.probe.evidence import Row
 from lrkit.audit.probe.recorder import column_name
 from lrkit.logs import Finding, Report, check
+from lrkit.logs.intended import IntendedCurve
+from lrkit.logs.live import LiveRun
 from lrkit.logs.log import Floats, Habits, Log, Series
+from lrkit.logs.observation import Observation
 from lrkit.schedule.base import Schedule
+from lrkit.schedule.timeline import Timeline
 
 # Each group costs `check` a fit, and layer-wise decay makes hundreds that differ only in scale.
 MOST_JUDGED_GROUPS = 8
@@ -106,6 +111,41 @@ def _first_rate(log: Log) -> Finding | None:
     if has_warmed_up and first > _FIRST_RATE * later.max() > 0:
         return findings.first_rate(float(first), float(later.max()))
     return None
+
+
+def observed(
+    rows: Sequence[Row],
+    expect: Schedule | None = None,
+    steps: int | None = None,
+    peak: float | None = None,
+    steps_per_epoch: float | None = None,
+    **facts: Any,
+) -> tuple[Log, Observation]:
+    """The log of a live run's rows, and the observation of it.
+
+    Args:
+        rows: The rates of its updates.
+        expect: The schedule that is meant.
+        steps: The run's planned length. `MissingArgument` is raised if `expect` needs it.
+        peak: The peak, for a schedule that has none.
+        steps_per_epoch: The updates in an epoch.
+        facts: The other attributes of the `Observation`, such as `live`.
+    """
+    positions, table = table_of(rows)
+    log = as_log(positions, table, source="optimizer")
+    run = Timeline.of(steps=steps, steps_per_epoch=steps_per_epoch)
+    not_finite = (position for position, rates in rows if not all(map(math.isfinite, rates)))
+    facts = {
+        "intended": None if expect is None else IntendedCurve.of(expect, run, peak),
+        "peak": peak if expect is None else None,
+        "steps": steps,
+        "epoch": steps_per_epoch,
+        "first_not_finite": next(not_finite, None),
+        "live": LiveRun(),
+    } | facts
+    if not len(log.steps):
+        return log, Observation({}, **facts)
+    return log, Observation.of(_fewer_groups(log), **facts)
 
 
 def judged(

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lrkit.errors import ScheduleError
+from lrkit.errors import MissingArgument, ScheduleError
 from lrkit.logs.fitting.rows import Rate
 from lrkit.schedule import units
 from lrkit.schedule.base import KINDS, Schedule, resolve
@@ -21,21 +21,37 @@ from lrkit.schedule.timeline import Timeline
 
 # The shapes whose formulas other libraries go on evaluating past the end of the decay.
 _SHAPES_THAT_GO_ON = [SHAPES[name] for name in ("cosine", "exponential", "linear")]
+# For a schedule with no peak. Any will do to begin with, if it lies above an absolute end.
+_STAND_IN_PEAK = 1e3
 
 
 @dataclass(frozen=True)
-class Intended:
+class IntendedCurve:
     """A schedule in its run. All positions here are updates, whatever the curve's axis.
 
     Attributes:
         schedule: What was meant.
         run: The run's length and units.
         given_peak: The peak, for a schedule that has none.
+        has_peak: Whether the peak is known. If not, it is a stand-in and only the shape counts.
     """
 
     schedule: Schedule
     run: Timeline
     given_peak: float | None = None
+    has_peak: bool = True
+
+    @staticmethod
+    def of(schedule: Schedule, run: Timeline, peak: float | None = None) -> IntendedCurve:
+        """A schedule in a run. Raises if the run lacks something other than the peak."""
+        intended = IntendedCurve(schedule, run, peak)
+        try:
+            intended.curve  # noqa: B018
+        except MissingArgument as error:
+            if error.argument != "peak":
+                raise
+            return IntendedCurve(schedule, run, _STAND_IN_PEAK, has_peak=False)
+        return intended
 
     @cached_property
     def _resolved(self) -> tuple[Curve, list[str]]:
@@ -46,9 +62,11 @@ class Intended:
         return self._resolved[0]
 
     @property
-    def doubts(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """The warnings that `Schedule.over` would give."""
         return self._resolved[1]
+
+    doubts = warnings
 
     @cached_property
     def rate(self) -> Rate:
@@ -81,17 +99,17 @@ class Intended:
         positions = np.append(np.linspace(0, self.steps or 1, 100), self.turns[:100])
         return self.curve.peak or float(self.rate(positions).max())
 
-    def with_length(self, factor: float) -> Intended:
+    def with_length(self, factor: float) -> IntendedCurve:
         """The same schedule, told that the run is `factor` times as long."""
         total = Fraction(max(round((self.curve.steps or 1) * factor), 1))
         return replace(self, run=replace(self.run, total=total))
 
-    def with_epoch(self, updates: int) -> Intended:
+    def with_epoch(self, updates: int) -> IntendedCurve:
         """The same schedule, told that an epoch has so many updates."""
         updates_per = self.run.updates_per | {units.EPOCHS.name: Fraction(updates)}
         return replace(self, run=replace(self.run, updates_per=updates_per))
 
-    def with_peak(self, peak: float) -> Intended | None:
+    def with_peak(self, peak: float) -> IntendedCurve | None:
         """The same schedule with another peak, if it takes one. Absolute levels do not move."""
         arguments = dict(self.schedule._args)
         try:
@@ -112,6 +130,9 @@ class Intended:
         if self.run.axis == units.UPDATES.name:
             return curve
         return lambda updates: curve(np.rint(updates / self._updates_per_position))
+
+
+Intended = IntendedCurve
 
 
 def _without_last_hold(node: Node) -> Node:
