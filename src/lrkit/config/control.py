@@ -42,6 +42,7 @@ class Request:
 
     schedule: Schedule
     cools_down: bool = False
+    identifier: str = ""
 
 
 def cool_down(length: Any, shape: Any = COOL_DOWN_SHAPE, end: Any = 0) -> Request:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -23,6 +24,14 @@ _ALIKE = 0.8
 _USUAL_SHARE = 0.1
 
 _OFF = "If this is meant, pass guards=False."
+
+
+class Fault(NamedTuple):
+    """A fault that showed too late to stop the run: its code, its update and its message."""
+
+    code: str
+    update: int
+    message: str
 
 
 class Guard:

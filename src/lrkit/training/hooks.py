@@ -65,7 +65,8 @@ class Hooks:
     """
 
     def __init__(self, optimizer: Any) -> None:
-        self.updates = self.loads = 0
+        self.updates = self.loads = self.dummy_steps = 0
+        self._is_dummy = False
         self.in_parts = False
         self.scheduler: Callable[[], Any] = lambda: None
         self._subscriptions: list[Subscription] = []
@@ -153,6 +154,10 @@ class Hooks:
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if is_compiling() or self._paused:
             return
+        self._is_dummy = _is_dummy_step(optimizer)
+        if self._is_dummy:
+            self.dummy_steps += 1
+            return
         member = id(optimizer)
         is_outermost = member == self._outermost
         if member in self._stepped and (is_outermost or not self._within_outermost):
@@ -165,7 +170,7 @@ class Hooks:
             (self._tell_untraced if _tracer() else self._tell)("before_step")
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        if is_compiling() or self._paused:
+        if is_compiling() or self._paused or self._is_dummy:
             return
         member, is_new = id(optimizer), not self._stepped
         self._stepped.add(member)
@@ -195,10 +200,18 @@ def _has_bases(optimizer: Any) -> bool:
     return any("initial_lr" in group for group in getattr(optimizer, "param_groups", ()))
 
 
+def _is_dummy_step(optimizer: Any) -> bool:
+    """`torch.distributed.checkpoint` steps an optimizer with no state once, at a rate of 0."""
+    if optimizer.state or not optimizer.param_groups:
+        return False
+    rate = optimizer.param_groups[0].get("lr")
+    return (isinstance(rate, Tensor) or rate == 0) and _called_by("torch.distributed.checkpoint")
+
+
 def _called_by(package: str) -> bool:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if frame.f_globals.get("__name__", "").partition(".")[0] == package:
+        if f"{frame.f_globals.get('__name__')}.".startswith(f"{package}."):
             return True
         frame = frame.f_back
     return False

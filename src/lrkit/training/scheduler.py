@@ -7,7 +7,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from fractions import Fraction
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -24,7 +26,7 @@ from lrkit.schedule.curve import Curve
 from lrkit.schedule.timeline import Amount, Timeline
 from lrkit.training import resume, written
 from lrkit.training.driver import Turn, declare
-from lrkit.training.guards import misspelt_groups, uncapturable
+from lrkit.training.guards import Fault, misspelt_groups, uncapturable
 from lrkit.training.outlets import AttributeOutlet, Outlet, RateOutlet
 from lrkit.training.plateau import Plateau, after, as_metric, warming_up
 from lrkit.training.protocol import TorchProtocol
@@ -99,6 +101,8 @@ class Scheduler(TorchProtocol):
     ) -> None:
         # torch's constructor is not called: it wraps optimizer.step and takes a hidden first step.
         check_optimizer(optimizer)
+        if self.waits_for_trainer:
+            self._hold_warnings()
         if not isinstance(plateau, Plateau | None):
             raise ScheduleError(f"plateau={shown(plateau)} is no rule. Pass lrkit.Plateau(...).")
         given: dict[str, Any] = {
@@ -254,6 +258,8 @@ class Scheduler(TorchProtocol):
             return
         self._history = after(plateau, history, value, curve(self._position))
         self._write()
+        if self._history.factor != history.factor:
+            self.curve_changed()
 
     def drive(
         self, owner: Any, attribute: str, schedule: Written, *, name: str | None = None
@@ -318,12 +324,104 @@ class Scheduler(TorchProtocol):
             state_dict: What `state_dict()` returned, or that of a scheduler of torch or
                 transformers.
         """
+        if self.waits_for_trainer:
+            self._hold_warnings()
         groups = self.optimizer.param_groups
         state = read(state_dict, groups)
         resume.check(state, self._setup, len(groups), self._turn is Turn.SEQUENCE)
         self._restore(state, self._regrouped())
         self._write_if_our_turn()
         self._curve_changed()
+
+    # For adapters.
+
+    waits_for_trainer = False
+    faults: tuple[Fault, ...] = ()
+
+    @property
+    def updates(self) -> int:
+        """How many updates are finished, whatever the position counts."""
+        return max(self._updates, 0)
+
+    @property
+    def adapter_state(self) -> dict[str, Any]:
+        """Plain data of an adapter's, which is saved and loaded with the state."""
+        return self._notes
+
+    @property
+    def schedule(self) -> Schedule:
+        """The learning rate's schedule, as the code gives it."""
+        return self._schedule
+
+    @property
+    def timeline(self) -> Timeline:
+        """The run's axis, length and units."""
+        return self._setup.run
+
+    @property
+    def has_changed_course(self) -> bool:
+        """Whether a cool-down or a switch is in force."""
+        return self._steered
+
+    @property
+    def control_path(self) -> Path | None:
+        """The control file, if there is one."""
+        return self._inbox.path if self._inbox else None
+
+    def bases(self, name: str = RATE) -> list[float | None]:
+        """What each group's value of this name was before it was scheduled."""
+        return next([*each.declared.bases] for each in self._tracks_now() if each.name == name)
+
+    def start(self) -> None:
+        """The trainer has stated its facts: give the warnings that waited for them."""
+        self._release_warnings()
+
+    def set_length(
+        self, sizes: Mapping[str, Any], *, epochs_done: Fraction | None = None, spread: bool = False
+    ) -> None:
+        """Give the run another length, as all the size keywords of `Scheduler`."""
+        self._resize(epochs_done=epochs_done, quiet=spread, **sizes)
+
+    def set_bases(self, bases: Sequence[float]) -> None:
+        """Make these the groups' bases, as when a finder has chosen them."""
+        self._set_bases(bases)
+
+    def restart_timer(self, used: float = 0.0) -> None:
+        """Leave out the time since the last update, but count at least `used` seconds in all."""
+        self._restart_timer()
+        if self._deadline is not None:
+            ticks = round(used * units.TICKS_PER_SECOND)
+            self._deadline.restart(max(ticks, self._deadline.elapsed))
+
+    def poll_soon(self) -> None:
+        """Look at the control file in the next `step()`."""
+        self._meet_next_update()
+
+    def stage(self) -> Stage:
+        """What the rate follows from this update on, for the run record."""
+        return self._stage()
+
+    def warn_once(self, topic: str, message: str) -> None:
+        """Warn, unless there has been a warning on this topic."""
+        if topic not in self._warned:
+            self._warn(message)
+            self._warned.add(topic)
+
+    def report_fault(self, code: str, message: str) -> None:
+        """Stop a run in its first 100 updates. Later, warn once and note it in `faults`."""
+        if not self._guarded or any(each.code == code for each in self.faults):
+            return
+        if hooks_of(self.optimizer).updates < 100:
+            raise ScheduleError(message)
+        self.faults = (*self.faults, Fault(code, self.updates, message))
+        self._warn(message)
+        self._curve_changed()
+
+    def curve_changed(self) -> None:
+        """Called whenever `stage()` or `faults` may have changed. Adapters override it."""
+
+    def _curve_changed(self) -> None:
+        self.curve_changed()
 
     def _as_written(self) -> tuple[Schedule | None, float | None, dict[str, Any]]:
         """One schedule that gives the whole curve, if there is one; its peak; the run's sizes."""

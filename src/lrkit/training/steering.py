@@ -223,10 +223,27 @@ class Steering(Driver):
     # Changes of course.
 
     def _carry_out(self, content: bytes) -> None:
+        request = replace(control.parse(content), identifier=control.identifier(content))
+        self.request_arrived(request)
+
+    def request_arrived(self, request: Request) -> None:
+        """Called on every rank with a new request from the control file. Adapters may override."""
+        self.carry_out(request)
+
+    def carry_out(self, request: Request, share: Fraction = Fraction(1)) -> None:
+        """Follow a request once. A cool-down in updates takes this `share` of them."""
         assert self._inbox is not None
-        path, name = self._inbox.path, control.identifier(content)
+        path, name = self._inbox.path, request.identifier
+        if name in self._course.requests:
+            return
         self._course = replace(self._course, requests=(*self._course.requests, name))
-        request, refusal = control.parse(content), None
+        if request.cools_down and share != 1:
+            asked = request.schedule._args
+            length = units.period("length", asked["length"])
+            if length.unit == units.UPDATES.name:
+                updates = max(math.floor(length.amount * share), 1)
+                request = control.cool_down(updates, asked["shape"], asked["end"])
+        refusal = None
         try:
             self._change(request)
             outcome = f"At update {self._updates} the job turned to {request.schedule!r}."

@@ -1,0 +1,111 @@
+"""Which calls of `optimizer.step()` are real updates: one answer for schedulers, adapters, `watch`.
+
+The optimizer's hooks do not tell by themselves. They are silent in a compiled step and in a CUDA
+graph, and a fused optimizer fires them even for a step that a `GradScaler` skips.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum
+from typing import Any
+
+from lrkit.training.hooks import Subscription, hooks_of
+from lrkit.training.wrappers import innermost
+
+_SAMPLED_WEIGHTS = 16
+
+
+class Seen(Enum):
+    """What an optimizer has done in some stretch of time."""
+
+    UPDATE = "update"  # its hooks have run, or its weights were written
+    SKIP = "skip"  # a GradScaler called it only to skip, as it does a fused one
+    NOTHING = "nothing"  # it was not called
+    UNKNOWN = "unknown"  # there is no sign, but a CUDA graph or DeepSpeed would leave none
+
+
+def on_updates(
+    optimizer: Any,
+    *,
+    before: Callable[[], None] | None = None,
+    after: Callable[[], None] | None = None,
+    first: bool = False,
+) -> Subscription:
+    """Call these bound methods around each update that hooks see, while their object lives.
+
+    The steps of all optimizers inside a wrapper are one update. A range test's steps and a
+    checkpointer's step at a rate of 0 are none.
+
+    Args:
+        optimizer: The optimizer, or a wrapper of it.
+        before: Called ahead of the user's own hooks.
+        after: Called after the update. `was_skipped` then says whether it was a fused skip.
+        first: Whether to call these ahead of the scheduler and the other subscribers.
+    """
+    return hooks_of(optimizer).subscribe(before_step=before, after_update=after, first=first)
+
+
+def was_skipped(optimizer: Any) -> bool:
+    """Whether a `GradScaler` made the last step a skip. If it may have, this waits for the GPU."""
+    return hooks_of(optimizer).skipped()
+
+
+def updates_in_state(optimizer: Any) -> int | None:
+    """The most updates that the optimizer's state counts. SGD's counts none."""
+    counts = [
+        int(entry["step"])
+        for inner in innermost(optimizer)
+        for entry in getattr(inner, "state", {}).values()
+        if isinstance(entry, dict) and "step" in entry
+    ]
+    return max(counts, default=None)
+
+
+class UpdateDetector:
+    """Says what an optimizer has done since the last question."""
+
+    def __init__(self, optimizer: Any) -> None:
+        self._optimizer, self._hooks = optimizer, hooks_of(optimizer)
+        self._has_seen_update = False
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget what has happened so far. Call it once a checkpoint's weights are loaded."""
+        self._sampled_for = self._layout()
+        groups = self._optimizer.param_groups
+        weights = [each for group in groups for each in group["params"]]
+        weights = [each for each in weights if each.requires_grad] or weights
+        self._weights = weights[:: len(weights) // _SAMPLED_WEIGHTS + 1]
+        self._mark()
+
+    def peek(self) -> Seen:
+        """What has happened since the last `take`."""
+        if self._hooks.updates != self._updates:
+            return Seen.SKIP if self._hooks.skipped() else Seen.UPDATE
+        if self._layout() != self._sampled_for:
+            self.reset()  # a load or a checkpointer's step has written the weights too
+        elif self._writes() != self._writes_before:
+            return Seen.UPDATE
+        may_be_captured = any(group.get("capturable") for group in self._optimizer.param_groups)
+        return Seen.NOTHING if self._has_seen_update and not may_be_captured else Seen.UNKNOWN
+
+    def take(self) -> Seen:
+        """What has happened since the last call."""
+        seen = self.peek()
+        self._has_seen_update |= seen is Seen.UPDATE
+        if self._layout() == self._sampled_for:
+            self._mark()
+        else:
+            self.reset()
+        return seen
+
+    def _layout(self) -> tuple[int, int, int]:
+        return len(self._optimizer.param_groups), self._hooks.loads, self._hooks.dummy_steps
+
+    def _mark(self) -> None:
+        self._updates, self._writes_before = self._hooks.updates, self._writes()
+
+    def _writes(self) -> int:
+        """torch counts the writes to each tensor, also those of a compiled step."""
+        return sum(weight._version for weight in self._weights)
