@@ -67,6 +67,7 @@ class Hooks:
     def __init__(self, optimizer: Any) -> None:
         self.updates = self.loads = self.dummy_steps = 0
         self._is_dummy = False
+        self.groups: list[Group] = optimizer.param_groups
         self.in_parts = False
         self.scheduler: Callable[[], Any] = lambda: None
         self._subscriptions: list[Subscription] = []
@@ -188,6 +189,7 @@ class Hooks:
 
     def _after_load(self, optimizer: Any) -> None:
         self.loads += 1
+        self.groups = optimizer.param_groups
         self._relink(optimizer)
         self._tell("after_load", optimizer.param_groups)
 

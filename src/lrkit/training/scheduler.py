@@ -27,6 +27,7 @@ from lrkit.schedule.timeline import Amount, Timeline
 from lrkit.training import resume, written
 from lrkit.training.driver import Turn, declare
 from lrkit.training.guards import Fault, misspelt_groups, uncapturable
+from lrkit.training.hooks import hooks_of
 from lrkit.training.outlets import AttributeOutlet, Outlet, RateOutlet
 from lrkit.training.plateau import Plateau, after, as_metric, warming_up
 from lrkit.training.protocol import TorchProtocol

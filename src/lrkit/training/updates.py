@@ -51,6 +51,13 @@ def was_skipped(optimizer: Any) -> bool:
     return hooks_of(optimizer).skipped()
 
 
+def all_groups(optimizer: Any) -> list[dict[str, Any]]:
+    """Every group that an update uses, also while DeepSpeed shows the optimizer one at a time."""
+    groups = [group for inner in innermost(optimizer) for group in inner.param_groups]
+    hooks = hooks_of(optimizer)
+    return hooks.groups if hooks.in_parts else groups
+
+
 def updates_in_state(optimizer: Any) -> int | None:
     """The most updates that the optimizer's state counts. SGD's counts none."""
     counts = [
