@@ -38,7 +38,8 @@ def test_identify_prints_one_object(run):
 def test_check_exits_with_1_for_a_fault_only(run, updates, status, codes):
     result = run("check", updates, *MEANT, "--json")
     assert result.status == status
-    assert result.json.keys() == {"meant", "findings", "notes"}
+    assert list(result.json) == ["verdict", "reason", "meant", "findings", "notes"]
+    assert result.json["verdict"] == ("fault" if status else "as meant")
     assert [finding["code"] for finding in result.json["findings"]] == codes
 
 
@@ -51,7 +52,7 @@ def test_check_draws_both_curves_and_gives_the_fix(run, tmp_path):
 
 def test_check_needs_no_schedule(run):
     result = run("check", LABELS)
-    assert (result.status, "Nothing looks wrong." in result.out) == (0, True)
+    assert (result.status, "Verdict: no fault seen." in result.out) == (0, True)
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,12 @@ from typing import Annotated
 import typer
 
 from lrkit.cli.options import AsJson, Plot, RunOptions, takes_run
-from lrkit.cli.output import print_json, writable
+from lrkit.cli.output import output, print_json
 from lrkit.cli.reading import LogPath, ReadOptions, takes_reading
 from lrkit.cli.words import one_config
+from lrkit.plot import PICTURE
 from lrkit.report.logs import intended_line, rates_picture, verdict
 from lrkit.report.text import display, written
-
-FAULT = 1
 
 Meant = Annotated[
     list[str] | None,
@@ -47,9 +46,13 @@ def check(
     as_json: AsJson = False,
     plot: Plot = None,
 ) -> None:
-    """Check a run or its log against the schedule that was meant. Exits with 1 on a fault."""
+    """Check a run or its log against the schedule that was meant.
+
+    Exits with 1 on a fault, and with 3 if a stated schedule could not be confirmed.
+    """
     from lrkit import logs
 
+    picture_file = output(plot, PICTURE, [path, *(words or [])])
     schedule = one_config(words) if words else None
     log = reading.read(path)
     report = logs.check(
@@ -60,11 +63,10 @@ def check(
         **run.keywords(),
     )
     line = intended_line(log, report)
-    if plot:
-        rates_picture(log, line, with_loss=True).save(writable(plot))
+    if picture_file:
+        rates_picture(log, line, with_loss=True).save(picture_file)
     if as_json:
         print_json(report.to_dict())
     else:
         display([rates_picture(log, line), *verdict(report), *written(plot)])
-    if not report.ok:
-        raise typer.Exit(FAULT)
+    raise typer.Exit(report.exit_status)

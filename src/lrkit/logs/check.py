@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -15,57 +15,22 @@ from lrkit.errors import option
 from lrkit.logs import columns, findings, meant
 from lrkit.logs.by_epoch import seen_by_epoch
 from lrkit.logs.compare import Verdict
-from lrkit.logs.findings import Finding
 from lrkit.logs.fitting import tuning
 from lrkit.logs.fitting.rows import Rows
-from lrkit.logs.identify import Identified, described, percent, without_negative
+from lrkit.logs.identify import described, percent, without_negative
 from lrkit.logs.intended import Intended
-from lrkit.logs.log import Floats, Log
-from lrkit.logs.meant import Comparison, Meant, Search
+from lrkit.logs.log import Log
+from lrkit.logs.meant import Comparison, Search
 from lrkit.logs.placing import Given, Placed, place
 from lrkit.logs.presets.fit import RunLength
 from lrkit.logs.presets.search import preset_of
 from lrkit.logs.reading import read
 from lrkit.logs.reading.files import text_of
+from lrkit.logs.report import Report
 from lrkit.logs.unaided import unaided
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule, uses_unit
 from lrkit.schedule.timeline import Amount
-
-
-@dataclass(frozen=True)
-class Report:
-    """What `check` found.
-
-    Args:
-        findings: The root cause first. A healthy run has none.
-        notes: How the log was read, what was assumed, and what it cannot settle.
-        intended: The intended rate for each of the log's rows. None if there was no schedule to
-            compare with.
-        identified: With no schedule to compare with, the preset that the log follows, if any.
-        meant: The schedule that was found with the run, and where. None if none was found, or if
-            one was given.
-    """
-
-    findings: list[Finding]
-    notes: list[str]
-    intended: Floats | None = field(default=None, repr=False, compare=False)
-    # Older pickles lack the fields below, and find these plain defaults on the class.
-    identified: Identified | None = field(default=None, repr=False, compare=False)
-    meant: Meant | None = None
-
-    @property
-    def ok(self) -> bool:
-        """Whether there is no fault. `lagging` is harmless."""
-        return all(finding.code in findings.HARMLESS for finding in self.findings)
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `lrkit check --json` prints."""
-        return {
-            "meant": self.meant and self.meant.to_dict(),
-            "findings": [each.to_dict() for each in self.findings],
-            "notes": self.notes,
-        }
 
 
 def check(
@@ -139,7 +104,7 @@ def _against_found(log: Log, given: Given) -> Report:
             f"{found.stated} lrkit does not know what this script makes of its settings, so "
             "compare them with the logged rates yourself, or give the schedule."
         )
-    return replace(report, meant=found.meant, notes=notes)
+    return replace(report, meant=found.meant, compared=found.meant, notes=notes, log=log)
 
 
 def _since_relaunch(
@@ -199,7 +164,9 @@ def _against(log: Log, config: Config, given: Given) -> Comparison[Report]:
     main = placed.all_rows(_with_column(placed.log, log.columns["lr"]))
     rates = main.predicted(intended.rate, rows.best_offset(intended.rate))
     peak = None if log.is_multiplier else intended.given_peak
-    return Comparison(Report(verdict.findings, notes, rates), config.schedule, peak, placed)
+    return Comparison(
+        Report(verdict.findings, notes, rates, log=log), config.schedule, peak, placed
+    )
 
 
 @np.errstate(all="ignore")
@@ -216,7 +183,6 @@ def _without_schedule(log: Log, given: Given) -> Report:
     verdict = replace(verdict, findings=[*columns.negative(all_rows), *verdict.findings])
     verdict = _with_other_columns(placed, _with_habits(verdict, log, peak or 0))
     notes = [
-        findings.NOTHING_TO_COMPARE,
         *placed.log.notes,
         *placed.notes,
         *verdict.notes,
@@ -225,7 +191,7 @@ def _without_schedule(log: Log, given: Given) -> Report:
     identified = None
     if found and placed.updates_per_row_unit == 1:
         identified = described(placed.log, all_rows, length, found)
-    return Report(verdict.findings, notes, identified=identified)
+    return Report(verdict.findings, notes, identified=identified, log=log)
 
 
 def _with_column(log: Log, name: str) -> Log:

@@ -45,23 +45,16 @@ def identified(found: "Identified") -> Iterator[Block]:
 
 
 def verdict(report: "Report") -> Iterator[Block]:
-    """What was meant; each finding with its reason and fix, or that there is none; the notes."""
-    from lrkit.logs.findings import NOTHING_TO_COMPARE
-
-    compared = report.intended is not None
-    if not compared:
-        yield Text()
-        yield Text(NOTHING_TO_COMPARE, "bold")
+    """The verdict; what was meant; each finding with its reason and fix; the notes."""
+    yield Text()
+    reason = "" if report.verdict == "fault" else f" {report.reason}"
+    yield Text(f"Verdict: {report.verdict}.{reason}", "bold" if report.ok else "bold red")
     if report.meant:
-        yield Text()
         yield Text(f"Meant: {report.meant}.")
     for finding in report.findings:
         yield Text()
         yield Text(f"{finding.code}: {finding.evidence}", "bold" if report.ok else "bold red")
         yield Text(f"  Why: {finding.reason}")
         yield Text(f"  Fix: {finding.fix}")
-    if not report.findings:
-        yield Text()
-        yield Text("The log follows the schedule." if compared else "Nothing looks wrong.", "bold")
     yield Text()
-    yield from notes(note for note in report.notes if note != NOTHING_TO_COMPARE)
+    yield from notes(report.notes)
