@@ -205,7 +205,7 @@ def test_a_log_that_has_not_reached_its_peak_does_not_contradict_it(table):
 def test_with_nothing_to_compare_with_the_first_note_says_so(table):
     report = check(table(step=LABELS, lr=cosine(LABELS)))
     assert report.intended is None
-    assert report.notes[0].startswith("There is no schedule to compare with")
+    assert report.reason.startswith("There is no schedule to compare with")
 
 
 # The right cause

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from lrkit.logs import findings
+import numpy as np
+
+from lrkit.logs.diagnose import Diagnosis, is_harmless
 from lrkit.logs.findings import Finding
+from lrkit.logs.fitting.rows import Rows
 from lrkit.logs.identify import Identified
 from lrkit.logs.log import Floats, Log
 from lrkit.logs.meant import Meant
+from lrkit.logs.observation import Observation
 
 Verdict = Literal["as meant", "no fault seen", "fault", "not checked"]
 
@@ -34,6 +38,7 @@ class Report:
             could not be confirmed.
         compared: The schedule that the log was compared with, whether it was found or given.
         log: The rates that were judged.
+        not_ruled_out: The faults that these rates could not have shown.
     """
 
     findings: list[Finding]
@@ -45,6 +50,49 @@ class Report:
     unchecked: str | None = None
     compared: Meant | None = field(default=None, compare=False)
     log: Log | None = field(default=None, compare=False)
+    not_ruled_out: tuple[str, ...] = ()
+
+    @staticmethod
+    @np.errstate(all="ignore")
+    def of(
+        observation: Observation,
+        diagnosis: Diagnosis,
+        log: Log | None,
+        *,
+        notes: Iterable[str] = (),
+        unchecked: str | None = None,
+        rows: Rows | None = None,
+    ) -> Report:
+        """The report on what was observed and diagnosed.
+
+        Args:
+            observation: The run.
+            diagnosis: What `diagnose` made of it.
+            log: The rates that the observation was made from.
+            notes: How they were read, and what was assumed.
+            unchecked: Why the run cannot be vouched for, if it cannot. A fault still counts.
+            rows: The log's rows at their updates, if several of them may share an update.
+        """
+        rates = compared = None
+        if not observation.columns:
+            unchecked = unchecked or "No update was seen."
+        elif intended := diagnosis.intended or observation.intended:
+            judged = observation.columns.get(diagnosis.column or "", observation.rows)
+            offset = judged.best_offset(intended.rate)
+            rates = (observation.rows if rows is None else rows).predicted(intended.rate, offset)
+            is_factor = log is not None and log.is_multiplier
+            peak = None if is_factor else intended.given_peak
+            unit: Literal["step", "epoch"] = "epoch" if observation.unit == "epoch" else "step"
+            compared = Meant.of(intended.schedule, intended.run, peak, unit)
+        return Report(
+            diagnosis.findings,
+            [*notes, *diagnosis.notes],
+            rates,
+            unchecked=unchecked,
+            compared=compared,
+            log=log,
+            not_ruled_out=tuple(diagnosis.not_ruled_out),
+        )
 
     @property
     def verdict(self) -> Verdict:
@@ -62,12 +110,10 @@ class Report:
             return self._faults[0].evidence
         if self.unchecked:
             return self.unchecked
-        if self.intended is None:
-            return (
-                "There is no schedule to compare with, so a wrong peak, warmup or shape cannot be "
-                "ruled out."
-            )
-        return "The log follows the schedule."
+        if self.intended is not None:
+            return f"The log follows the schedule.{_limits(self.not_ruled_out)}"
+        limits = _limits(self.not_ruled_out or ("a wrong peak, warmup or shape",))
+        return f"There is no schedule to compare with.{limits}"
 
     @property
     def exit_status(self) -> int:
@@ -95,9 +141,13 @@ class Report:
 
     @property
     def _faults(self) -> list[Finding]:
-        return [each for each in self.findings if each.code not in findings.HARMLESS]
+        return [each for each in self.findings if not is_harmless(each)]
 
 
 def gravest(reports: Iterable[Report]) -> Report:
     """The first of several reports whose verdict is that of them all."""
     return min(reports, key=lambda report: list(EXIT_STATUS).index(report.verdict))
+
+
+def _limits(not_ruled_out: Sequence[str]) -> str:
+    return f" Not ruled out: {'; '.join(not_ruled_out)}." if not_ruled_out else ""

@@ -15,7 +15,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from lrkit.config import Config, ported, recorded
+from lrkit.config import Config
 from lrkit.errors import MissingArgument, ScheduleError, spelled, typed
 from lrkit.logs.log import Floats, Log
 from lrkit.logs.meant import places, sources, stated
@@ -26,7 +26,7 @@ from lrkit.logs.meant.sources import Place, Source
 from lrkit.logs.placing import Placed
 from lrkit.plot import printable
 from lrkit.schedule import units
-from lrkit.schedule.base import KINDS, Schedule, uses_unit
+from lrkit.schedule.base import KINDS, Schedule
 from lrkit.schedule.presets.decays import linear
 from lrkit.schedule.timeline import Amount
 
@@ -335,22 +335,11 @@ def _without_own_length(schedule: Schedule, steps: int | None) -> Schedule:
 
 
 def _as_meant(candidate: Candidate, config: Config, comparison: Comparison[Any]) -> Meant:
-    timeline, schedule = comparison.placed.run, comparison.schedule
-    steps = timeline.updates
-    schedule = ported.for_run(schedule, steps) if steps else schedule
-    run: dict[str, Amount] = {}
-    if timeline.total is not None:
-        run[units.UNITS[timeline.axis].length_keyword] = int(timeline.total)
-    for name, updates in timeline.updates_per.items():
-        unit = units.UNITS[name]
-        if unit.size_keyword and (name == timeline.axis or uses_unit(schedule, unit)):
-            size = updates if unit is units.EPOCHS else 1 / updates
-            run[unit.size_keyword] = int(size) if size.denominator == 1 else float(size)
-    return Meant(
-        recorded.with_peak(schedule, comparison.peak),
-        steps,
-        source=printable(candidate.source.name),
-        tool=config.tool,
-        run=run,
-        unit="epoch" if comparison.placed.counts_epochs else "step",
+    placed = comparison.placed
+    meant = Meant.of(
+        comparison.schedule,
+        placed.run,
+        comparison.peak,
+        "epoch" if placed.counts_epochs else "step",
     )
+    return replace(meant, source=printable(candidate.source.name), tool=config.tool)
