@@ -3,10 +3,11 @@
     python benchmarks/choose_peak.py [TABLE...]
 
 A TABLE is a CSV file with the columns group, peak, loss, and steps or epochs. Each group is one
-model. A TABLE may also be the folder that `forecast_train.py` wrote.
+model. A TABLE may also be `data/dense_lr_bs_loss.csv` of github.com/step-law/steplaw, or the folder
+that `forecast_train.py` wrote.
 
 The advice from its two shortest lengths is judged at twice the longer, and beyond.
-The regret is the loss at the advised peak, interpolated in ln(peak), less the best run's.
+The excess loss is the loss at a peak, interpolated in ln(peak), less the best run's.
 """
 
 import csv
@@ -20,6 +21,7 @@ from lrkit.forecast import choose_peak
 
 FEWEST_PEAKS = 3
 LEAST_RATIO = 2
+ADVISED, KEPT = "excess loss at the advised peak", "excess loss at the best short run's"
 
 
 def read(path):
@@ -27,6 +29,9 @@ def read(path):
     groups = defaultdict(lambda: defaultdict(dict))
     with Path(path).open(encoding="utf-8") as file:
         for row in csv.DictReader(file):
+            if "smooth loss" in row:  # Step Law's, with a group for each model and batch size
+                row.update(group=(row["N"], row["bs"]), peak=row["lr"], steps=row["ti"])
+                row["loss"] = row["smooth loss"]
             length = int(row.get("steps") or row["epochs"])
             groups[row["group"]][length][float(row["peak"])] = float(row["loss"])
     return groups
@@ -50,7 +55,7 @@ def read_small_models(folder):
     return groups
 
 
-def regret(losses, peak):
+def excess(losses, peak):
     """A peak beyond those that were tried counts as the nearest one."""
     peaks = sorted(losses)
     values = np.array([losses[each] for each in peaks])
@@ -77,8 +82,8 @@ def score(groups):
     errors = np.array([choice.error for choice, _ in given])
     figures = {
         "cases": len(found),
-        "regret": np.mean([regret(long, choice.peak) for choice, _, long in found]),
-        "regret of the best short run's peak": np.mean([regret(long, p) for _, p, long in found]),
+        ADVISED: np.mean([excess(long, choice.peak) for choice, _, long in found]),
+        KEPT: np.mean([excess(long, p) for _, p, long in found]),
         "losses given": len(given),
     }
     if given:

@@ -78,8 +78,7 @@ def test_ranks_a_folder_of_runs_and_chooses_the_peak(compare, sweep):
     assert "1,499 of 2,000" in rest[0]["reason"]
     assert "after step 499" in rest[1]["reason"]
     assert "accuracy" in rest[3]["reason"]
-    # The best peak is 2e-3 at both lengths, so the usual exponent of -0.15 is weakened.
-    assert found["choice"]["peak"] == approx(2e-3 * 4 ** (-0.225 / 1.74), rel=0.01)
+    assert found["choice"]["peak"] == approx(1.5e-3)
     assert found["choice"]["loss"] == approx(final_loss(2e-3, 8000), abs=2e-3)
     assert "Read 10 of 10 runs" in compare.errors
 
@@ -89,7 +88,7 @@ def test_prints_and_draws_the_sweep(compare, sweep, tmp_path):
     row = next(line.split() for line in text.splitlines() if line.startswith("1 "))
     assert " ".join(row[:-2]) == "1 lr0.0015-2000 cosine warmup=100 no fault seen 0.0015 2,000"
     assert float(row[-2]) == approx(final_loss(1.5e-3, 2000), abs=1e-3)
-    assert "For 2,000 steps, use a peak of 0.002." in text
+    assert "For 2,000 steps, use a peak of 0.0015." in text
     for picture in text, (tmp_path / "new" / "sweep.svg").read_text():
         assert all(word in picture for word in ("training loss", "final loss", "1,000 steps"))
 

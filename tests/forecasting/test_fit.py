@@ -114,7 +114,7 @@ def test_says_which_run_the_law_does_not_fit(runs):
     [
         (lambda r: 6 - r.loss, "does not fall"),
         (lambda r: np.full(100, 3.0), "does not fall"),
-        (lambda r: 2.5 + 20 * r.steps**-0.45 - 50 * r.lr[r.steps - 1], "lowering the rate"),
+        (lambda r: 2.5 + 20 * r.steps**-0.45 - 50 * r.lr[r.steps - 1], "a lower rate"),
     ],
 )
 def test_flags_losses_that_go_the_wrong_way(runs, change, cause):

@@ -92,17 +92,20 @@ def test_ranks_candidates(command, logs, tmp_path):
     text = command(*words)
     assert f"{rows[0]['loss']:.3f}" in text
     assert "[b]flat.csv" in text
+    assert 'Best:\nlrkit.cosine(warmup="2 epochs"' in text
     assert "cannot compare peaks" in text
 
 
 def test_searches_saves_and_draws(command, logs, tmp_path):
     law, picture = tmp_path / "law.json", tmp_path / "loss.svg"
     found = command(*logs, "--steps", "8k", "--save", law, "--plot", picture, "--json")
-    assert found["best"] == repr(lrkit.load(found["forecasts"][0]["schedule"]))
-    assert found["forecasts"][0]["tie"]
+    tied = [repr(lrkit.load(row["schedule"])) for row in found["forecasts"] if row["rank"] == 1]
+    assert len(tied) > 1
+    assert (found["best"], found["leaders"]) == (None, tied)
     assert "cosine.csv (observed)" in picture.read_text()
     text = command("--model", law, "--steps", "8k")
-    assert found["best"] in text.splitlines()
+    assert set(tied) < set(text.splitlines())
+    assert "Best" not in text
     assert "1 tie" in text
     assert "not promises" in text
 
@@ -125,7 +128,7 @@ def test_cools_the_last_run_down(command, logs):
     best, now = found["forecasts"][0], found["steps"] - 800
     whole = lrkit.chain(FLAT.until(now), lrkit.load(best["schedule"]))
     assert now in (3999, 4000)
-    assert found["best"] == repr(whole).replace(repr(FLAT), "schedule")
+    assert found["leaders"][0] == repr(whole).replace(repr(FLAT), "schedule")
     assert abs(best["loss"] - final_loss(whole, now + 800)) < best["error"]
 
 

@@ -59,7 +59,7 @@ def test_the_result_has_the_shape_of_the_steps(steps):
 
 def test_another_peak_is_flagged_and_has_no_error_estimate(model):
     lr = rates(4000, cool, peak=2e-3)
-    with pytest.warns(ScheduleWarning, match="peak is 0.002.*fitted at 0.001"):
+    with pytest.warns(ScheduleWarning, match="peak is 0.002.*fitted.* 0.001"):
         model.predict(lr, [4000])
     assert model.error(lr, 4000) == np.inf
 

@@ -26,7 +26,7 @@ def sweep(peaks=PEAKS, lengths=(1000, 2000)):
     return [(peak, steps, loss_at(peak, steps)) for peak in peaks for steps in lengths]
 
 
-@pytest.mark.parametrize("lengths", [(1000, 2000), (500, 1000, 4000)])
+@pytest.mark.parametrize("lengths", [(5000, 10_000), (500, 1000, 12_000)])
 def test_follows_the_best_peak_and_loss_to_a_longer_run(lengths):
     choice = choose_peak(sweep(lengths=lengths), "20k")
     assert choice.peak == approx(best_peak(20_000))
@@ -43,9 +43,23 @@ def test_the_error_and_the_range_grow_with_the_length():
 
 
 def test_a_sweeps_own_trend_moves_the_usual_one_only_part_of_the_way():
-    flat = [(p, n, 3 + 8 * n**-0.4 + math.log(p / 2e-3) ** 2 / 50) for p, n, _ in sweep()]
+    runs = sweep(lengths=(5000, 10_000))
+    flat = [(p, n, 3 + 8 * n**-0.4 + math.log(p / 2e-3) ** 2 / 50) for p, n, _ in runs]
     exponent = -0.15 * 1.5 / (1.5 + math.log(2) ** 2 / 2)
-    assert choose_peak(flat, 20_000).peak == approx(2e-3 * 10**exponent)
+    assert choose_peak(flat, 100_000).peak == approx(2e-3 * 10**exponent)
+
+
+@pytest.mark.parametrize(
+    "runs",
+    [
+        sweep(lengths=(3000, 6000)),
+        sweep(lengths=[10_000]),
+        [(p, n, loss + n / 1000) for p, n, loss in sweep(lengths=(5000, 10_000))],
+    ],
+    ids=["short", "one length", "overfitting"],
+)
+def test_keeps_the_best_runs_peak_where_the_trend_cannot_be_followed(runs):
+    assert choose_peak(runs, "1M").peak == 2e-3
 
 
 def test_order_repeats_rounded_values_and_the_unit_of_the_loss_make_no_difference():
@@ -93,7 +107,7 @@ def test_says_why_it_gives_no_loss(runs, steps, reason):
     choice = choose_peak(runs, steps)
     assert (choice.loss, choice.error) == (None, None)
     assert reason in choice.notes[-1]
-    assert 1e-3 < choice.peak < 4e-3
+    assert choice.peak == 2e-3
 
 
 @pytest.mark.parametrize(
@@ -101,7 +115,7 @@ def test_says_why_it_gives_no_loss(runs, steps, reason):
     [([(1e-3, 9000, 3.2)], "fewer than 3 peaks"), ([(p, 9000, None) for p in PEAKS], "diverged")],
 )
 def test_lengths_that_show_no_optimum_are_left_out(extra, note):
-    choice = choose_peak(sweep() + extra, 20_000)
+    choice = choose_peak(sweep(lengths=(5000, 10_000)) + extra, 20_000)
     assert choice.peak == approx(best_peak(20_000))
     assert note in choice.notes[0]
 
@@ -125,9 +139,12 @@ def test_bad_input(runs, steps, message):
         choose_peak(runs, steps)
 
 
-def test_the_public_sweep_of_optimizers(shared):
+@pytest.mark.parametrize(
+    ("table", "most_excess"), [("optimizers-130m.csv", -0.001), ("vision-constant.csv", 0.0005)]
+)
+def test_on_public_sweeps_advice_does_not_lose_to_keeping_the_peak(shared, table, most_excess):
     bench = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "choose_peak.py"))
-    groups = bench["read"](shared / "data" / "peak-sweeps" / "optimizers-130m.csv")
-    found = bench["score"](groups)
-    assert found["regret"] <= 0.003
-    assert found["loss error"] <= 0.025
+    found = bench["score"](bench["read"](shared / "data" / "peak-sweeps" / table))
+    assert found[bench["ADVISED"]] - found[bench["KEPT"]] <= most_excess
+    if table.startswith("optimizers"):
+        assert found["loss error"] <= 0.025

@@ -98,10 +98,10 @@ def forecast(
         rows = library.rank(model, named, steps, **sizes)
     else:
         rows = library.search(model, steps)
-        notes.append("These are forecasts, not promises: a search also finds the law's own errors.")
+        notes.append("These are forecasts, not promises: a search favours those that err low.")
     notes += model.notes
 
-    ranking = report.Ranking(model, runs, rows, cooled)
+    ranking = report.ForecastTable(model, runs, rows, cooled)
     if model_file:
         model.save(model_file.path)
     if picture_file:
@@ -119,7 +119,7 @@ def _length(run: RunOptions, has_candidates: bool, cool_down: str | None) -> int
     if cool_down and (has_candidates or run.keywords()):
         raise ScheduleError("--cool-down sets the schedule and the length. Give it by itself.")
     if run.peak and not has_candidates:
-        raise ScheduleError("The search keeps the runs' peak, as the law must. Leave --peak out.")
+        raise ScheduleError("A forecast keeps the runs' peak. Leave --peak out.")
     if steps := cool_down or run.updates:
         return steps
     raise ScheduleError(

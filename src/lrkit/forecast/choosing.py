@@ -40,7 +40,7 @@ class Forecast:
 
     Args:
         name: The candidate's name.
-        rank: Its place, from 1. Schedules that tie share one; a schedule outside the law has none.
+        rank: Its place, from 1. Schedules that tie share one; one with no forecast has none.
         loss: The forecast loss after the last update.
         error: Half the width of the 90% interval around it. It is infinite if none can be given.
         notes: How the schedule differs from what the fitted runs show.
@@ -57,7 +57,7 @@ class Forecast:
     rates: Floats = field(repr=False)
 
 
-class _Candidate(NamedTuple):
+class _Contender(NamedTuple):
     name: str
     schedule: Schedule
     rates: Floats
@@ -87,14 +87,14 @@ def rank(
     for name, written in candidates.items():
         schedule = as_schedule(name, written)
         curve = schedule.over(steps, **{"peak": model.peak, **run})
-        resolved.append(_Candidate(name, schedule, as_rates(curve, name)))
+        resolved.append(_Contender(name, schedule, as_rates(curve, name)))
     return _ranked(model, resolved)
 
 
 def search(model: Model, steps: int | str) -> list[Forecast]:
-    """Each decay preset with the decay length and floor that the law likes best, best first.
+    """Each decay preset with the decay length and floor that is forecast to end lowest, best first.
 
-    The peak and the warmup stay those of the fitted runs: the law cannot choose them.
+    The peak and the warmup stay those of the fitted runs: a forecast cannot choose them.
 
     Args:
         model: What `fit` returned.
@@ -105,8 +105,8 @@ def search(model: Model, steps: int | str) -> list[Forecast]:
     too_short = max(model.first_step, model.warmup + 1)
     if steps <= too_short:
         raise ScheduleError(
-            f"{typed('steps', steps)} ends in the warmup or the first steps, which are outside "
-            f"the law. Ask for more than {too_short}."
+            f"{typed('steps', steps)} ends in the warmup or the first steps, for which no "
+            f"loss is forecast. Ask for more than {too_short}."
         )
     peak = float(f"{model.peak:.3g}")
     best = [
@@ -139,7 +139,7 @@ def cool_down(model: Model, run: Run, steps: int | str) -> list[Forecast]:
     holding = hold(steps, level=now)
     tails = [*(ramp(steps, start=now, end=0, shape=shape) for shape in SHAPES), holding]
     candidates = [
-        _Candidate(repr(tail), tail, np.append(past, tail.over().values())) for tail in tails
+        _Contender(repr(tail), tail, np.append(past, tail.over().values())) for tail in tails
     ]
     # The law tends to underrate a decay, so a tie is no reason to hold.
     return sorted(
@@ -169,7 +169,7 @@ def _rough_loss(model: Model, curve: Curve, steps: int) -> float:
     return float(RateHistory(shares, np.array([count]), steps / count).loss(model.law)[0])
 
 
-def _ranked(model: Model, candidates: list[_Candidate]) -> list[Forecast]:
+def _ranked(model: Model, candidates: list[_Contender]) -> list[Forecast]:
     """The forecasts, best first. Each ties with the last that took a new rank, if it is near it."""
     known, unknown = [], []
     for name, schedule, rates in candidates:
@@ -198,16 +198,16 @@ def _notes(model: Model, rates: Floats) -> Iterator[str]:
     if not model._has_own_peak(rates):
         yield model._other_peak_note(rates)
     if len(rates) <= max(model.first_step, warmup):
-        yield "The run ends in the warmup or the first steps, which are outside the law."
+        yield "The run ends in the warmup or the first steps, for which no loss is forecast."
     elif abs(warmup - model.warmup) > similar_warmup:
         yield (
             f"The warmup is {warmup} steps, and that of the fitted runs {model.warmup}. "
-            "The law does not know what a warmup is worth."
+            "The forecast does not know what a warmup is worth."
         )
     if reason := model._why_no_interval(len(rates) - 1):
         yield reason
     elif len(rates) > FAR * (model.longest + 1):
         yield (
             f"This is {len(rates) / model.longest:.1f} times as long as the longest fitted run. "
-            "The law knows nothing of overfitting or of running out of data."
+            "The forecast knows nothing of overfitting or of running out of data."
         )

@@ -49,7 +49,7 @@ def fit(runs: Iterable[Run]) -> Model:
     notes += _doubts_about_runs(runs)
     if best is not usual:
         notes.append(
-            f"The law does not fit the start of these runs, so it is fitted from step "
+            f"The loss formula does not fit the start of these runs, so it is fitted from step "
             f"{first_step} on. Longer runs would give a surer forecast."
         )
     notes += _doubts_about_fit(runs, best)
@@ -135,11 +135,11 @@ def _check_losses(runs: list[Run], losses: list[SmoothedLoss]) -> None:
     if 0 in counts:
         raise ScheduleError(
             f"{runs[counts.index(0)].name} has no finite loss after its warmup and first steps, "
-            "which are outside the law. Leave it out, or train it for longer."
+            "which a forecast cannot use. Leave it out, or train it for longer."
         )
     if sum(counts) < FEWEST_LOSSES:
         raise ScheduleError(
-            f"The runs have {sum(counts)} usable losses after their warmup, and the law needs "
+            f"The runs have {sum(counts)} usable losses after their warmup, and a forecast needs "
             f"{FEWEST_LOSSES}. Log more often, use the training loss, or add a run."
         )
     if not any(_decays(run, loss) for run, loss in zip(runs, losses, strict=True)):
@@ -167,18 +167,18 @@ def _doubts_about_runs(runs: list[Run]) -> Iterator[str]:
         if np.count_nonzero(run.steps > last) > max(STRAY_NANS, STRAY_NAN_SHARE * len(run.steps)):
             yield (
                 f"{run.name} has no finite loss after step {last}. "
-                "If it diverged, the peak is too high, which the law cannot foresee."
+                "If it diverged, the peak is too high, which a forecast cannot foresee."
             )
 
 
 def _doubts_about_fit(runs: list[Run], found: LawFit) -> Iterator[str]:
     if names := _misfits(runs, found):
         yield (
-            f"The law does not fit {', '.join(names)}, so its forecasts are uncertain. "
+            f"The loss formula does not fit {', '.join(names)}, so its forecasts are uncertain. "
             "Check that the runs differ only in their schedule, and that none diverged or "
             "overfitted. Very short runs need to be longer."
         )
     if not loss_falls(found.law):
-        yield "The law does not fit these runs: their loss does not fall with training."
+        yield "The loss formula does not fit these runs: their loss does not fall with training."
     elif found.law.gain <= 0:
-        yield "The law does not fit these runs: lowering the rate does not lower their loss."
+        yield "The loss formula does not fit these runs: a lower rate does not lower their loss."

@@ -44,16 +44,16 @@ def loss_falls(law: Law) -> bool:
 
 @dataclass(frozen=True)
 class Model:
-    """The loss law of one model, data set and peak rate. `fit` makes it.
+    """How the loss follows from the rates, for one model, data set and peak. `fit` makes it.
 
     Args:
-        law: The fitted parameters.
+        law: The fitted parameters of the loss formula, a Multi-Power Law.
         peak: The peak of the fitted runs.
         warmup: Their typical warmup, in updates.
-        first_step: The first step that was fitted. Earlier losses are outside the law.
+        first_step: The first step that was fitted. No earlier loss is forecast.
         longest: The last step that was fitted.
-        progress: The most progress, in the law's sense, that a fitted run made.
-        scatter: How far a stretch of a run lies from the law, as a standard deviation.
+        progress: The most progress, as the formula counts it, that a fitted run made.
+        scatter: How far a stretch of a run lies from the formula, as a standard deviation.
         variants: Laws a tenth of a standard deviation away, along each axis of the uncertainty.
         notes: Reasons to doubt the fit.
     """
@@ -85,7 +85,7 @@ class Model:
     def error(self, rates_or_curve: Any, steps: Any = None) -> Floats:
         """Half the width of an interval around `predict` that is meant to hold 90% of outcomes.
 
-        It is infinite where the law says nothing: at another peak, in the warmup and first steps.
+        It is infinite where nothing is forecast: at another peak, in the warmup and first steps.
         It is also infinite, with a warning that says why, where no interval can be trusted: far
         beyond the fitted length, and if the fitted runs' loss does not fall.
 
@@ -181,6 +181,6 @@ class Model:
 
     def _other_peak_note(self, rates: Floats) -> str:
         return (
-            f"The peak is {rates.max():.3g}, but the law was fitted at {self.peak:.3g} and cannot "
-            f"compare peaks. {advice_on_peaks()}"
+            f"The peak is {rates.max():.3g}, but the fitted runs' is {self.peak:.3g}, and a "
+            f"forecast cannot compare peaks. {advice_on_peaks()}"
         )

@@ -23,10 +23,12 @@ USUAL_EXPONENT, USUAL_EXPONENT_WEIGHT = -0.15, 1.5
 # How far the best peak may lie from the advice, in natural logarithms: at the sweep's own length,
 # and for each factor of e by which the run is longer.
 PEAK_DOUBT, EXPONENT_DOUBT = 0.5, 0.4
+# After fewer updates than this, the best peak moves too erratically with the length to follow it.
+SHORTEST_TO_FOLLOW = 10_000
 FURTHEST_TRIED = 30  # times the sweep's length; advice for a longer run gets a note
 
 # The best loss approaches its floor as length^-0.4. These were chosen on four public sweeps of
-# language models; docs/comparing-runs.md has their errors.
+# language models.
 LOSS_EXPONENT = 0.4
 GAIN_DOUBT = 0.2  # the error of the forecast fall, as a share of it
 RUN_DOUBT = 0.004  # the error of a length's best loss, as a share of it
@@ -57,10 +59,12 @@ class PeakChoice:
     run_to_add: tuple[float, int] | None = None
 
 
-class _Trial(NamedTuple):
+class SweepRun(NamedTuple):
+    """A run as `choose_peak` takes it."""
+
     peak: float
     steps: float
-    loss: float  # infinite if the run has none
+    loss: float  # not finite if the run diverged
 
 
 class _Optimum(NamedTuple):
@@ -79,6 +83,9 @@ def choose_peak(runs: Iterable[Sequence[Any]], steps: int | str) -> PeakChoice:
 
     The runs must share their model, data, batch size and schedule shape. Three or more peaks at
     each of two lengths give a loss as well as a peak.
+
+    The peak is that of the best run at the nearest length. It is moved along the sweep's trend only
+    where that does better: if a loss can be forecast, and the sweep has runs of 10,000 updates.
 
     Args:
         runs: A `(peak, steps, final loss)` for each run. A run that diverged may have NaN or None
@@ -102,7 +109,10 @@ def choose_in(unit: str, runs: Iterable[Sequence[Any]], steps: int) -> PeakChoic
     nearest = min(optima, key=lambda optimum: abs(math.log(steps / optimum.steps)))
     ratio = steps / nearest.steps
     highest_safe = _highest_safe_peak(optima, nearest)
-    peak = min(nearest.peak * ratio ** _exponent(optima), highest_safe)
+    why_no_loss = _why_no_loss(optima, steps, unit)
+    peak = nearest.best_tried
+    if why_no_loss is None and nearest.steps * SAME_VALUE >= SHORTEST_TO_FOLLOW:
+        peak = min(nearest.peak * ratio ** _exponent(optima), highest_safe)
 
     peak_range, run_to_add = None, None
     if nearest.best_tried in (nearest.tried[0], nearest.tried[-1]):
@@ -123,21 +133,21 @@ def choose_in(unit: str, runs: Iterable[Sequence[Any]], steps: int) -> PeakChoic
         )
 
     loss, error = None, None
-    if reason := _why_no_loss(optima, steps, unit):
-        notes.append(reason)
+    if why_no_loss:
+        notes.append(why_no_loss)
     else:
         loss, error = _loss_and_error(optima, steps)
     return PeakChoice(peak, loss, error, tuple(notes), steps, peak_range, run_to_add)
 
 
-def _checked(runs: Iterable[Sequence[Any]]) -> list[_Trial]:
+def _checked(runs: Iterable[Sequence[Any]]) -> list[SweepRun]:
     trials = []
     for index, run in enumerate(runs):
         if index == MOST_RUNS:
             raise ScheduleError(f"There are more than {MOST_RUNS:,} runs. Give one sweep's.")
         try:
             peak, steps, loss = run
-            trial = _Trial(float(peak), float(steps), math.inf if loss is None else float(loss))
+            trial = SweepRun(float(peak), float(steps), math.inf if loss is None else float(loss))
         except (TypeError, ValueError):
             raise ScheduleError(
                 f"runs[{index}] is {shown(run)}. Give three numbers: (peak, steps, final loss)."
@@ -153,9 +163,9 @@ def _checked(runs: Iterable[Sequence[Any]]) -> list[_Trial]:
     return trials
 
 
-def _grouped(trials: list[_Trial], by: str) -> Iterator[list[_Trial]]:
+def _grouped(trials: list[SweepRun], by: str) -> Iterator[list[SweepRun]]:
     """The trials with the same value of the field `by`, lowest first."""
-    group: list[_Trial] = []
+    group: list[SweepRun] = []
     for trial in sorted(trials, key=lambda trial: getattr(trial, by)):
         if group and getattr(trial, by) > SAME_VALUE * getattr(group[0], by):
             yield group
@@ -165,7 +175,7 @@ def _grouped(trials: list[_Trial], by: str) -> Iterator[list[_Trial]]:
         yield group
 
 
-def _optima(trials: list[_Trial], unit: str) -> tuple[list[_Optimum], list[str]]:
+def _optima(trials: list[SweepRun], unit: str) -> tuple[list[_Optimum], list[str]]:
     """The optimum of each length that has enough peaks, shortest first, and notes on the rest."""
     if trials and all(math.isinf(trial.loss) for trial in trials):
         lowest = min(trial.peak for trial in trials)
@@ -195,7 +205,7 @@ def _optima(trials: list[_Trial], unit: str) -> tuple[list[_Optimum], list[str]]
     return used, notes
 
 
-def _optimum(same_length: list[_Trial]) -> _Optimum:
+def _optimum(same_length: list[SweepRun]) -> _Optimum:
     """The lowest point of a parabola in ln(peak) through the best run and its two neighbours."""
     by_peak = list(_grouped(same_length, "peak"))
     peaks = tuple(seeds[0].peak for seeds in by_peak)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import median_filter
+from numpy.lib.stride_tricks import sliding_window_view
 
 from lrkit.forecast.law import Floats, Steps
 from lrkit.forecast.runs import Run
@@ -12,6 +12,7 @@ MOST_BINS = 200  # more would slow the fit and tell it nothing new
 FEWEST_ROWS = 5  # fewer show neither their noise nor their spikes
 SPIKE_WINDOW = 15  # rows; a spike is judged against the median of these
 SPIKE_HEIGHT = 6  # times the usual move from row to row, which is 5.7 standard deviations
+SORTED_AT_ONCE = 2**14  # windows
 MEDIAN_TO_DEVIATION = 1.4826  # for normal noise, the standard deviation over the median size
 
 
@@ -59,10 +60,20 @@ def not_spikes(loss: Floats) -> Steps:
         return np.arange(len(loss))
     longest_odd_window = (len(loss) - 1) | 1
     window = min(SPIKE_WINDOW, longest_odd_window)
-    usual = median_filter(loss, window, mode="mirror")
+    usual = _running_median(loss, window)
     moves = np.abs(np.diff(loss))
-    usual_move = median_filter(np.append(moves, np.median(moves)), window, mode="mirror")
+    usual_move = _running_median(np.append(moves, np.median(moves)), window)
     most_above = SPIKE_HEIGHT * usual_move
     # A sharp fall is what a drop of the rate causes. Only a gross one, such as a 0, is an error.
     most_below = most_above + np.abs(usual) / 2
     return np.flatnonzero((loss - usual <= most_above) & (usual - loss <= most_below))
+
+
+def _running_median(values: Floats, window: int) -> Floats:
+    """SciPy's `median_filter`, whose import takes longer than a whole `lrkit compare`."""
+    windows = sliding_window_view(np.pad(values, window // 2, "reflect"), window)
+    medians = np.empty(len(values))
+    for start in range(0, len(values), SORTED_AT_ONCE):
+        block = slice(start, start + SORTED_AT_ONCE)
+        medians[block] = np.sort(windows[block])[:, window // 2]
+    return medians

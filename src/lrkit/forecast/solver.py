@@ -7,7 +7,6 @@ of the logarithms of the four exponents and speeds.
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.optimize import least_squares
 
 from lrkit.forecast.history import RateHistory
 from lrkit.forecast.law import VARIANT_DISTANCE, Floats, Law
@@ -59,6 +58,8 @@ class LawFit:
         noise = float(np.median([each.noise for each in losses]))
         self._huber = max(HUBER_ERROR * self.unit, HUBER_NOISES * noise)
         self._pull = np.hypot(PULL * self.unit, PULL_NOISES * noise)
+        from scipy.optimize import least_squares  # late: `compare` needs this package, but no fit
+
         self._logs = least_squares(
             self._residuals,
             USUAL_LOGS,

@@ -19,11 +19,11 @@ HIDDEN_START = 0.25  # of a run; its loss is far above the rest, and would flatt
 
 
 @dataclass(frozen=True)
-class Ranking:
+class ForecastTable:
     """What `lrkit forecast` found.
 
     Args:
-        model: The fitted law.
+        model: What was fitted to the runs.
         runs: The runs that were read.
         rows: The forecasts, best first.
         cooled: The run that the rows' schedules follow, if they are cooldowns.
@@ -40,14 +40,12 @@ class Ranking:
         return len(self.rows[0].rates)
 
     @property
-    def best_line(self) -> str | None:
-        """The best schedule as code to paste, if any is ranked."""
-        best = self.rows[0]
-        if best.rank is None:
-            return None
+    def leaders(self) -> list[str]:
+        """The schedules in the first place, each as code to paste."""
+        lines = [repr(row.schedule) for row in self.rows if row.rank == 1]
         if self.cooled is None:
-            return repr(best.schedule)
-        return f"lrkit.chain(schedule.until({len(self.cooled.lr)}), {best.schedule!r})"
+            return lines
+        return [f"lrkit.chain(schedule.until({len(self.cooled.lr)}), {line})" for line in lines]
 
     def ties(self, row: Forecast) -> bool:
         """Whether another row shares the rank of `row`."""
@@ -55,55 +53,55 @@ class Ranking:
         return row.rank is not None and any(other.rank == row.rank for other in others)
 
 
-def data(ranking: Ranking, notes: Sequence[str]) -> dict[str, Any]:
+def data(found: ForecastTable, notes: Sequence[str]) -> dict[str, Any]:
     """What `--json` prints."""
     forecasts = [
         {
             "name": row.name,
             "schedule": row.schedule.to_dict(),
             "rank": row.rank,
-            "tie": ranking.ties(row),
+            "tie": found.ties(row),
             "loss": row.loss if row.rank else None,
             "error": row.error if math.isfinite(row.error) else None,
             "notes": row.notes,
         }
-        for row in ranking.rows
+        for row in found.rows
     ]
     return {
-        "steps": ranking.steps,
-        "peak": ranking.model.peak,
-        "best": ranking.best_line,
+        "steps": found.steps,
+        "peak": found.model.peak,
+        "best": found.leaders[0] if len(found.leaders) == 1 else None,
+        "leaders": found.leaders,
         "forecasts": forecasts,
         "notes": notes,
     }
 
 
-def blocks(ranking: Ranking) -> Iterator[Block]:
-    """The table with its footnotes, and the best schedule."""
-    footnotes = list(dict.fromkeys(note for row in ranking.rows for note in row.notes))
-    headers = ["rank", "schedule", f"loss at {ranking.steps:,}", "90% error"]
+def blocks(found: ForecastTable) -> Iterator[Block]:
+    """The table with its footnotes, and the best schedule if one stands out."""
+    footnotes = list(dict.fromkeys(note for row in found.rows for note in row.notes))
+    headers = ["rank", "schedule", f"loss at {found.steps:,}", "90% error"]
     yield Text()
-    yield table(headers, [_cells(ranking, row, footnotes) for row in ranking.rows], left=2)
+    yield table(headers, [_cells(found, row, footnotes) for row in found.rows], left=2)
     for number, footnote in enumerate(footnotes, 1):
         yield Text(f"[{number}] {footnote}")
-    if ranking.best_line:
+    if leaders := found.leaders:
+        tie = f"These {len(leaders)} tie. The forecast cannot tell which is best:"
         yield Text()
-        yield Text(
-            "Best, though it ties with others:" if ranking.ties(ranking.rows[0]) else "Best:"
-        )
-        yield Text(ranking.best_line, "bold")
+        yield Text("Best:" if len(leaders) == 1 else tie)
+        yield from (Text(line, "bold") for line in leaders)
 
 
-def picture(ranking: Ranking) -> Picture:
+def picture(found: ForecastTable) -> Picture:
     """The best forecasts and the observed losses, above the forecasts' rates."""
-    model, losses, rates = ranking.model, [], []
-    for row in [row for row in ranking.rows if row.rank][:MOST_DRAWN]:
+    model, losses, rates = found.model, [], []
+    for row in [row for row in found.rows if row.rank][:MOST_DRAWN]:
         last = len(row.rates) - 1
         first = max(model.first_step, warmup_of(row.rates), HIDDEN_START * min(model.longest, last))
         steps = np.linspace(first, last, POINTS_DRAWN).astype(int)
         losses.append(Line(steps, model.predict(row.rates, steps), _short_name(row)))
         rates.append(Line(np.arange(last + 1), row.rates))
-    for run in ranking.runs:
+    for run in found.runs:
         observed = smoothed(run, max(int(HIDDEN_START * len(run.lr)), warmup_of(run.lr)))
         losses.append(Line(observed.steps, observed.loss, f"{run.name} (observed)", "dots"))
     return Picture([Panel(losses, "loss"), Panel(rates, "lr")])
@@ -118,13 +116,13 @@ def _short_name(row: Forecast) -> str:
     return row.name.removeprefix("lrkit.")
 
 
-def _cells(ranking: Ranking, row: Forecast, footnotes: list[str]) -> list[str]:
+def _cells(found: ForecastTable, row: Forecast, footnotes: list[str]) -> list[str]:
     marks = (f" [{number}]" for number, note in enumerate(footnotes, 1) if note in row.notes)
     name = _short_name(row) + "".join(marks)
     if row.rank is None:
         return ["-", name, "unknown", ""]
-    errors = [other.error for other in ranking.rows if math.isfinite(other.error)]
-    decimals = decimals_for(min(errors, default=ranking.model.scatter))
+    errors = [other.error for other in found.rows if math.isfinite(other.error)]
+    decimals = decimals_for(min(errors, default=found.model.scatter))
     error = f"±{row.error:.{decimals}f}" if math.isfinite(row.error) else "unknown"
-    place = f"{row.rank} tie" if ranking.ties(row) else str(row.rank)
+    place = f"{row.rank} tie" if found.ties(row) else str(row.rank)
     return [place, name, f"{row.loss:.{decimals}f}", error]
