@@ -76,8 +76,8 @@ def test_a_named_pipe(tmp_path):
 
 
 def test_something_that_is_no_path():
-    with pytest.raises(ScheduleError, match=r"not a list.*audit\.trace"):
-        read([0.1, 0.2])
+    with pytest.raises(ScheduleError, match=r"audit\.trace"):
+        read(object())
 
 
 @pytest.mark.parametrize(

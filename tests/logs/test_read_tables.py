@@ -116,7 +116,7 @@ def test_a_wandb_chart(load):
 
 def test_several_runs_in_a_chart_need_a_choice(load):
     text = CHART.format(',"b - train/learning_rate","b - train/loss"', ',"0.4","7"', ',"0.3","6"')
-    with pytest.raises(ScheduleError, match=r"2 runs.*--lr-column.*'b - train/learning_rate'"):
+    with pytest.raises(ScheduleError, match=r"2 runs.*run=.*'b'"):
         load(text)
     log = load(text, lr="b - train/learning_rate")
     assert (log.rates.tolist(), log.losses.tolist()) == ([0.4, 0.3], [7, 6])
@@ -133,7 +133,7 @@ def test_mlflow_has_one_value_a_row(load):
     log = load(MLFLOW)
     assert (log.source, log.rates.tolist(), log.losses.tolist()) == ("MLflow", [0.2, 0.1], [3, 2])
     two = MLFLOW + "b,lr,0.4,1,0\nb,lr,0.3,2,0\n"
-    with pytest.raises(ScheduleError, match="'a - lr', 'b - lr'"):
+    with pytest.raises(ScheduleError, match="'a', 'b'"):
         load(two)
     other = load(two, lr="b - lr")
     assert (other.rates.tolist(), len(other.losses)) == ([0.4, 0.3], 0)

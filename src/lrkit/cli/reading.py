@@ -5,6 +5,7 @@ def command(path: LogPath, reading: ReadOptions) -> None:
     log = reading.read(path)
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,6 +16,7 @@ from lrkit.cli.options import spelled_out
 
 if TYPE_CHECKING:
     from lrkit.logs.log import Log
+    from lrkit.logs.reading import UnreadableError
 
 LogPath = Annotated[
     Path,
@@ -28,6 +30,12 @@ def _column(what: str) -> Any:
     return typer.Option(metavar="NAME", help=f"The column of {what}.", show_default=False)
 
 
+_RUN = typer.Option(
+    "--run",
+    metavar="NAME",
+    help="The run, where a database or a table holds several.",
+    show_default=False,
+)
 _PATTERN = typer.Option(
     metavar="REGEX",
     help="For text that is not understood otherwise: a regular expression with the named groups "
@@ -40,6 +48,7 @@ _PATTERN = typer.Option(
 class ReadOptions:
     """The keywords of `lrkit.logs.read`, as flags."""
 
+    run_name: Annotated[str | None, _RUN] = None
     step_column: Annotated[str | None, _column("steps")] = None
     lr_column: Annotated[str | None, _column("learning rates")] = None
     loss_column: Annotated[str | None, _column("losses")] = None
@@ -49,13 +58,19 @@ class ReadOptions:
         """The log at `path`, read as these options say."""
         from lrkit.logs.reading import read
 
-        return read(
-            path,
-            step=self.step_column,
-            lr=self.lr_column,
-            loss=self.loss_column,
-            pattern=self.pattern,
-        )
+        return read(path, **self._keywords())
+
+    def read_runs(
+        self, path: Path, need_rate: bool = True
+    ) -> "Iterator[tuple[str, Log | UnreadableError]]":
+        """Every run at `path`, as `lrkit.logs.reading.read_runs` gives them."""
+        from lrkit.logs.reading import read_runs
+
+        return read_runs(path, need_rate=need_rate, **self._keywords())
+
+    def _keywords(self) -> dict[str, str | None]:
+        columns = {"step": self.step_column, "lr": self.lr_column, "loss": self.loss_column}
+        return columns | {"run": self.run_name, "pattern": self.pattern}
 
 
 takes_reading = spelled_out("reading", ReadOptions)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,7 +39,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Habits:
+class Conventions:
     """How the program that wrote a log is known to log its rate.
 
     Args:
@@ -50,9 +50,7 @@ class Habits:
         bias_columns: Rates of which one may warm up downwards, as that of the biases does in YOLO.
         logs_mean_rate: Whether the logged rate is the mean over the parameter groups, and so
             lies below the configured one when groups are scaled.
-        logs_epoch_mean: Whether the logged rate is the mean over an epoch's steps.
         may_replace_peak: Whether the program may choose its own peak, whatever its config says.
-        steps_may_count_batches: Whether its step counter may count batches instead of updates.
     """
 
     trainer: str = ""
@@ -61,11 +59,13 @@ class Habits:
     bias_columns: tuple[str, ...] = ()
     logs_mean_rate: bool = False
     may_replace_peak: bool = False
-    steps_may_count_batches: bool = False
-    logs_epoch_mean: bool = False
 
 
-class Pause(NamedTuple):
+class RoutineNote(str):
+    """A note that says only which file, format or column was used. A short report hides it."""
+
+
+class TextGap(NamedTuple):
     """Much text between two rows of a console log, where the run may have been started again.
 
     Args:
@@ -112,7 +112,10 @@ class Log:
         launches: How often the run was started from the beginning. The rows are the last start's.
         head: In console text, what that start printed before its first row, such as its settings.
         folder: The folder that was given as the run, if it was not a file.
-        pauses: In console text, the longest stretches of other text, in their order.
+        text_gaps: In console text, the longest stretches of other text, in their order.
+        run: The run's name, where its file is of a kind that holds several.
+        settings: The config that a tracker stored with the run, as plain data.
+        other_ranks: Where several ranks print into one file, the rates of those after the first.
     """
 
     steps: Floats
@@ -137,12 +140,23 @@ class Log:
     steps_per_epoch: float | None = None
     skipped: Floats | None = field(default=None, repr=False)
     is_multiplier: bool = False
-    habits: Habits = Habits()
+    habits: Conventions = Conventions()
     files: tuple[Path, ...] = ()
     launches: int = 1
     head: str = field(default="", repr=False)
     folder: Path | None = None
-    pauses: tuple[Pause, ...] = field(default=(), repr=False)
+    text_gaps: tuple[TextGap, ...] = field(default=(), repr=False)
+    run: str = ""
+    settings: dict[str, Any] | None = field(default=None, repr=False)
+    other_ranks: tuple[Series, ...] = ()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        renamed = {"pauses": "text_gaps"}  # since version 0.1
+        vars(self).update({renamed.get(name, name): value for name, value in state.items()})
+
+    @property
+    def pauses(self) -> tuple[TextGap, ...]:
+        return self.text_gaps
 
     def since(self, step: float) -> "Log":
         """The same log, without the rates before a position.
@@ -158,9 +172,8 @@ class Log:
             resolution=self.resolution[first:],
             epochs=None if self.epochs is None else self.epochs[first:],
             skipped=None if self.skipped is None else self.skipped[first:],
-            other_rates=tuple(
-                each.since(step) for each in self.other_rates if each.steps[-1] >= step
-            ),
+            other_rates=_since(self.other_rates, step),
+            other_ranks=_since(self.other_ranks, step),
         )
 
     def with_rate(self, other: Series) -> "Log":
@@ -183,4 +196,13 @@ class Log:
             epochs=None if self.epochs is None else self.epochs[nearest_rows],
             skipped=None if self.skipped is None else self.skipped[nearest_rows],
             other_rates=(own, *(rest for rest in self.other_rates if rest is not other)),
+            other_ranks=(),
         )
+
+
+def _since(every: tuple[Series, ...], step: float) -> tuple[Series, ...]:
+    return tuple(each.since(step) for each in every if each.steps[-1] >= step)
+
+
+Habits = Conventions
+Pause = TextGap

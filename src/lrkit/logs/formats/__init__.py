@@ -3,7 +3,11 @@
 To add one, write a file that defines a `Format`, and list it here.
 """
 
+import re
+from pathlib import PurePath
+
 from lrkit.logs.formats import console, events, json_documents, json_lines, mlflow, pattern, tables
+from lrkit.logs.formats.base import FileName
 
 # A file is offered to the formats that recognise it, in this order, until one finds rates in it.
 FORMATS = (
@@ -18,3 +22,19 @@ FORMATS = (
     tables.ALIGNED,
     console.CONSOLE,
 )
+
+_PACKED = re.compile(r"\.(gz|xz|bz2)$")
+_PARTS_MATCHED = 5  # of the end of a path
+_FILE_NAMES = [
+    (re.compile(rf"(?:.*/)?(?:{name.pattern})"), name)
+    for name in sorted(
+        (name for each in FORMATS for name in each.files),
+        key=lambda name: (name is not json_documents.CHECKPOINT_STATE, name.rank),
+    )
+]
+
+
+def file_name(path: PurePath) -> FileName | None:
+    """The name under which a file may be a log, judged by its path alone."""
+    end = _PACKED.sub("", "/".join(path.parts[-_PARTS_MATCHED:]).lower())
+    return next((name for expression, name in _FILE_NAMES if expression.fullmatch(end)), None)

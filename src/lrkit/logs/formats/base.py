@@ -1,17 +1,20 @@
 """What a format is given, and what it gives back."""
 
-import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TextIO
 
-from lrkit.errors import ScheduleError
+from lrkit import decoding, names
+from lrkit.errors import ScheduleError, option
 from lrkit.logs.log import Floats, Indices
 
 HEAD_BYTES = 1 << 20  # the start of a file, by which its format is recognised
+LIKELY_STEM = r"[^/]*(log|history|metrics|results|summary|progress)[^/]*"  # of a log's name
+MAX_ROWS = 10_000_000
+_RUNS_SHOWN = 30
 _BINARY_WITHIN = 1000  # characters; binary files show NULs and invalid bytes this early
 
 
@@ -19,23 +22,55 @@ class NotALogError(ScheduleError):
     """The file holds no learning rates in this format. Another format or file may."""
 
 
+class RunChoiceError(ScheduleError):
+    """A log holds several runs, and none was asked for. `runs` has their names."""
+
+    files: tuple[Path, ...] = ()  # that hold them
+
+    def __init__(self, runs: Sequence[str]) -> None:
+        super().__init__(runs)
+        self.runs = tuple(runs)
+
+    def __str__(self) -> str:
+        listed = names.listing(self.runs, _RUNS_SHOWN)
+        return f"it holds {len(self.runs)} runs. Pick one with {option('run')}: {listed}."
+
+
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """What the user said about a log: the keywords of `read`."""
 
     step: str | None = None
     lr: str | None = None
     loss: str | None = None
     pattern: re.Pattern[str] | None = None
+    run: str | None = None
+    needs_rate: bool = True
+    is_by_loss: bool = False  # whether a loss stands in for the rate, in a log that has none
 
     @property
     def columns(self) -> list[str]:
         """The names of the columns that were asked for."""
         return [name for name in (self.step, self.lr, self.loss) if name is not None]
 
+    def run_among(self, runs: Sequence[str]) -> str:
+        """The run that was asked for, or else the only one."""
+        if self.run is None and len(runs) > 1:
+            raise RunChoiceError(runs)
+        if self.run is None:
+            return runs[0]
+        if self.run not in runs:
+            listed = names.listing(runs, _RUNS_SHOWN)
+            others = f"only {listed}" if any(runs) else "but one run with no name"
+            raise NotALogError(f"it holds no run named {self.run!r}, {others}.")
+        return self.run
+
+
+Request = ReadRequest
+
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class LogFile:
     """A file to read.
 
     Args:
@@ -43,18 +78,21 @@ class Source:
         content: An ordinary file with its unpacked bytes; often the same as `path`.
         head: The first of those bytes.
         request: What the user said about it.
+        subfolder: The name of its folder, if the log has files in the folder above too.
+        run_id: In a database, the run to read.
     """
 
     path: Path
     content: Path
     head: bytes
-    request: Request
+    request: ReadRequest
+    subfolder: str = ""
+    run_id: str = ""
 
     @cached_property
     def head_text(self) -> str:
         """The head as text, with every kind of line end as a newline."""
-        text = self.head.decode(json.detect_encoding(self.head), errors="replace")
-        return text.replace("\r\n", "\n").replace("\r", "\n")
+        return decoding.decoded(self.head).replace("\r\n", "\n").replace("\r", "\n")
 
     @property
     def is_text(self) -> bool:
@@ -62,7 +100,7 @@ class Source:
         return not ("\0" in start and "\ufffd" in start)
 
     def open_text(self) -> TextIO:
-        return self.content.open(encoding=json.detect_encoding(self.head), errors="replace")
+        return decoding.open_text(self.content)
 
 
 @dataclass(frozen=True)
@@ -140,15 +178,44 @@ class Rollback:
 
 
 @dataclass(frozen=True)
-class Text:
+class StoredText:
     """Text that a binary log stores under a name, such as the run's settings."""
 
     name: str
     text: str
 
 
-Block = Cells | Numbers | Lines | Note | PlannedLength | Rollback | Text
+@dataclass(frozen=True)
+class TrackedRun:
+    """The config that a tracker stored with the rows, and its name for the run."""
+
+    settings: dict[str, Any]
+    name: str = ""
+
+
+Block = Cells | Numbers | Lines | Note | PlannedLength | Rollback | StoredText | TrackedRun
 Wants = Callable[[str], bool]
+
+
+@dataclass(frozen=True)
+class FileName:
+    """A name by which a log is found in a folder.
+
+    Args:
+        pattern: A regular expression for the end of the path, from the start of one of its parts,
+            in lower case and without .gz or the like.
+        rank: Of files in one folder, those of the lowest rank are tried first. A file has the
+            name of the lowest rank that matches it.
+        is_joined: Whether all such files of a run together make one log.
+        is_proof: Whether such a file shows that its folder is one run's, and not a sweep's.
+        handicap: How many folders deeper another log may lie, and still be preferred.
+    """
+
+    pattern: str
+    rank: int
+    is_joined: bool = False
+    is_proof: bool = False
+    handicap: int = 0
 
 
 @dataclass(frozen=True)
@@ -163,10 +230,14 @@ class Format:
         row_name: What messages call a row.
         row_end: The byte that ends a row, by which rows are counted and measured against the
             limits before parsing starts. None for a binary format.
+        files: The names that such files have. Their content alone decides the format.
+        runs: For a database, lists its runs: the `run_id` of each, under a name of its own.
     """
 
     name: str
-    recognises: Callable[[Source], bool]
-    blocks: Callable[[Source, Wants], Iterator[Block]]
+    recognises: Callable[[LogFile], bool]
+    blocks: Callable[[LogFile, Wants], Iterator[Block]]
     row_name: str = "line"
     row_end: bytes | None = b"\n"
+    files: tuple[FileName, ...] = ()
+    runs: Callable[[LogFile], Mapping[str, str]] | None = None

@@ -11,7 +11,17 @@ from typing import Any
 import numpy as np
 
 from lrkit.errors import ScheduleError
-from lrkit.logs.formats.base import Block, Format, Note, Numbers, Rollback, Source, Text, Wants
+from lrkit.logs.formats.base import (
+    Block,
+    FileName,
+    Format,
+    LogFile,
+    Note,
+    Numbers,
+    Rollback,
+    StoredText,
+    Wants,
+)
 
 # A record is its length, a checksum of that, an `Event`, and a checksum of the event. The
 # package's own loop computes the checksums in Python, which takes a minute per million records,
@@ -24,11 +34,11 @@ _TEXT_SUFFIX = "/text_summary"  # which `add_text` gives its tag
 _SESSION_START = 1  # SessionLog.START, which a writer with `purge_step` begins with
 
 
-def _recognises(source: Source) -> bool:
+def _recognises(source: LogFile) -> bool:
     return bool(re.match(rb"(?s).{1,2}\0{6}.{4}\x09", source.head))  # a length, then the wall time
 
 
-def _blocks(source: Source, wants: Wants) -> Iterator[Block]:
+def _blocks(source: LogFile, wants: Wants) -> Iterator[Block]:
     """Each scalar is a row, with its step."""
     steps = array("q")
     series: dict[str, tuple[array[int], array[float]] | None] = {}
@@ -39,10 +49,10 @@ def _blocks(source: Source, wants: Wants) -> Iterator[Block]:
             yield Rollback(len(steps), event.step)
         for value in values:
             if (tag := value.tag) not in series:
-                is_wanted = wants(_column_name(tag, source.path))
+                is_wanted = wants(_column_name(tag, source.subfolder))
                 series[tag] = (array("q"), array("d")) if is_wanted else None
             if tag.endswith(_TEXT_SUFFIX) and value.tensor.string_val:
-                yield Text(tag, value.tensor.string_val[0].decode(errors="replace"))
+                yield StoredText(tag, value.tensor.string_val[0].decode(errors="replace"))
                 continue
             if not (found := series[tag]):
                 continue
@@ -54,7 +64,7 @@ def _blocks(source: Source, wants: Wants) -> Iterator[Block]:
     for tag, found in series.items():
         if found and tag != "step":
             rows, numbers = np.array(found[0], np.intp), np.array(found[1])
-            yield Numbers(_column_name(tag, source.path), rows, numbers)
+            yield Numbers(_column_name(tag, source.subfolder), rows, numbers)
     if events.unread_bytes > 0:
         yield Note(
             f"The last {events.unread_bytes:,} bytes of {source.path.name!r} are half written or "
@@ -62,12 +72,10 @@ def _blocks(source: Source, wants: Wants) -> Iterator[Block]:
         )
 
 
-def _column_name(tag: str, path: Path) -> str:
+def _column_name(tag: str, subfolder: str) -> str:
     """`add_scalars("lr", {"head": ...})` writes the tag "lr" into a folder "lr_head"."""
     prefix = tag.replace("/", "_") + "_"
-    if path.parent.name.startswith(prefix) and any(path.parent.parent.glob("*tfevents*")):
-        return f"{tag}/{path.parent.name.removeprefix(prefix)}"
-    return tag
+    return f"{tag}/{subfolder.removeprefix(prefix)}" if subfolder.startswith(prefix) else tag
 
 
 def _scalar(value: Any) -> float | None:
@@ -113,4 +121,5 @@ class _Events:
         self.unread_bytes -= start
 
 
-EVENTS = Format("TensorBoard", _recognises, _blocks, "event", row_end=None)
+EVENT_FILE = FileName(r"[^/]*tfevents[^/]*", rank=50, is_joined=True, is_proof=True)
+EVENTS = Format("TensorBoard", _recognises, _blocks, "event", row_end=None, files=(EVENT_FILE,))

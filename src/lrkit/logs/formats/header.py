@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from lrkit.logs.formats import names, numbers
+from lrkit import names
+from lrkit.logs.formats import numbers
 
 _MARKS = "\t;,|"  # that may separate cells, preferred first
 HEADER_WITHIN = 200  # lines

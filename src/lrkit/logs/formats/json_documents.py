@@ -6,22 +6,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from lrkit.errors import ScheduleError
-from lrkit.logs.formats import names, numbers, records
+from lrkit.logs.formats import numbers, records
 from lrkit.logs.formats.base import (
     HEAD_BYTES,
     Block,
-    Cells,
+    FileName,
     Format,
+    LogFile,
     NotALogError,
     Note,
     PlannedLength,
-    Source,
     Wants,
 )
-from lrkit.logs.formats.names import RateRank, StepRank
 
 MAX_RECORD = 16 << 20  # characters that are parsed in one piece
 _TITLE_LINES = 10  # that may stand above the document
@@ -34,7 +31,7 @@ _GAP = re.compile(r"[\s,]*")
 _TOTAL = re.compile(r'"(?:max_steps|total_steps)"\s*:\s*"?([\d.eE+]+)')
 
 
-def _is_document(source: Source) -> bool:
+def _is_document(source: LogFile) -> bool:
     """Whether the file is JSON, and not console text that starts by printing its settings."""
     text = source.head_text
     start = _DOCUMENT.search(text)
@@ -48,11 +45,11 @@ def _is_document(source: Source) -> bool:
     return rest.startswith("{") or rest.count("\n") < _TITLE_LINES
 
 
-def _is_trainer_state(source: Source) -> bool:
+def _is_trainer_state(source: LogFile) -> bool:
     return bool(_HISTORY.search(source.head_text))
 
 
-def _blocks(source: Source, wants: Wants) -> Iterator[Block]:
+def _blocks(source: LogFile, wants: Wants) -> Iterator[Block]:
     with source.open_text() as text:
         head = text.read(HEAD_BYTES)
         document = _DOCUMENT.search(head)
@@ -119,26 +116,21 @@ def _whole_document(text: str) -> Iterator[Block]:
         rows = [row for row in document if len(numbers.items(row)) == len(_CHART_COLUMNS)]
         yield records.as_cells([dict(zip(_CHART_COLUMNS, row, strict=False)) for row in rows], 1)
     else:
-        yield _lists_as_columns(dict(records.flattened(document)))
+        yield records.lists_as_columns(document)
 
 
-def _lists_as_columns(document: records.Record) -> Cells:
-    lists = {name: cells for name, cells in document.items() if isinstance(cells, list) and cells}
-    if not lists:
-        raise NotALogError("it holds settings, not a log: no list of steps or records.")
-    sizes = {name: len(cells) for name, cells in lists.items() if _has_every_row(name)}
-    if len(set(sizes.values())) > 1:
-        raise NotALogError(f"its lists {names.listing(sizes)} differ in length.")
-    size = max(sizes.values() or map(len, lists.values()))
-    # A shorter list, such as a validation loss, belongs to steps that the file does not give.
-    header = [name for name in lists if len(lists[name]) == size]
-    return Cells(np.arange(1, size + 1), header, lists.__getitem__)
-
-
-def _has_every_row(name: str) -> bool:
-    counts_steps = names.step_rank(name) in (StepRank.UPDATES, StepRank.STEPS)
-    return counts_steps or names.rate_rank(name) is RateRank.RATE
-
-
-TRAINER_STATE = Format("transformers", _is_trainer_state, _blocks, "record", row_end=b"}")
-JSON = Format("JSON", _is_document, _blocks, "record", row_end=b"}")
+CHECKPOINT_STATE = FileName(r"checkpoint-\d+/trainer_state\.json", rank=30, is_proof=True)
+_STATE_FILES = (
+    FileName(r"trainer_state\.json", rank=10, is_proof=True),
+    CHECKPOINT_STATE,  # older than a log beside it
+)
+_JSON_FILES = (
+    FileName(r"[^/]*(log|history|metrics|scalars)[^/]*\.json", rank=80),
+    FileName(r"\d[\d_]+\.json", rank=110, handicap=5),
+    # A log that was renamed for its model. The names left out are those of a saved model's files.
+    FileName(
+        r"(?![^/]*(config|token|vocab|index|args|hparams|lrkit))[^/]*\.json", rank=120, handicap=10
+    ),
+)
+TRAINER_STATE = Format("transformers", _is_trainer_state, _blocks, "record", b"}", _STATE_FILES)
+JSON = Format("JSON", _is_document, _blocks, "record", b"}", _JSON_FILES)

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from lrkit import names
 from lrkit.logs.formats import records
-from lrkit.logs.formats.base import Block, Format, Note, Source, Wants
+from lrkit.logs.formats.base import LIKELY_STEM, Block, FileName, Format, LogFile, Note, Wants
 
 _RECORD = re.compile(r'[ \t]*\{ *".*\}[ ,\t]*')
 _LIST_OF_RECORDS = re.compile(r":\s*\[\s*\{|^\s*\[\s*\{")
 _LIST = re.compile(r":\s*\[")
-_RATE = re.compile(r"(?i)lr|learning.?rate")
 _JUDGED_LINES = 2000
 
 
-def _recognises(source: Source) -> bool:
+def _recognises(source: LogFile) -> bool:
     text = source.head_text
     lines = [line for line in text.split("\n", _JUDGED_LINES)[:_JUDGED_LINES] if line.strip()]
     whole = [line for line in lines if _RECORD.fullmatch(line)]
@@ -28,13 +28,13 @@ def _recognises(source: Source) -> bool:
     ):
         return False  # the lines are the items of a list
     # Other output may stand between the records, as long as the rates are in the records.
-    with_rates = [line for line in lines if _RATE.search(line)]
+    with_rates = list(filter(names.may_mention_rate, lines))
     if len(whole) == 1 or not with_rates:
         return len(whole) >= len(lines) / 2
-    return len([line for line in whole if _RATE.search(line)]) >= len(with_rates) / 2
+    return len(list(filter(names.may_mention_rate, whole))) >= len(with_rates) / 2
 
 
-def _blocks(source: Source, wants: Wants) -> Iterator[Block]:
+def _blocks(source: LogFile, wants: Wants) -> Iterator[Block]:
     next_line, broken = 1, []
     with source.open_text() as text:
         while lines := text.readlines(records.BLOCK_CHARACTERS):
@@ -67,4 +67,9 @@ def _record_on(line: str) -> Any:
     return None
 
 
-JSON_LINES = Format("JSON Lines", _recognises, _blocks)
+_FILES = (
+    FileName(r"trainer_log\.jsonl", rank=20, is_proof=True),
+    FileName(rf"{LIKELY_STEM}\.(jsonl|ndjson)", rank=70),
+    FileName(r"[^/]*\.(jsonl|ndjson)", rank=90),
+)
+JSON_LINES = Format("JSON Lines", _recognises, _blocks, files=_FILES)

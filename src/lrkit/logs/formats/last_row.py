@@ -3,7 +3,8 @@
 import math
 import re
 
-from lrkit.logs.formats import names, numbers
+from lrkit import names
+from lrkit.logs.formats import numbers
 
 _LONG_ENOUGH = 12  # characters; a number that is cut after these is as good as whole
 _NEIGHBOURS = 3  # earlier rows that the last one is compared with

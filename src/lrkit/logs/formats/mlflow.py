@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from lrkit.logs.formats.base import Block, Cells, Format, Note, Source, Wants
+from lrkit.logs.formats.base import Block, Cells, FileName, Format, LogFile, Note, Wants
 
 # The time in milliseconds, the value and the step. Version 3 may add a data set's name and digest.
 _LINE = re.compile(r"\d{13} (\S+) (-?\d+)(?: \S+ \S+)?\n")
 _BLOCK_CHARACTERS = 1 << 18
 
 
-def _recognises(source: Source) -> bool:
+def _recognises(source: LogFile) -> bool:
     return bool(_LINE.match(source.head_text))
 
 
@@ -25,7 +25,7 @@ def _metric_name(path: Path) -> str:
     return path.stem
 
 
-def _blocks(source: Source, wants: Wants) -> Iterator[Block]:
+def _blocks(source: LogFile, wants: Wants) -> Iterator[Block]:
     name = _metric_name(source.path.absolute())
     if name == "step" or not wants(name):
         return
@@ -45,4 +45,5 @@ def _blocks(source: Source, wants: Wants) -> Iterator[Block]:
         yield Note(f"Lines of {name!r} that are half written or damaged are left out: {broken}.")
 
 
-METRIC_FILE = Format("MLflow", _recognises, _blocks)
+METRIC_NAME = FileName(r"metrics/(.+/)?[^/.]+", rank=60, is_joined=True, is_proof=True)
+METRIC_FILE = Format("MLflow", _recognises, _blocks, files=(METRIC_NAME,))

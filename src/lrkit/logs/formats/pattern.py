@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lrkit import names
 from lrkit.errors import ScheduleError, option, shown
-from lrkit.logs.formats import names
 from lrkit.logs.formats.base import (
     Block,
     Cells,
     Format,
     LineKind,
     Lines,
+    LogFile,
     NotALogError,
-    Source,
     Wants,
 )
 from lrkit.logs.formats.console.text import chunks
@@ -39,7 +39,7 @@ def compiled(pattern: str | re.Pattern[str], rate: str | None) -> re.Pattern[str
     return expression
 
 
-def _blocks(source: Source, wants: Wants) -> Iterator[Block]:
+def _blocks(source: LogFile, wants: Wants) -> Iterator[Block]:
     expression = source.request.pattern
     assert expression is not None
     kinds: list[LineKind] = []
@@ -73,7 +73,7 @@ def _blocks(source: Source, wants: Wants) -> Iterator[Block]:
         raise NotALogError(f"{option('pattern')} matches none of its lines.")
 
 
-def _recognises(source: Source) -> bool:
+def _recognises(source: LogFile) -> bool:
     return source.request.pattern is not None and source.is_text
 
 

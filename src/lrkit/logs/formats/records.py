@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 import orjson
 
-from lrkit.logs.formats.base import Cells
+from lrkit import names
+from lrkit.logs.formats.base import Cells, NotALogError
+from lrkit.names import RateRank, StepRank
 
 BLOCK_CHARACTERS = 1 << 18  # parsed a block at a time, a long log takes little memory
 DECODER = json.JSONDecoder()
@@ -57,3 +59,23 @@ def flattened(record: Record, prefix: str = "", depth: int = 0) -> Iterator[tupl
             yield prefix + key, value
         elif depth < _DEEPEST_KEY:
             yield from flattened(value, f"{prefix}{key}/", depth + 1)
+
+
+def lists_as_columns(document: Record) -> Cells:
+    """A list for each column as rows."""
+    document = dict(flattened(document))
+    lists = {name: cells for name, cells in document.items() if isinstance(cells, list) and cells}
+    if not lists:
+        raise NotALogError("it holds settings, not a log: no list of steps or records.")
+    sizes = {name: len(cells) for name, cells in lists.items() if _has_every_row(name)}
+    if len(set(sizes.values())) > 1:
+        raise NotALogError(f"its lists {names.listing(sizes)} differ in length.")
+    size = max(sizes.values() or map(len, lists.values()))
+    # A shorter list, such as a validation loss, belongs to steps that the file does not give.
+    header = [name for name in lists if len(lists[name]) == size]
+    return Cells(np.arange(1, size + 1), header, lists.__getitem__)
+
+
+def _has_every_row(name: str) -> bool:
+    counts_steps = names.step_rank(name) in (StepRank.UPDATES, StepRank.STEPS)
+    return counts_steps or names.rate_rank(name) is RateRank.RATE

@@ -10,9 +10,19 @@ from typing import TextIO
 
 import numpy as np
 
+from lrkit import names
 from lrkit.errors import ScheduleError
-from lrkit.logs.formats import header, names
-from lrkit.logs.formats.base import Block, Cells, Format, Note, Source, Wants
+from lrkit.logs.formats import header
+from lrkit.logs.formats.base import (
+    LIKELY_STEM,
+    Block,
+    Cells,
+    FileName,
+    Format,
+    LogFile,
+    Note,
+    Wants,
+)
 from lrkit.logs.formats.header import Header, Row
 from lrkit.logs.formats.last_row import is_cut
 
@@ -26,14 +36,14 @@ _WIDEST_CHARACTER = 4  # bytes, in UTF-32
 
 
 @lru_cache(maxsize=1)  # the three formats below ask in turn
-def _header(source: Source) -> Header | None:
+def _header(source: LogFile) -> Header | None:
     if not source.is_text:
         return None
     lines = source.head_text.split("\n", 2 * header.HEADER_WITHIN)[: 2 * header.HEADER_WITHIN]
     return header.find(lines, source.request.columns)
 
 
-def _blocks(source: Source, wants: Wants) -> Iterator[Block]:
+def _blocks(source: LogFile, wants: Wants) -> Iterator[Block]:
     found = _header(source)
     assert found is not None
     with source.open_text() as text:
@@ -134,14 +144,20 @@ def _without_doubled_marks(row: Row, width: int) -> Row:
     return row
 
 
-def _format(name: str, separators: str) -> Format:
-    def recognises(source: Source) -> bool:
+def _format(name: str, separators: str, *files: FileName) -> Format:
+    def recognises(source: LogFile) -> bool:
         found = _header(source)
         return found is not None and found.separator in separators
 
-    return Format(name, recognises, _blocks)
+    return Format(name, recognises, _blocks, files=files)
 
 
-CSV = _format("CSV", ",;")
+CSV = _format(
+    "CSV",
+    ",;",
+    FileName(r"metrics\.csv", rank=40, is_proof=True),
+    FileName(rf"{LIKELY_STEM}\.(csv|tsv)", rank=70),
+    FileName(r"[^/]*\.(csv|tsv)", rank=90),
+)
 TSV = _format("TSV", "\t")
 ALIGNED = _format("table", "| ")

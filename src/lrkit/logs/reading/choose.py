@@ -1,15 +1,17 @@
 """Pick the rate, the position and the loss among a log's columns, and say what else there was."""
 
+from dataclasses import dataclass
 from difflib import get_close_matches
 
 import numpy as np
 
+from lrkit import names
 from lrkit.errors import ScheduleError
-from lrkit.logs.formats import names, numbers
+from lrkit.logs.formats import numbers
 from lrkit.logs.formats.base import NotALogError
-from lrkit.logs.formats.names import RateRank, StepRank
-from lrkit.logs.log import Floats, Habits, Indices
+from lrkit.logs.log import Conventions, Floats, Indices, RoutineNote
 from lrkit.logs.reading.table import Column, Table
+from lrkit.names import RateRank, StepRank
 
 _MOST_JUNK_STEPS = 100  # rows of totals or units; more are a fault of the column
 _NAMES_SEARCHED = 2000  # for one that is spelled like the name that was asked for
@@ -21,6 +23,14 @@ _STEADILY = 0.8  # the same, where the name is weak evidence
 _MOSTLY = 0.6  # of the changes of a count go up; of those of a measurement, half do
 
 Columns = dict[str, Column]
+
+
+@dataclass(frozen=True)
+class PositionColumns:
+    """The columns that give a row's position. `step` may count epochs, if nothing is finer."""
+
+    step: str
+    epoch: str | None = None
 
 
 def asked_column(table: Table, columns: Columns, asked: str, flag: str) -> str:
@@ -41,12 +51,12 @@ def asked_column(table: Table, columns: Columns, asked: str, flag: str) -> str:
     raise NotALogError(f"{flag} {asked!r} is none of its columns: {names.listing(nearest_first)}.")
 
 
-def rates(table: Table, columns: Columns, habits: Habits) -> list[str]:
+def rates(table: Table, columns: Columns, conventions: Conventions) -> list[str]:
     """The rate that is used, and then those of the other groups."""
     ranks = {name: rank for name in columns if (rank := names.rate_rank(name)) is not None}
     if table.request.lr is not None:
         chosen = asked_column(table, columns, table.request.lr, "--lr-column")
-        peers = [name for name in _of_run(columns, chosen) if name in ranks]
+        peers = [name for name in columns if name in ranks]
         peers = [name for name in peers if ranks[name] == ranks.get(chosen)]
         return _distinct(columns, chosen, peers)
     if not ranks:
@@ -54,21 +64,19 @@ def rates(table: Table, columns: Columns, habits: Habits) -> list[str]:
     best = min(ranks.values())
     found = [name for name in ranks if ranks[name] == best]
     found = [name for name in found if len(columns[name].rows)] or found
-    if len(runs := {names.run_of(name) for name in found}) > 1:
-        raise ScheduleError(
-            f"it holds {len(runs)} runs. Pick one with --lr-column: {names.listing(found)}."
-        )
-    schedule = habits.schedule_column
+    schedule = conventions.schedule_column
     if schedule in columns and _holds_the_schedule(columns[schedule], columns[found[0]]):
-        chosen, reason = str(schedule), f"the one that holds {habits.trainer}'s schedule"
+        chosen, reason = str(schedule), f"the one that holds {conventions.trainer}'s schedule"
         found = [chosen, *found]
     else:
-        chosen, reason = _main_rate(columns, found, habits)
+        chosen, reason = _main_rate(columns, found, conventions)
     every = _distinct(columns, chosen, found)
     if len(every) > 1:
         table.notes.append(
-            f"Of {len(every)} rates {reason}, {chosen!r}, is used. --lr-column picks another: "
-            f"{names.listing(every[1:])}."
+            RoutineNote(
+                f"Of {len(every)} rates {reason}, {chosen!r}, is used. --lr-column picks another: "
+                f"{names.listing(every[1:])}."
+            )
         )
     return every
 
@@ -79,7 +87,7 @@ def _holds_the_schedule(column: Column, group: Column) -> bool:
     return is_logged_as_often and (varies(column.values) or not varies(group.values))
 
 
-def _main_rate(columns: Columns, found: list[str], habits: Habits) -> tuple[str, str]:
+def _main_rate(columns: Columns, found: list[str], conventions: Conventions) -> tuple[str, str]:
     """The likeliest schedule among rates, and the reason in words."""
     if len(found) == 1:
         return found[0], "the only one"
@@ -89,7 +97,7 @@ def _main_rate(columns: Columns, found: list[str], habits: Habits) -> tuple[str,
 
     def is_not_of_biases(name: str) -> bool:
         warms_down = rises_at_first and _first_change(columns[name]) < 0
-        return not (name in habits.bias_columns and warms_down)
+        return not (name in conventions.bias_columns and warms_down)
 
     # Each test narrows the choice, unless no rate would pass it.
     for test, words in (
@@ -149,7 +157,7 @@ def step(table: Table, columns: Columns, rate: str) -> str:
     if asked is not None:
         found = [asked_column(table, columns, asked, "--step-column")]
     else:
-        found = [name for name in _of_run(columns, rate) if names.step_rank(name) is not None]
+        found = [name for name in columns if names.step_rank(name) is not None]
         found.sort(key=lambda name: names.step_rank(name) or 0)
     if found and (asked or names.is_position(found[0])):
         _refuse_text(table, found[0], columns[found[0]], rows)
@@ -199,9 +207,9 @@ def _count_restarts(values: Floats) -> int:
     return int(np.count_nonzero(falls & (values[1:] <= np.maximum(values[0], values[:-1] / 2))))
 
 
-def epoch(columns: Columns, rate: str) -> str | None:
+def epoch(columns: Columns) -> str | None:
     """Of several epoch columns, one that varies; a full name before an abbreviation."""
-    found = [name for name in _of_run(columns, rate) if names.is_epoch(name)]
+    found = [name for name in columns if names.is_epoch(name)]
     return max(
         found,
         key=lambda name: (varies(columns[name].values), names.words(name) != ("ep",)),
@@ -209,34 +217,32 @@ def epoch(columns: Columns, rate: str) -> str | None:
     )
 
 
-def loss(table: Table, columns: Columns, rate: str) -> str | None:
+def loss(table: Table, columns: Columns) -> str | None:
     if table.request.loss is not None:
         return asked_column(table, columns, table.request.loss, "--loss-column")
-    found = losses(columns, rate)
+    found = losses(columns)
     if not found:
         return None
     chosen = found[0]
     if others := [name for name in found[1:] if len(columns[name].rows) > 1]:
         kind = "a validation loss" if names.is_validation(chosen) else "the training loss"
         table.notes.append(
-            f"{chosen!r} is taken as {kind}. --loss-column picks another: "
-            f"{names.listing(others, _OTHER_LOSSES_SHOWN)}."
+            RoutineNote(
+                f"{chosen!r} is taken as {kind}. --loss-column picks another: "
+                f"{names.listing(others, _OTHER_LOSSES_SHOWN)}."
+            )
         )
     elif names.is_validation(chosen):
         table.notes.append(f"The only loss, {chosen!r}, is a validation loss.")
     return chosen
 
 
-def losses(columns: Columns, rate: str) -> list[str]:
-    """The losses of the rate's run, the likeliest training loss first."""
-    sizes = {name: len(columns[name].rows) for name in _of_run(columns, rate)}
+def losses(columns: Columns) -> list[str]:
+    """The losses, the likeliest training loss first."""
+    sizes = {name: len(columns[name].rows) for name in columns}
     ranks = {name: rank for name in sizes if sizes[name] and (rank := names.loss_rank(name))}
     # The "train_loss" that closes a transformers log is one average, not a curve.
     return sorted(ranks, key=lambda name: (sizes[name] < 2, ranks[name], -sizes[name]))
-
-
-def _of_run(columns: Columns, rate: str) -> list[str]:
-    return [name for name in columns if names.run_of(name) in ("", names.run_of(rate))]
 
 
 def refuse_junk(table: Table, name: str, column: Column, rows: list[int]) -> None:

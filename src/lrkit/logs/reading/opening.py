@@ -1,4 +1,4 @@
-"""Open a file, a compressed file or a pipe as a `Source`, within the limits of size."""
+"""Open a file, a compressed file or a pipe as a `LogFile`, within the limits of size."""
 
 import bz2
 import gzip
@@ -15,11 +15,10 @@ import numpy as np
 
 from lrkit.errors import ScheduleError
 from lrkit.logs.formats import FORMATS
-from lrkit.logs.formats.base import HEAD_BYTES, Format, NotALogError, Request, Source
+from lrkit.logs.formats.base import HEAD_BYTES, MAX_ROWS, Format, LogFile, NotALogError, ReadRequest
 
 STANDARD_INPUT = Path("-")
 MAX_BYTES = 2_000_000_000  # unpacked
-MAX_ROWS = 10_000_000
 MAX_LINE = 16 << 20  # bytes; a config that is printed on one line has far fewer
 _BLOCK_BYTES = 1 << 20
 _UNPACKERS: dict[bytes, Callable[[BinaryIO], Any]] = {  # by the first bytes of the file
@@ -30,7 +29,9 @@ _UNPACKERS: dict[bytes, Callable[[BinaryIO], Any]] = {  # by the first bytes of 
 
 
 @contextmanager
-def opened(path: Path, request: Request, notes: list[str]) -> Iterator[tuple[Source, list[Format]]]:
+def opened(
+    path: Path, request: ReadRequest, notes: list[str]
+) -> Iterator[tuple[LogFile, list[Format]]]:
     """The file as a source, and the formats that recognise it. `notes` is added to."""
     with ExitStack() as stack:
         raw: Any = sys.stdin.buffer
@@ -46,14 +47,14 @@ def opened(path: Path, request: Request, notes: list[str]) -> Iterator[tuple[Sou
         head = b""
         while len(head) < HEAD_BYTES and (block := next(blocks, b"")):
             head += block
-        source = Source(path, path, head[:HEAD_BYTES], request)
+        source = LogFile(path, path, head[:HEAD_BYTES], request)
         if not head and stream is not raw:
             raise NotALogError("it is compressed, and nothing can be unpacked from it.")
         formats = _formats_of(source)
         limits = _Limits(formats[0].row_end)
         limits.add(head)
         if is_file and stream is raw:
-            for block in blocks:
+            for block in blocks if limits.row_end else ():
                 limits.add(block)
         else:  # the formats go back and forth in a file, so they need an ordinary one
             copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
@@ -62,7 +63,7 @@ def opened(path: Path, request: Request, notes: list[str]) -> Iterator[tuple[Sou
                 for block in blocks:
                     limits.add(block)
                     file.write(block)
-            source = Source(path, copy, source.head, request)
+            source = LogFile(path, copy, source.head, request)
         yield source, formats
 
 
@@ -84,7 +85,7 @@ def _blocks(stream: Any, notes: list[str]) -> Iterator[bytes]:
         raise NotALogError(f"it cannot be unpacked: {error}.") from None
 
 
-def _formats_of(source: Source) -> list[Format]:
+def _formats_of(source: LogFile) -> list[Format]:
     if not source.head_text.strip():
         raise NotALogError("it is empty.")
     formats = [each for each in FORMATS if each.recognises(source)]

@@ -21,7 +21,7 @@ _CLASHING_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Order:
+class RowOrder:
     """The rows that count, and what was done to get there.
 
     Args:
@@ -37,7 +37,9 @@ class Order:
     notes: tuple[str, ...] = ()
 
 
-def arrange(positions: Floats, rates: Floats | None = None, in_time_order: bool = False) -> Order:
+def arrange(
+    positions: Floats, rates: Floats | None = None, in_time_order: bool = False
+) -> RowOrder:
     """Where a position comes twice the later row counts, and a resume voids what it overtakes.
 
     Args:
@@ -47,13 +49,13 @@ def arrange(positions: Floats, rates: Floats | None = None, in_time_order: bool 
     """
     rows = np.flatnonzero(np.diff(positions, append=np.nan))  # the last of each run of repeats
     if not (np.diff(positions) < 0).any():
-        return Order(rows)
+        return RowOrder(rows)
     notes = []
     if in_time_order and (strays := _strays(positions[rows])).any():
         notes.append(f"Rows whose position is out of line are left out: {strays.sum()}.")
         rows = rows[~strays]
     if not in_time_order and _is_unsorted(positions[rows]):
-        return Order(
+        return RowOrder(
             _sorted(positions, rows), notes=("The rows are out of order and were sorted.",)
         )
     restarts = _restarts(positions[rows])
@@ -63,7 +65,7 @@ def arrange(positions: Floats, rates: Floats | None = None, in_time_order: bool 
     starts = (0, *(rows[restarts - 1] + 1).tolist())
     if rates is not None and _are_copies(positions[since:], rates[since:]):
         if len(np.unique(positions[:since])) <= _FEWEST_COPIED:
-            return Order(_sorted(positions, rows))  # the ranks were merely slow to begin
+            return RowOrder(_sorted(positions, rows))  # the ranks were merely slow to begin
         keep, backs = _sorted(positions, last_launch), np.empty(0)
     else:
         later = positions[last_launch]
@@ -83,7 +85,7 @@ def arrange(positions: Floats, rates: Floats | None = None, in_time_order: bool 
         if len(backs) > _RESUMES_SHOWN:
             places += ", ..."
         notes.append(f"The log goes back to {places}, as after a resume; the later rows count.")
-    return Order(keep, tuple(resumes), starts, tuple(notes))
+    return RowOrder(keep, tuple(resumes), starts, tuple(notes))
 
 
 def _sorted(positions: Floats, rows: Indices) -> Indices:

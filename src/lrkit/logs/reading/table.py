@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from itertools import repeat
 from pathlib import Path
@@ -11,8 +12,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from lrkit import names
 from lrkit.errors import ScheduleError
-from lrkit.logs.formats import names, numbers
+from lrkit.logs.formats import numbers
 from lrkit.logs.formats.base import (
     Block,
     Cells,
@@ -22,9 +24,10 @@ from lrkit.logs.formats.base import (
     Note,
     Numbers,
     PlannedLength,
-    Request,
+    ReadRequest,
     Rollback,
-    Text,
+    StoredText,
+    TrackedRun,
 )
 from lrkit.logs.log import Floats, Indices
 
@@ -65,6 +68,12 @@ class Column:
         places = np.searchsorted(self.rows, rows).clip(max=len(self.rows) - 1)
         return np.where(self.rows[places] == rows, self.values[places], np.nan)
 
+    def on(self, rows: Indices) -> "Column":
+        """The column with just its entries on those rows."""
+        places = np.searchsorted(self.rows, rows)
+        places = places[places < len(self.rows)]
+        return self.only(places[self.rows[places] == rows[: len(places)]])
+
     def only(self, which: Any) -> "Column":
         """The column with just the entries that a mask or a list of places picks."""
         return Column(self.rows[which], self.values[which], self.junk, self.zero, self.has_point)
@@ -80,7 +89,7 @@ class _Owner(NamedTuple):
 class Table:
     """What was found in the files of one log. Their rows are numbered through."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ReadRequest) -> None:
         self.request = request
         self.formats: list[Format] = []
         self.files: list[Path] = []
@@ -91,6 +100,10 @@ class Table:
         self.rollbacks: list[Rollback] = []
         self.seen: dict[str, bool] = {}  # every name in the files, and whether it may matter
         self.line_kinds: list[LineKind] = []
+        self.run_name = ""
+        self.settings: dict[str, Any] | None = None
+        self.columns: dict[str, Column] = {}  # once `finish` has joined them
+        self.lines: Column | None = None  # in free text, each line's place in `line_kinds`
         self._pieces: dict[tuple[int, str], list[Column]] = defaultdict(list)
         self._junk_counts = Counter[str]()
         self._lines: list[Column] = []
@@ -146,24 +159,55 @@ class Table:
                     self.total_steps = round(steps)
             case Rollback(row, step):
                 self.rollbacks.append(Rollback(row + self.file_starts[-1], step))
-            case Text(name, text):
+            case StoredText(name, text):
                 self.texts[name] = text
+            case TrackedRun(settings, name):
+                self.settings, self.run_name = settings, name
 
-    def take_columns(self) -> dict[str, Column]:
-        """The columns that hold anything. Among several runs, a name starts with its run."""
-        runs, named = list(self._runs), {}
+    def finish(self) -> None:
+        """Join the columns that hold anything. Among several runs, a name starts with its run."""
+        runs = list(self._runs)
         for run, name in list(self._pieces):
             column = _joined(self._pieces.pop((run, name)))
             if len(runs) > 1 and names.step_rank(name) is None:
                 name = runs[run] + names.RUN_SEPARATOR + name
             if len(column.rows) or column.junk:
-                named[name] = column
-        return named
+                self.columns[name] = column
+        if len(runs) == 1:
+            self.run_name = self.run_name or runs[0]
+        if self._lines:
+            self.lines, self._lines = _joined(self._lines), []
 
-    def take_lines(self) -> Column | None:
-        """For free text, the place in `line_kinds` of each line's kind; else None."""
-        pieces, self._lines = self._lines, []
-        return _joined(pieces) if pieces else None
+    def of_run(self, request: ReadRequest) -> "Table":
+        """A copy with the columns of the run that is asked for, or else of the only one."""
+        table = copy(self)
+        table.request, table.notes, table.columns = request, [*self.notes], {**self.columns}
+        runs = self._run_names()
+        if not any(runs):
+            table.run_name = request.run_among([self.run_name])
+            return table
+        run = table.run_name = request.run_among(runs)
+        own = {name: each for name, each in self.columns.items() if names.run_of(name) == run}
+        rows = np.unique(np.concatenate([column.rows for column in own.values()]))
+        table.columns = {
+            name: own.get(name) or column.on(rows)
+            for name, column in self.columns.items()
+            if name in own or not (names.run_of(name) or names.is_rate(name))
+        }
+        return table
+
+    def _run_names(self) -> list[str]:
+        filled = [name for name, column in self.columns.items() if len(column.rows)]
+        if not self.request.needs_rate and self.request.lr is None:
+            rates = [name for name in filled if names.is_rate(name) or names.loss_rank(name)]
+        elif (asked := self.request.lr) is not None:
+            rates = [name for name in filled if names.same(name, asked)]
+            rates = rates or [name for name in filled if names.same(names.metric_of(name), asked)]
+        else:
+            ranks = {name: rank for name in filled if (rank := names.rate_rank(name)) is not None}
+            best = min(ranks.values(), default=None)
+            rates = [name for name in ranks if ranks[name] == best]
+        return list(dict.fromkeys(map(names.run_of, rates)))
 
     def _numbered(self, rows: Indices) -> Indices:
         if self.file_starts[-1]:

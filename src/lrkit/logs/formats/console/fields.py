@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from lrkit.logs.formats import names
+from lrkit import names
 from lrkit.logs.formats.console.tokens import Sort, Token, tokens_of
 
 # Punctuation that parts two words, and so ends a name of several words.
@@ -128,6 +128,8 @@ class _Parser:
         name = self._name_before(token) or self._name_after(token)
         if names.is_group(name) and token.is_whole_number:
             self._add(names.GROUP, token)
+        elif names.words(name)[-1:] == (names.RANK,) and token.is_whole_number:
+            self._add(names.RANK, token)
         elif names.rate_rank(name) is not None:
             self._rate(name, token)
         elif names.loss_rank(name) is not None:
@@ -189,7 +191,7 @@ class _Parser:
 
     def _is_unnamed_count(self, name: str, token: Token) -> bool:
         """Whether a whole number stands bare, in brackets or before a total."""
-        if token.after.lstrip().startswith("%") or names.words(name)[-1:] in (("rank",), ("gpu",)):
+        if token.after.lstrip().startswith("%") or names.words(name)[-1:] == ("gpu",):
             return False
         following = self._next()
         has_total = following is not None and _BEFORE_A_TOTAL.fullmatch(following.before)

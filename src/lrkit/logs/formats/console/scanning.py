@@ -17,8 +17,9 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from lrkit.logs.formats import names, numbers
-from lrkit.logs.formats.base import Block, LineKind, Lines, Note, Numbers, Source, Wants
+from lrkit import names
+from lrkit.logs.formats import numbers
+from lrkit.logs.formats.base import Block, LineKind, Lines, LogFile, Note, Numbers, Wants
 from lrkit.logs.formats.console import fields
 from lrkit.logs.formats.console.text import chunks
 from lrkit.logs.log import Floats, Indices
@@ -79,7 +80,7 @@ class _Chunk:
 class _Layouts:
     """The layouts that have been met, numbered from 1, each with the slots of its numbers."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: LogFile) -> None:
         self.asked = source.request.columns
         self.kinds = [LineKind((), "")]
         self.slots: list[dict[str, _Slot]] = [{}]
@@ -134,7 +135,9 @@ class _Layouts:
             elif field.name in ranks:
                 if field.name in likeliest.values():
                     useful.append(field)
-            elif field.name == names.GROUP or _is_of_use(names.described_by(field.name)):
+            elif field.name in (names.GROUP, names.RANK) or _is_of_use(
+                names.described_by(field.name)
+            ):
                 useful.append(field)
         return useful
 
@@ -158,7 +161,7 @@ def _slots(line: str, useful: list[fields.Field]) -> dict[str, _Slot]:
     return slots
 
 
-def blocks(source: Source, wants: Wants) -> Iterator[Block]:
+def blocks(source: LogFile, wants: Wants) -> Iterator[Block]:
     layouts = _Layouts(source)
     next_line = 1
     for lines in chunks(source):

@@ -3,22 +3,20 @@
 import re
 from collections.abc import Iterator
 
-from lrkit.logs.formats.base import Source
+from lrkit.decoding import without_escape_codes
+from lrkit.logs.formats.base import LogFile
 
 _CHUNK_CHARACTERS = 1 << 19  # small enough to stay in the processor's cache
-_ESCAPE_CODE = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 _BACKSPACES = re.compile(rb"\x08+")
 # A progress bar ends without a line end, so whatever is printed next runs into it.
 _AFTER_BAR = re.compile(rb"\](?:(?<=it/s\])|(?<=s/it\])) *(?=[^\s])")
 
 
-def chunks(source: Source) -> Iterator[bytes]:
+def chunks(source: LogFile) -> Iterator[bytes]:
     """Whole lines in UTF-8, many at a time. Only the file's last may lack its line end."""
     with source.open_text() as text:
         while characters := text.read(_CHUNK_CHARACTERS):
-            chunk = (characters + text.readline()).encode()
-            if b"\x1b" in chunk:
-                chunk = _ESCAPE_CODE.sub(b"", chunk)
+            chunk = without_escape_codes(characters + text.readline()).encode()
             if b"\x08" in chunk:
                 chunk = _BACKSPACES.sub(b"\n", chunk)
             if b"\0" in chunk:  # a hole, where a file was emptied under its writer
@@ -29,7 +27,7 @@ def chunks(source: Source) -> Iterator[bytes]:
                 yield chunk
 
 
-def between(source: Source, after: int, before: int, most_bytes: int) -> str:
+def between(source: LogFile, after: int, before: int, most_bytes: int) -> str:
     """The text between two lines, which are counted from 1. Of a long one, its end."""
     kept, next_line = b"", 1
     for chunk in chunks(source):

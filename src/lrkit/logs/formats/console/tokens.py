@@ -33,7 +33,7 @@ _TOKEN = re.compile(
     | (?P<WRAPPER>(?:tensor|array|Array|(?:np\.|numpy\.)?float\d*)(?=\())
     | (?P<ASIDE>\([A-Za-z]+\))                                # Epoch(train), time (ms)
     | (?P<WORD>
-          (?i:epoch|ep|step|iter|iteration|batch)(?=\d+\b|-\d+\b)  # Epoch7
+          (?i:epoch|ep|step|iter|iteration|batch|rank)(?=\d+\b|-\d+\b)  # Epoch7
         | (?i:lr|loss)(?=\d+(?:\.\d|e-))                      # lr0.001
         | (?i:learning[ ]rate)\b
         | [\u4e00-\u9fff]+

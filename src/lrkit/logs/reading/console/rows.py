@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lrkit.logs.formats import names
+from lrkit import names
 from lrkit.logs.formats.base import LineKind, NotALogError
-from lrkit.logs.formats.names import RateRank
-from lrkit.logs.log import Floats, Indices
-from lrkit.logs.reading import choose, counters
-from lrkit.logs.reading.choose import Columns
-from lrkit.logs.reading.counters import Position
+from lrkit.logs.log import Floats, Indices, RoutineNote
+from lrkit.logs.reading import choose
+from lrkit.logs.reading.choose import Columns, PositionColumns
+from lrkit.logs.reading.console import counters
 from lrkit.logs.reading.table import Column, Table
+from lrkit.names import RateRank
 
 _SETTINGS = re.compile(
     r"(?i)seed|workers|batch.?size|weight.?decay|warm.?up|dropout|momentum|epochs|patience"
@@ -31,6 +31,8 @@ _SHARED_NAMES = 0.4  # kinds of line that share so many of their names are the s
 _FEWEST_APART = 3  # rates on lines of their own, before they count as a log
 _ADVANCING_SHARE = 0.7  # of such rates must find the position further on than the last did
 _MOST_TRIED = 12  # kinds of line with a rate
+_MOST_RANKS = 64
+_AS_OFTEN = 0.9  # as the rank that prints most, must the first one print
 _RARE_LINES = 2  # a layout that occurs no more often than this may be a damaged line
 _SPIKE = 10  # times the highest rate of the common layouts; a lost exponent gives more
 _LARGEST_RATE = 1000  # plain SGD on language models uses 30
@@ -39,10 +41,11 @@ _EXAMPLE_CHARACTERS = 160
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """Free text as a table: its columns, and which of them give the position."""
+    """Free text as a table: its columns, those that give the position, and other ranks' rates."""
 
     columns: Columns
-    position: Position
+    position: PositionColumns
+    other_ranks: Columns
 
 
 def training_rows(table: Table, columns: Columns, lines: Column) -> TrainingRows:
@@ -176,7 +179,7 @@ class _Text:
 
     # The position of each rate.
 
-    def _position(self, report: _Report) -> tuple[Position, dict[str, Floats]]:
+    def _position(self, report: _Report) -> tuple[PositionColumns, dict[str, Floats]]:
         """The position's columns, and the values of every count on the report's rows."""
         rows = report.column.rows
         own = [name for name in report.kind.names if name in self.columns and _is_count(name)]
@@ -203,16 +206,18 @@ class _Text:
 
     def _asked_position(
         self, rows: Indices, counts: dict[str, Floats]
-    ) -> tuple[Position, dict[str, Floats]]:
+    ) -> tuple[PositionColumns, dict[str, Floats]]:
         asked = self.request.step or names.ROW
         if asked == names.ROW and asked not in self.columns:
             self.columns[asked] = Column(rows, np.arange(len(rows), dtype=float))
         step = choose.asked_column(self.table, self.columns, asked, "--step-column")
         counts[step] = self._on_or_near(step, rows)
         epoch = next(filter(names.is_epoch, counts), None) or counters.epoch_around(step, counts)
-        return Position(step, epoch or self._epoch_from_other_lines(rows, counts)), counts
+        return PositionColumns(step, epoch or self._epoch_from_other_lines(rows, counts)), counts
 
-    def _is_a_log(self, report: _Report, position: Position, counts: dict[str, Floats]) -> bool:
+    def _is_a_log(
+        self, report: _Report, position: PositionColumns, counts: dict[str, Floats]
+    ) -> bool:
         """Settings that are printed at each start hold a rate and an epoch too, but no loss."""
         steps = counts[position.step]
         if position.epoch and not choose.varies(steps):
@@ -252,7 +257,9 @@ class _Text:
         counts[best[0]] = best[1]
         return best[0]
 
-    def _position_from_other_lines(self, report: _Report) -> tuple[Position, dict[str, Floats]]:
+    def _position_from_other_lines(
+        self, report: _Report
+    ) -> tuple[PositionColumns, dict[str, Floats]]:
         rows = report.column.rows
         reports = self._count_reports()
         counts = {each.name: _from_neighbours(each.column, rows) for each in reports}
@@ -262,11 +269,11 @@ class _Text:
         if len(rows) >= _FEWEST_APART:
             # If there is one rate to an epoch, it is the epoch's, whichever step came last.
             for name in filter(names.is_epoch, advancing):
-                return Position(name, name), counts
+                return PositionColumns(name, name), counts
             position = counters.position_among(advancing, {})
             if position is not None:
                 epoch = next(filter(names.is_epoch, counts), None)
-                return Position(position.step, epoch), counts
+                return PositionColumns(position.step, epoch), counts
             for each in reports:  # unnamed counts mean something only beside each other
                 together = {n: counts[n] for n in each.kind.names if n in counts}
                 position = counters.position_among(together, {})
@@ -284,11 +291,18 @@ class _Text:
     # The table.
 
     def _as_table(
-        self, main: _Report, reports: list[_Report], position: Position, counts: dict[str, Floats]
+        self,
+        main: _Report,
+        reports: list[_Report],
+        position: PositionColumns,
+        counts: dict[str, Floats],
     ) -> TrainingRows:
         rows = main.column.rows
         usable = np.isfinite(counts[position.step]) & ~self._damaged(main)
-        found: Columns = {main.name: main.column if usable.all() else main.column.only(usable)}
+        rates, other_ranks = self._by_rank(
+            main.column if usable.all() else main.column.only(usable)
+        )
+        found: Columns = {main.name: rates}
         is_apart = position.step not in main.kind.names
         found |= self._other_rates(main, reports, is_apart)
         found |= self._losses(found[main.name])
@@ -311,14 +325,30 @@ class _Text:
                 found[name] = column
         if is_apart and position.step != names.ROW:
             self.table.notes.append(
-                f"The rate has lines of its own, such as {_shown(main.kind)}. Each takes its "
-                f"{position.step!r} from the nearest line that has one."
+                RoutineNote(
+                    f"The rate has lines of its own, such as {_shown(main.kind)}. Each takes its "
+                    f"{position.step!r} from the nearest line that has one."
+                )
             )
         else:
-            self.table.notes.append(f"The rows are lines such as {_shown(main.kind)}.")
+            self.table.notes.append(RoutineNote(f"The rows are lines such as {_shown(main.kind)}."))
         if position.step == names.ROW:
             self.table.notes.append("The rows are counted from 0, as if each were one step.")
-        return TrainingRows(found, position)
+        return TrainingRows(found, position, other_ranks)
+
+    def _by_rank(self, rates: Column) -> tuple[Column, Columns]:
+        """The first rank's rates and those of each other, where all print their rows in turn."""
+        if names.RANK not in self.columns or not len(rates.rows):
+            return rates, {}
+        rank_of_row = self.columns[names.RANK].at(rates.rows)
+        ranks, sizes = np.unique(rank_of_row, return_counts=True)
+        take_turns = np.count_nonzero(np.diff(rank_of_row)) > 2 * len(ranks)
+        if np.isnan(ranks[-1]) or not take_turns or sizes[0] < _AS_OFTEN * sizes.max():
+            return rates, {}
+        others = {
+            f"rank {rank:g}": rates.only(rank_of_row == rank) for rank in ranks[1:_MOST_RANKS]
+        }
+        return rates.only(rank_of_row == ranks[0]), others
 
     def _damaged(self, report: _Report) -> np.ndarray:
         """Rows whose rate lost its exponent, as when two processes write into one line."""

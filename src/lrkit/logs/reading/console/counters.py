@@ -1,28 +1,19 @@
 """Which of the counts on a line are the step and the epoch, judged by how they move."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from lrkit.logs.formats import names
+from lrkit import names
 from lrkit.logs.formats.base import NotALogError
 from lrkit.logs.log import Floats
 from lrkit.logs.reading import choose
+from lrkit.logs.reading.choose import PositionColumns
 
 _EVEN_SHARE = 0.5  # of the rises of a step counter equal its logging interval
 _AGREEING_SHARE = 0.8  # of the changes of an epoch fall where the step starts again
 _UNIX_TIME = 1e9  # seconds; no run has as many steps
 
 
-@dataclass(frozen=True)
-class Position:
-    """The columns that give a row's position. `step` may count epochs, if nothing is finer."""
-
-    step: str
-    epoch: str | None = None
-
-
-def position_among(counts: dict[str, Floats], totals: dict[str, Floats]) -> Position | None:
+def position_among(counts: dict[str, Floats], totals: dict[str, Floats]) -> PositionColumns | None:
     """The position, given each count's values on the rows of the rate, from left to right.
 
     Names decide where they can. Unnamed counts, as in [3/40][120/390], show what they are: the
@@ -35,15 +26,15 @@ def position_among(counts: dict[str, Floats], totals: dict[str, Floats]) -> Posi
     if step is None and not (epoch and _has_fractions(counts[epoch])):
         step = _unnamed_step(counts)
     if step is not None:
-        return Position(step, epoch or epoch_around(step, counts))
+        return PositionColumns(step, epoch or epoch_around(step, counts))
     # A count that stands still, as in "Epoch [3][50/66]" once an epoch, still places the row.
     if epoch in moving and not _has_fractions(counts[epoch]):
         for name in list(counts)[list(counts).index(epoch) + 1 :]:
             is_still = name in totals and name != names.BAR and not choose.varies(counts[name])
             if is_still and np.nanmax(counts[name]) < np.nanmin(totals[name]):
-                return Position(name, epoch)
+                return PositionColumns(name, epoch)
     best = next(iter(moving or named), None)
-    return None if best is None else Position(best, epoch)
+    return None if best is None else PositionColumns(best, epoch)
 
 
 def _has_fractions(values: Floats) -> bool:

@@ -6,12 +6,11 @@ from typing import Literal
 
 import numpy as np
 
+from lrkit import names
 from lrkit.errors import ScheduleError
-from lrkit.logs.formats import names
 from lrkit.logs.log import Floats, Indices
 from lrkit.logs.reading import order, spacing
-from lrkit.logs.reading.choose import Columns
-from lrkit.logs.reading.counters import Position
+from lrkit.logs.reading.choose import Columns, PositionColumns
 from lrkit.logs.reading.table import Column, Table
 
 _FEWEST_CYCLES = 3  # passes over one range in a table, before they are too many to be restarts
@@ -21,7 +20,7 @@ _WHOLE_WITHIN = 0.2  # steps; a logging interval that is worked out from epochs 
 
 
 @dataclass
-class Placed:
+class OrderedRows:
     """The rows of a rate that count, and what their positions mean. See `Log` for the fields."""
 
     rows: Indices
@@ -39,11 +38,11 @@ class Placed:
     notes: list[str] = field(default_factory=list)
 
 
-class Timeline:
+class StepIndex:
     """Gives any row its position, as the rows of the rate show it to be counted."""
 
     def __init__(
-        self, table: Table, columns: Columns, position: Position, is_free_text: bool
+        self, table: Table, columns: Columns, position: PositionColumns, is_free_text: bool
     ) -> None:
         self.table, self.columns, self.position = table, columns, position
         self.is_free_text = is_free_text
@@ -89,7 +88,7 @@ class Timeline:
         positions, epochs = positions[known][keep], epochs[known][keep]
         return epochs.take(np.searchsorted(positions, self.at(rows)), mode="clip")
 
-    def place(self, rate: Column, loss: Column | None, steps_are_epochs: bool) -> Placed:
+    def place(self, rate: Column, loss: Column | None, steps_are_epochs: bool) -> OrderedRows:
         """Put the rate's rows in order. Each must have a position."""
         notes = self._count_through_epochs(rate)
         by_epoch = steps_are_epochs or names.is_epoch(self.position.step)
@@ -110,7 +109,7 @@ class Timeline:
         if self.is_free_text and not by_epoch and not is_rounded:
             starts = _with_single_rows(starts, rate.rows, raw)
         first = starts[-1]
-        placed = Placed(
+        placed = OrderedRows(
             rows=rate.rows[ordered.keep],
             steps=raw[ordered.keep],
             rates=rate.values[ordered.keep],
@@ -194,7 +193,7 @@ class Timeline:
             return None
         return float(column.values[place])
 
-    def _find_lengths(self, placed: Placed) -> None:
+    def _find_lengths(self, placed: OrderedRows) -> None:
         last, since = int(placed.rows.max()), placed.launch_rows[0]
         own_total = self._stated(names.total_of(self.position.step), last, since)
         epochs = self._stated(names.total_of(str(self.position.epoch)), last, since)
@@ -216,7 +215,7 @@ class Timeline:
         placed.total_steps = round(steps) if steps else self.table.total_steps
         placed.total_epochs = epochs
 
-    def _stated_once(self, candidates: Iterable[str], placed: Placed) -> float | None:
+    def _stated_once(self, candidates: Iterable[str], placed: OrderedRows) -> float | None:
         """A total that stays the same; one that grows is a count of the steps so far."""
         for name in candidates:
             if name == self.position.step:
@@ -235,7 +234,7 @@ class Timeline:
 
     # Rounded positions.
 
-    def _undo_rounding(self, placed: Placed) -> None:
+    def _undo_rounding(self, placed: OrderedRows) -> None:
         rounded = placed.steps
         if placed.fractional_epochs:
             rounding = spacing.rounding_of_epochs(rounded)
@@ -262,7 +261,7 @@ class Timeline:
             placed.notes.append("The rows have only an epoch. The progress bar gives their steps.")
 
     def _steps_by_bar(
-        self, placed: Placed, epochs: Floats, rounding: Floats, even: spacing.Spaced
+        self, placed: OrderedRows, epochs: Floats, rounding: Floats, even: spacing.Spaced
     ) -> Floats | None:
         """The step of each row, if the training's progress bar settles it."""
         bar, totals = self.columns.get(names.BAR), self.columns.get(names.total_of(names.BAR))
@@ -298,7 +297,7 @@ class Timeline:
         placed.total_steps = placed.total_steps or round(total)
         return np.asarray(np.maximum(even.intervals * round(interval), 1))
 
-    def _last_epoch(self, placed: Placed) -> float:
+    def _last_epoch(self, placed: OrderedRows) -> float:
         return float(np.nanmax(self.step.values[self.step.rows >= placed.rows[-1]]))
 
 

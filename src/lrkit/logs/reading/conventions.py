@@ -3,9 +3,10 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from lrkit.logs.formats import events, json_documents, names
+from lrkit import names
+from lrkit.logs.formats import events, json_documents
 from lrkit.logs.formats.base import Format
-from lrkit.logs.log import Habits
+from lrkit.logs.log import Conventions
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,11 @@ class Clues:
 
 
 @dataclass(frozen=True)
-class Trainer:
+class KnownTrainer:
     """A row of the table.
 
     Args:
-        habits: What `identify` and `check` need to know.
+        conventions: What `identify` and `check` need to know.
         recognises: Whether a log is this trainer's.
         source: What the log is called, where `{}` stands for its format.
         steps_are_epochs: Whether it writes the epoch in the place of the step.
@@ -35,7 +36,7 @@ class Trainer:
         counts_log_calls: Whether its own step counts calls of a logging function.
     """
 
-    habits: Habits
+    conventions: Conventions
     recognises: Callable[[Clues], bool]
     source: str = "{}"
     steps_are_epochs: bool = False
@@ -44,68 +45,68 @@ class Trainer:
 
 
 # Version 5 of transformers logs the rate of the update just made, and older ones that of the next.
-_TRANSFORMERS = Habits("transformers", offsets=(-1, 0))
+_TRANSFORMERS = Conventions("transformers", offsets=(-1, 0))
 
 TRAINERS = (  # the first that recognises a log counts
-    Trainer(
-        Habits("LLaMA-Factory", offsets=_TRANSFORMERS.offsets),
+    KnownTrainer(
+        Conventions("LLaMA-Factory", offsets=_TRANSFORMERS.offsets),
         lambda log: log.has("current_steps"),
         source="LLaMA-Factory",
     ),
-    Trainer(_TRANSFORMERS, lambda log: log.format is json_documents.TRAINER_STATE),
-    Trainer(
-        Habits("Lightning", offsets=(0,), steps_may_count_batches=True),
+    KnownTrainer(_TRANSFORMERS, lambda log: log.format is json_documents.TRAINER_STATE),
+    KnownTrainer(
+        Conventions("Lightning", offsets=(0,)),
         lambda log: log.has_any(names.is_monitored) and log.has("step"),
         source="Lightning {}",
     ),
-    Trainer(
-        Habits("Weights & Biases"),
+    KnownTrainer(
+        Conventions("Weights & Biases"),
         lambda log: log.has("_step") or log.has_any(names.run_of),
         source="Weights & Biases",
         counts_log_calls=True,
     ),
-    Trainer(Habits("MLflow"), lambda log: log.has("key", "timestamp"), source="MLflow"),
-    Trainer(
-        Habits("Keras"),
+    KnownTrainer(Conventions("MLflow"), lambda log: log.has("key", "timestamp"), source="MLflow"),
+    KnownTrainer(
+        Conventions("Keras"),
         lambda log: (
             log.format is events.EVENTS and (log.has("epoch_learning_rate") or log.has("epoch_lr"))
         ),
         steps_are_epochs=True,
     ),
-    Trainer(
-        Habits("mmengine", schedule_column="base_lr"),
+    KnownTrainer(
+        Conventions("mmengine", schedule_column="base_lr"),
         lambda log: log.has("base_lr", "lr"),
     ),
-    Trainer(
-        Habits("mmcv"),
+    KnownTrainer(
+        Conventions("mmcv"),
         lambda log: log.has("mode", "iter", "lr", "data_time"),
         decimals=5,
     ),
-    Trainer(
-        Habits("Ultralytics", bias_columns=("lr/pg0", "lr/pg2"), may_replace_peak=True),
+    KnownTrainer(
+        Conventions("Ultralytics", bias_columns=("lr/pg0", "lr/pg2"), may_replace_peak=True),
         lambda log: log.has("lr/pg0", "lr/pg1"),
         steps_are_epochs=True,
     ),
-    Trainer(
-        Habits("YOLOv5", bias_columns=("x/lr0", "x/lr2")),
+    KnownTrainer(
+        Conventions("YOLOv5", bias_columns=("x/lr0", "x/lr2")),
         lambda log: log.has("x/lr0", "x/lr1"),
         steps_are_epochs=True,
     ),
-    Trainer(
-        Habits("timm", logs_mean_rate=True),
+    KnownTrainer(
+        Conventions("timm", logs_mean_rate=True),
         lambda log: log.has("epoch", "train_loss", "eval_top1", "lr"),
     ),
-    Trainer(
-        Habits("DeiT and its relatives", logs_epoch_mean=True),
+    KnownTrainer(
+        Conventions("DeiT and its relatives"),
         lambda log: log.has("epoch", "train_loss", "train_lr") and not log.has("lr"),
     ),
-    Trainer(  # the dicts that it prints
+    KnownTrainer(  # the dicts that it prints
         _TRANSFORMERS,
         lambda log: log.has("loss", "learning_rate", "epoch") and not log.has("step"),
     ),
 )
-_UNKNOWN = Trainer(Habits(), lambda log: True)
+_UNKNOWN = KnownTrainer(Conventions(), lambda log: True)
 
 
-def trainer_of(clues: Clues) -> Trainer:
+def trainer_of(clues: Clues) -> KnownTrainer:
     return next((trainer for trainer in TRAINERS if trainer.recognises(clues)), _UNKNOWN)
