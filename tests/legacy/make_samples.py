@@ -1,11 +1,12 @@
-"""Writes the sample pickles of one release: `python tests/legacy/make_samples.py FOLDER`.
+"""Writes the samples of what one release stores: `python tests/legacy/make_samples.py FOLDER`.
 
-Run it with the release whose format is to be kept. `test_samples.py` opens what it wrote.
+Run it with the release whose format is to be kept. The tests beside it open what it wrote.
 """
 
 import math
 import os
 import pickle
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -15,13 +16,16 @@ import lightning.pytorch as pl
 import numpy as np
 import torch
 from accelerate import Accelerator
+from transformers import Trainer, TrainingArguments
 
 import lrkit
 from lrkit import forecast, logs
-from lrkit.integrations import accelerate, lightning
+from lrkit.audit import watch
+from lrkit.integrations import accelerate, lightning, transformers
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from compat import cases
+from legacy import runs
 
 TESTS = Path(__file__).resolve().parents[1]
 PROTOCOL = 2  # that of torch.save
@@ -130,7 +134,16 @@ def adapters():
     trainer.fit(Module(), torch.utils.data.DataLoader(torch.ones(POSITION, 1)))
     yield "adapter-lightning", trainer.lr_scheduler_configs[0].scheduler
 
-    # The scheduler of transformers' adapter holds its trainer weakly, and has no pickle.
+    arguments = TrainingArguments(
+        "output", max_steps=POSITION, save_strategy="no", report_to="none", use_cpu=True
+    )
+    model = runs.Net(1, 1)
+    optimizers = torch.optim.SGD(model.parameters(), lr=0.1), None
+    trainer = Trainer(model, arguments, train_dataset=[{"x": torch.ones(1)}], optimizers=optimizers)
+    transformers.attach(trainer, linear, steps=STEPS)
+    # Not after train(): the optimizer that the Trainer has wrapped by then has no pickle.
+    yield "adapter-transformers", trained(trainer.create_scheduler(STEPS))
+
     accelerator = Accelerator(cpu=True)
     optimizer = accelerator.prepare(sgd(0.1))
     yield (
@@ -139,8 +152,7 @@ def adapters():
     )
 
 
-def results(folder):
-    os.chdir(folder)  # a log remembers its path
+def results():
     path = Path("log.csv")
     rows = [
         f"{t},{0.1 * (1 + math.cos(math.pi * t / STEPS)) / 2},{5 - t / STEPS}\n"
@@ -150,6 +162,12 @@ def results(folder):
     yield "log", logs.read(path)
     yield "report", logs.check(path, lrkit.cosine(peak=0.05), STEPS)
     yield "identified", logs.identify(path)
+    yield "meant", logs.check("checked").meant
+    yield "alternative", logs.Alternative("too-fast", {"factor": 2.0}, "stepped twice as often")
+    yield "log-with-groups", logs.read("rates.jsonl")  # it holds a Series for each
+    lines = [f"step {t} lr {0.1 - t / 1000:.4f} loss 1.0\n" for t in range(STEPS)]
+    Path("train.log").write_text("".join([*lines[:50], *["loading\n"] * 200, *lines[50:]]))
+    yield "log-with-a-pause", logs.read("train.log")
 
     model = forecast.Model.load(TESTS / "forecasting/model-v1.json")
     yield "model", model
@@ -164,10 +182,34 @@ def results(folder):
     yield "plateau", lrkit.Plateau(patience=3)
 
 
+def files():
+    """Write the samples that are no pickles into the working directory, and give their names."""
+    for run in runs.RUNS:
+        run(run.__name__)
+        yield run.__name__
+    for pattern in "rng_state*", "random_states*":  # large, and nothing of ours
+        for path in Path().rglob(pattern):
+            path.unlink()
+    scheduler = lrkit.Scheduler(sgd(0.1, 0.01), lrkit.linear(warmup=WARMUP), steps=STEPS)
+    with watch(scheduler.optimizer, record="rates.jsonl"):
+        trained(scheduler)
+    yield "rates.jsonl"
+    logger = pl.loggers.CSVLogger("", name="", version="checked")
+    quiet = {"log_every_n_steps": 1, "enable_checkpointing": False}
+    trainer = pl.Trainer(
+        max_steps=POSITION, logger=logger, callbacks=[pl.callbacks.LearningRateMonitor()], **quiet
+    )
+    trainer.fit(Module(), torch.utils.data.DataLoader(torch.ones(POSITION, 1)))
+    yield "checked"
+
+
 if __name__ == "__main__":
     target = Path(sys.argv[1]).resolve()
     target.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        for samples in schedules(), schedulers(), adapters(), results(scratch):
+        os.chdir(scratch)  # logs and checkpoints remember their paths
+        for name in list(files()):
+            (shutil.copytree if Path(name).is_dir() else shutil.copy)(name, target / name)
+        for samples in schedules(), schedulers(), adapters(), results():
             for name, value in samples:
                 (target / f"{name}.pickle").write_bytes(pickle.dumps(value, PROTOCOL))
