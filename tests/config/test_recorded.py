@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import lrkit
-from lrkit.config.record import Record, Stage
 from lrkit.config.recorded import courses
+from lrkit.stored.record import Record, Stage
 
 
 def courses_of(*optimizers):

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lrkit.config import ported
-from lrkit.config.record import Batches, Record, Stage
 from lrkit.config.result import Config
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import KINDS, Schedule, resolve
 from lrkit.schedule.primitives import chain
 from lrkit.schedule.timeline import Amount, Timeline
+from lrkit.stored.record import Batches, Record, Stage
 
 _COMPARED_UPDATES = 1000  # two stages that agree at so many points of a stretch agree on all of it
 _MOST_EPOCHS_BY_BATCH = 300  # with a ragged last update, each is a part of a chain
@@ -114,7 +114,9 @@ def _by_batch(course: Course, batches: Batches) -> Course | None:
         (whole.shift(start) if start else whole).stretch(size).stepwise(size) for start in starts
     ]
     parts = [epoch.until(batches.per_epoch) for epoch in epochs]
-    return Course(chain(*parts, whole.shift(steps)), {"steps": len(parts) * batches.per_epoch})
+    last = starts[-1]
+    end = (len(parts) - 1) * batches.per_epoch + min((steps - last) * size, batches.per_epoch)
+    return Course(chain(*parts, whole.shift(steps)).until(end), {"steps": end})
 
 
 def _since_added(stages: Sequence[Stage], index: int) -> list[Stage]:

@@ -6,16 +6,24 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from lrkit.config import record
-from lrkit.config.record import Logging, Stage
-from lrkit.errors import ScheduleError
+from lrkit.errors import ScheduleError, warn
 from lrkit.integrations.follower import Follower
+from lrkit.stored import record
+from lrkit.stored.record import Batches, Record, Stage
 
 # A scheduler's state holds its stages, so that a resume into another folder records the whole run.
 _STAGES = "stages"
 _MOST_STAGES = 100  # a loader that grows makes one in every epoch
+
+
+class Logging(NamedTuple):
+    """How the rows of the run's log relate to its updates. See `Record` for the fields."""
+
+    steps_per_update: int | None = 1
+    batches: Batches | None = None
+    until: int | None = None
 
 
 class Recorder:
@@ -41,10 +49,13 @@ class Recorder:
             return
         self._written = current
         histories = [_stages_of(scheduler) for scheduler in schedulers]
-        for folder in self._folders:
-            record.write_histories(folder, histories, trainer=self._trainer, logging=logging)
-        # A folder that could not be written has had its warning.
-        self._folders = [each for each in self._folders if _has_record(each)]
+        run = Record(trainer=self._trainer, optimizers=histories, **logging._asdict())
+        for folder in list(self._folders):
+            try:
+                record.save(Path(folder, record.FILE_NAME), run)
+            except (ScheduleError, OSError) as error:
+                self._folders.remove(folder)
+                warn(f"The run record cannot be written, and training goes on. {error}")
 
     def hand_over(self, schedulers: Sequence[Follower]) -> None:
         """Record that another scheduler has the rate from now on."""
@@ -54,15 +65,8 @@ class Recorder:
 def _stages_of(scheduler: Follower) -> list[Stage]:
     """The run's stages up to the current one. All ranks keep them, so that their states agree."""
     past: list[Stage] = []
-    with suppress(ScheduleError):  # a damaged past only leaves the record shorter
-        past = record.stages_from_list(scheduler._notes.get(_STAGES, []))
+    with suppress(ValueError):  # a damaged past only leaves the record shorter
+        past = record.from_data(scheduler._notes.get(_STAGES, []), list[Stage])
     stages = record.continued(past, scheduler._take_stage())[-_MOST_STAGES:]
-    scheduler._notes[_STAGES] = record.stages_to_list(stages)
+    scheduler._notes[_STAGES] = record.to_data(stages)
     return stages
-
-
-def _has_record(folder: str | os.PathLike[str]) -> bool:
-    try:
-        return Path(folder, record.FILE_NAME).is_file()
-    except OSError:
-        return False

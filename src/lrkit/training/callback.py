@@ -4,6 +4,7 @@ Importing this module imports whichever of the two are installed, so import it l
 """
 
 from importlib import import_module
+from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -13,8 +14,16 @@ __all__ = ["PACKAGES", "Callback"]
 PACKAGES = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
 
 
+def _exists(module: str) -> bool:
+    """Whether it is installed. A project's own `lightning.py` does not count, and is not run."""
+    top, _, inner = module.partition(".")
+    spec = find_spec(top)
+    folders = list(spec.submodule_search_locations or ()) if spec else []
+    return bool(PathFinder.find_spec(inner, folders) if inner else folders)
+
+
 def _bases() -> tuple[type, ...]:
-    found = [import_module(module).Callback for top, module in PACKAGES.items() if find_spec(top)]
+    found = [import_module(module).Callback for module in PACKAGES.values() if _exists(module)]
     if not found:
         raise ModuleNotFoundError(
             'This callback needs Lightning. Run `pip install lightning`, or install "lrkit'

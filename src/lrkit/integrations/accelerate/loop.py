@@ -8,10 +8,10 @@ from typing import Any
 
 from accelerate import Accelerator
 
-from lrkit.config.record import Batches
 from lrkit.errors import ScheduleError
 from lrkit.integrations.plan import Plan, exact_epochs, far_apart
 from lrkit.schedule import units
+from lrkit.stored.record import Batches
 
 
 def length_of(dataloader: Any) -> int | None:

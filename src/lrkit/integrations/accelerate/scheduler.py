@@ -10,13 +10,12 @@ from typing import Any
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
-from lrkit.config.record import Logging
 from lrkit.integrations.accelerate import company
 from lrkit.integrations.accelerate.loop import Loop
 from lrkit.integrations.accelerate.passes import PassFollower
 from lrkit.integrations.follower import Follower, have_finished
 from lrkit.integrations.plan import to_text
-from lrkit.integrations.recorder import Recorder
+from lrkit.integrations.recorder import Logging, Recorder
 from lrkit.schedule import units
 from lrkit.training.hooks import hooks_of
 from lrkit.training.plateau import as_metric

@@ -5,12 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from lrkit.config.record import Logging
 from lrkit.integrations.lightning import ending, length, peaks
 from lrkit.integrations.lightning.planner import Planner
 from lrkit.integrations.lightning.plateau import Observer
 from lrkit.integrations.lightning.scheduler import LightningScheduler, schedulers_of
-from lrkit.integrations.recorder import Recorder
+from lrkit.integrations.recorder import Logging, Recorder
 from lrkit.training.callback import Callback
 
 

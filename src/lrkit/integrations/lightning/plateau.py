@@ -92,8 +92,10 @@ class Observer:
 
     def _observe(self, scheduler: LightningScheduler) -> None:
         # Without sync_dist=True each rank has logged a value of its own.
+        # A logged tensor stays on its device, and NCCL cannot reduce one on the CPU.
         metric = self.trainer.callback_metrics[scheduler.monitor]
-        scheduler.observe(self.trainer.strategy.reduce(metric.clone(), reduce_op="mean"))
+        metric = metric.to(self.trainer.strategy.root_device, copy=True)
+        scheduler.observe(self.trainer.strategy.reduce(metric, reduce_op="mean"))
         scheduler._notes[_DUE] = False
 
 

@@ -1,0 +1,1 @@
+"""The data that lrkit stores, as typed values. Nothing here needs torch."""
