@@ -7,7 +7,7 @@ import torch.distributed as dist
 from distributed.plan import COOLING, KILL_COOLING, REQUEST, SAVE_COOLING
 
 import lrkit
-from lrkit.config import control
+from lrkit.stored import control
 
 
 def collectives():

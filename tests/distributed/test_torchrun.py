@@ -97,3 +97,9 @@ def test_a_cool_down_that_only_rank_0_sees_survives_a_kill(folder, restarted):
     assert used[-COOLING:] == pytest.approx(
         [0.1 * (1 - (t / COOLING) ** 0.5) for t in range(COOLING)]
     )
+
+
+def test_a_range_test_leaves_an_evaluated_sharded_model_as_it_was(restarted):
+    for results in restarted:
+        before, after = results["range_test"]
+        assert after == before

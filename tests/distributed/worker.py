@@ -88,6 +88,24 @@ class Run:
             set_state_dict(self.model, self.optimizer, **states)
 
 
+def losses_around_a_range_test():
+    """An evaluation leaves the gathered weights in a sharded model."""
+    run, batch = Run("fsdp2", "updates"), torch.ones(2, 6)
+
+    def step(batch):
+        run.optimizer.zero_grad()
+        (loss := run.model(batch).square().mean()).backward()
+        run.optimizer.step()
+        return loss.item()
+
+    with torch.no_grad():
+        before = run.model(batch).square().mean().item()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        lrkit.range_test(run.model, run.optimizer, step, [batch], steps=20)
+    return [before, step(batch)]
+
+
 def join():
     # A restart keeps the launcher's store, and with it the addresses of the dead workers.
     store, rank, size = next(dist.rendezvous("env://"))
@@ -107,6 +125,7 @@ def main(folder):
         seen["cooled"] = steered.cooled_down(folder, resumed)
         if resumed:
             seen["timed"] = steered.timed()
+            seen["range_test"] = losses_around_a_range_test()
     for number in range(SAVE if resumed else 0, UPDATES):
         if number == SAVE and not resumed:
             dcp.save(runs, checkpoint_id=folder / "checkpoint")

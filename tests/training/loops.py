@@ -41,3 +41,10 @@ def started(updates, *group_rates, schedule=S, **keywords):
     scheduler = lrkit.Scheduler(optimizer, schedule, **{"steps": 100, **keywords})
     train(optimizer, scheduler, updates)
     return optimizer, scheduler
+
+
+def to_the_end(optimizer, scheduler):
+    used = []
+    while not scheduler.finished:
+        used += train(optimizer, scheduler, 1)
+    return [first for first, *_ in used]

@@ -8,13 +8,10 @@ import typer
 from lrkit.cli.options import AsJson
 from lrkit.cli.output import print_json
 from lrkit.cli.words import one_schedule
-from lrkit.config import control
 from lrkit.errors import ScheduleError, shown
 from lrkit.report import text
 from lrkit.schedule import units
-
-# A file with another ending, and no request in it, was more likely named by mistake.
-_CONTROL_ENDINGS = ("", ".json")
+from lrkit.stored import control
 
 
 def steer(
@@ -67,13 +64,12 @@ def steer(
     """
     request = _request(words, cool_down, shape, end)
     path = control.as_path(file)
-    if not path.parent.is_dir():
-        raise ScheduleError(
-            f"There is no folder {shown(str(file.parent))}, so no job is watching this file. "
-            "Give the path that the job was given as control=."
-        )
+    control.check_writable(path)
+    earlier = control.read(path)
+    if not earlier and control.read_receipt(path) is None:
+        raise ScheduleError(_no_job(file))
     notes = []
-    if _is_waiting(path):
+    if earlier and control.outcome_of(path, earlier) is None:
         notes.append("This replaces an earlier request that no job had taken up.")
     control.write(path, request)
 
@@ -86,6 +82,7 @@ def steer(
     lines = [
         f"Asked the job to {action} {request.schedule!r}.",
         f"It looks within {control.POLL_UPDATES} updates, and answers in {receipt}.",
+        "If the job is down, the request waits for its resume. A new run ignores it.",
     ]
     text.display([*map(text.Text, lines), *text.notes(notes)])
 
@@ -108,18 +105,11 @@ def _request(
     return control.Request(one_schedule(words))
 
 
-def _is_waiting(path: Path) -> bool:
-    """Whether the file holds a request with no receipt. It refuses a file of another kind."""
-    content = control.read(path)
-    if not content:
-        return False
-    try:
-        control.parse(content)
-    except ScheduleError:
-        if path.suffix in _CONTROL_ENDINGS or control.FORMAT.encode() in content:
-            return False
-        raise ScheduleError(
-            f"{shown(path.name)} holds something else than a request, so it is left as it is. "
-            "The first argument is the file that the job was given as control=."
-        ) from None
-    return not control.has_receipt(path, content)
+def _no_job(file: Path) -> str:
+    receipts = file.parent.glob("*.receipt")
+    watched = sorted(str(each.with_suffix("")) for each in receipts)
+    hint = f"Did you mean {shown(watched[0])}?" if len(watched) == 1 else ""
+    return (
+        f"No job has watched {shown(str(file))}, so nothing was asked. Give the path that the job "
+        f"was given as control=, once that job has built its scheduler. {hint}"
+    ).strip()

@@ -116,12 +116,14 @@ def range_test(
     generators = [getattr(each, "generator", None) for each in shufflers]
     losses: list[float] = []
     with ExitStack() as stack:
+        _reshard(model, *others)
         hooks = hooks_of(optimizer)
         stack.enter_context(hooks.paused())
         others.append(hooks.scheduler())
         stack.enter_context(
             restoring([model, optimizer, *members(optimizer), *others, *generators])
         )
+        stack.callback(_reshard, model, *others)  # before the restoring, after an exception too
         for scheduler in others:
             if isinstance(scheduler, LRScheduler):
                 vars(scheduler)["step"] = lambda *_, **__: None  # until it is restored
@@ -137,6 +139,14 @@ def range_test(
     rates, values = track.curve.values()[: len(losses)], np.array(losses)
     diverged = _diverged(losses)
     return RangeTest(_suggest(rates, _before_divergence(values, diverged)), diverged, rates, values)
+
+
+def _reshard(*models: object) -> None:
+    """FSDP2 leaves gathered weights in a model after a forward pass, and frees them later."""
+    for model in models:
+        for module in model.modules() if isinstance(model, torch.nn.Module) else ():
+            if any(each.__name__ == "FSDPModule" for each in type(module).__mro__):
+                module.reshard()  # type: ignore[operator]
 
 
 def _progress_bar(stack: ExitStack, steps: int, visible: bool) -> Callable[[str], None]:

@@ -7,7 +7,6 @@ the others. Everything else is worked out from those numbers, in the same way on
 
 from __future__ import annotations
 
-import logging
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,19 +14,19 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from lrkit.config import control
-from lrkit.config.control import POLL_UPDATES, Request
 from lrkit.errors import ScheduleError
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
 from lrkit.schedule.primitives import hold, ramp
 from lrkit.schedule.timeline import Timeline
+from lrkit.stored import control
+from lrkit.stored.control import POLL_UPDATES, Request
 from lrkit.training import ranks
+from lrkit.training.control_file import ControlFile
 from lrkit.training.course import Change, Course, last_boundary, resized
 from lrkit.training.deadline import Deadline, Pacing, counted_phases
 from lrkit.training.driver import Driver
-from lrkit.training.inbox import Inbox
 from lrkit.training.resume import Evidence, Setup, reconcile
 from lrkit.training.state import State
 from lrkit.training.track import Track, same
@@ -38,8 +37,6 @@ _DRIFT_WHILE_COUNTING, _DRIFT_LATER = 0.01, 0.1
 # The first updates are often slow. The speed is judged only after this share of the duration.
 _TIME_TO_JUDGE = 0.05
 
-_log = logging.getLogger("lrkit")
-
 
 class Steering(Driver):
     """Adds a deadline, a control file and changes of course to the driver."""
@@ -48,7 +45,7 @@ class Steering(Driver):
         """`timer` is given for a run with a duration, and `path` for one with a control file."""
         run = self._setup.run
         self._deadline = None if timer is None else Deadline(timer, int(run.total or 0))
-        self._inbox = None if path is None else Inbox(path)
+        self._inbox = None if path is None else ControlFile(path)
         self._meets = timer is not None or path is not None
         self._is_plain = self._counts_updates and not self._meets
         self._interval = self._until_meeting = 1
@@ -223,8 +220,7 @@ class Steering(Driver):
     # Changes of course.
 
     def _carry_out(self, content: bytes) -> None:
-        request = replace(control.parse(content), identifier=control.identifier(content))
-        self.request_arrived(request)
+        self.request_arrived(control.parse(content))
 
     def request_arrived(self, request: Request) -> None:
         """Called on every rank with a new request from the control file. Adapters may override."""
@@ -250,9 +246,7 @@ class Steering(Driver):
         except ScheduleError as error:
             outcome = refusal = f"The request in {path} is refused, and the job goes on. {error}"
         if ranks.is_first():
-            control.write_receipt(path, name, outcome)
-            _log.info(outcome)
-            self._warn(refusal)
+            self._inbox.answer(name, outcome, is_refusal=refusal is not None)
 
     def _change(self, request: Request) -> None:
         """Follow the request from this position on. If it cannot be followed, nothing changes."""
@@ -360,7 +354,7 @@ class Steering(Driver):
         super()._restore(state, setup)
         self._interval = self._until_meeting = 1
         self._tried_size = 1
-        if self._inbox is not None:
+        if self._inbox is not None and state.position > 0:
             self._inbox.resumed()
         if self._deadline is not None:
             self._deadline.restart(state.elapsed)
