@@ -16,7 +16,6 @@ import torch
 from torch.optim import Optimizer
 
 from lrkit.config import as_schedule
-from lrkit.config.record import Stage
 from lrkit.errors import ScheduleError, shown, suggestion
 from lrkit.legacy import schedulers as old_pickles
 from lrkit.schedule import units
@@ -24,6 +23,7 @@ from lrkit.schedule.base import Schedule, _rebuild, as_users_see
 from lrkit.schedule.curve import Curve
 from lrkit.schedule.timeline import Amount, Timeline
 from lrkit.stored.control import COOL_DOWN_SHAPE, Request, as_path, cool_down
+from lrkit.stored.record import Stage
 from lrkit.training import resume, written
 from lrkit.training.driver import Turn, declare
 from lrkit.training.guards import Fault, misspelt_groups, uncapturable
