@@ -201,14 +201,10 @@ NEEDS = {
     ),
     "MOST_UNEXPLAINED": (100, gives(["mismatch"], cosine(T[:12]), LINEAR, t=T[:12])),
     "LONGEST_PLATEAU": (1, gives(["too-slow"], cosine(T, 8000, **WSD), WSD)),
-    "SHORTEST_EPOCH": (0, gives(["too-slow"], cosine((T + 2) // 7), t=T + 2)),
     "SPARE_LENGTH": (1, gives([], cosine(T, 2200), None, total=2000)),
     "IDLE_FLOOR": (1, gives([], cosine(T, 1000, end=PEAK / 10), None)),
     "IDLE_SHARE": (0, gives([], cosine(T, 1920), steps=1920)),
-    "MOST_PLANNED_EPOCHS": (
-        0,
-        gives([], cosine(DENSE[:200] // 20, 300, warmup=0), None, t=DENSE[:200]),
-    ),
+    "DEAD_RATE": (1e-2, gives([], PEAK * 0.1 ** (T // 400), None)),
 }
 
 

@@ -13,7 +13,7 @@ from lrkit.audit.probe.recorder import column_name
 from lrkit.logs import Finding, Report, check
 from lrkit.logs.intended import IntendedCurve
 from lrkit.logs.live import LiveRun
-from lrkit.logs.log import Floats, Habits, Log, Series
+from lrkit.logs.log import Floats, Conventions, Log, Series
 from lrkit.logs.observation import Observation
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.timeline import Timeline
@@ -60,7 +60,7 @@ def as_log(
         resolution=main.resolution,
         notes=tuple(notes),
         other_rates=tuple(each for each in columns if each is not main and len(each.steps)),
-        habits=Habits(offsets=(0, 1, -1)),
+        habits=Conventions(offsets=(0, 1, -1)),
     )
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from lrkit.logs import findings
 from lrkit.logs.compare import Verdict, compare, compare_shape, with_logged_peak
+from lrkit.logs.faults import words as findings
 from lrkit.logs.findings import Finding
 from lrkit.logs.fitting import tuning
 from lrkit.logs.fitting.rows import Rows

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from lrkit.logs import findings
 from lrkit.logs.faults import levels
+from lrkit.logs.faults import words as findings
 from lrkit.logs.faults.case import Case, Cause, is_noticeable
 from lrkit.logs.faults.search import causes
 from lrkit.logs.findings import Alternative, Finding

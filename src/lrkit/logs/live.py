@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+
+from lrkit.logs.curve_shape import CurveShape
 
 # A position, and the rate of each parameter group there.
 Row = tuple[int, list[float]]
@@ -58,6 +61,37 @@ class Stepping:
     metric_mode: str | None = None
     metrics: Sequence[tuple[int, float]] = ()
 
+    @property
+    def is_foreseen(self) -> bool:
+        """Whether its coming rates are known."""
+        return bool(self.future_rates) and not self.is_contradicted
+
+    @cached_property
+    def shape(self) -> CurveShape:
+        """Where its own warmup and decay end, whether or not the optimizer gets those rates."""
+        return CurveShape.of(self.future_rates)
+
+
+@dataclass(frozen=True)
+class FailedResume:
+    """A resume that was tried out, and went wrong.
+
+    Attributes:
+        resumed_at: The update at which the states were saved.
+        at_step: The first update that went wrong.
+        order: How the states were loaded, in words. None for the optimizer's, then the scheduler's.
+        error: What was raised, if anything.
+        rate: Otherwise, the rate of that update.
+        unbroken_rate: The rate that it has with no resume.
+    """
+
+    resumed_at: int
+    at_step: int
+    order: str | None = None
+    error: str | None = None
+    rate: float = 0
+    unbroken_rate: float = 0
+
 
 @dataclass(frozen=True)
 class LiveRun:
@@ -78,6 +112,7 @@ class LiveRun:
         rates_after_load: The same, just after it.
         overwrites: The first and the last update whose rate was not the one that the scheduler
             had set, and how many such updates there were.
+        failed_resumes: In a trial, the first failure of each way to resume, the usual way first.
     """
 
     start: int = 0
@@ -91,3 +126,4 @@ class LiveRun:
     rates_before_load: Sequence[float] = ()
     rates_after_load: Sequence[float] = ()
     overwrites: tuple[int, int, int] | None = None
+    failed_resumes: Sequence[FailedResume] = ()

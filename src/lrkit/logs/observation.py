@@ -11,7 +11,10 @@ import numpy as np
 from lrkit.logs.fitting.rows import Rows
 from lrkit.logs.intended import IntendedCurve
 from lrkit.logs.live import LiveRun
-from lrkit.logs.log import Habits, Log, Series
+from lrkit.logs.log import Conventions, Log, Series
+
+# Noam's formula and its kin are given an optimizer with a "rate" of about 1, and compute the peak.
+_LEAST_FORMULA_FACTOR = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +51,7 @@ class Observation:
     epoch: float | None = None
     unit: Literal["step", "epoch", "scheduler step"] = "step"
     is_complete: bool = False
-    conventions: Habits = field(default_factory=Habits)
+    conventions: Conventions = field(default_factory=Conventions)
     loss: Series | None = None
     validation: Series | None = None
     resumes: Sequence[float] = ()
@@ -81,6 +84,7 @@ class Observation:
             "conventions": log.habits,
             "loss": moved(Series("loss", log.loss_steps, log.losses)) if has_loss else None,
             "validation": log.validation and moved(log.validation),
+            "ranks": [moved(each) for each in log.other_ranks],
             "resumes": np.interp(log.resumes, log.steps, updates).tolist(),
             "skipped": 0 if log.skipped is None else int(np.nan_to_num(log.skipped).max()),
         }
@@ -91,6 +95,29 @@ class Observation:
     def rows(self) -> Rows:
         """The main column."""
         return next(iter(self.columns.values()))
+
+    @property
+    def length(self) -> float | None:
+        """The run's length: as it was planned or else, if it is complete, as it turned out."""
+        if self.steps or not (self.is_complete and self.columns):
+            return self.steps
+        return self.rows.last + 1
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the rows reach the end of the run."""
+        if self.is_complete or not (self.steps and self.columns):
+            return self.is_complete
+        return self.rows.last + 2 * self.rows.interval >= self.steps
+
+    @property
+    def base_rates(self) -> list[float]:
+        """The groups' rates that the schedulers multiply, if that is what they all do."""
+        schedulers = self.live.schedulers if self.live else ()
+        if not (self.live and schedulers and all(each.scales_base_rate for each in schedulers)):
+            return []
+        rates = [rate for rate in self.live.base_rates if rate > 0]
+        return rates if max(rates, default=0) < _LEAST_FORMULA_FACTOR else []
 
 
 def _one_row_an_update(rows: Rows) -> Rows:

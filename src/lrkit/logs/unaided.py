@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from lrkit.logs import findings
 from lrkit.logs.compare import Verdict
 from lrkit.logs.faults import levels, resumes
+from lrkit.logs.faults import words as findings
 from lrkit.logs.faults.case import Case, is_noticeable
 from lrkit.logs.faults.search import causes
 from lrkit.logs.findings import Finding
@@ -153,7 +153,7 @@ def _is_endless_decay(rows: Rows, epoch: int, length: RunLength) -> bool:
         if follows(geometric) and not _is_the_run(by_line, length):
             return False
         for curve, end in (cosine, by_cosine), (line, by_line):
-            is_endless = end > max(tuning.MOST_PLANNED_EPOCHS, rows.last / tuning.SPARE_LENGTH)
+            is_endless = end > max(1000, rows.last / tuning.SPARE_LENGTH)
             if (is_endless or _is_the_run(end, length)) and follows(curve):
                 return True
     return False

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from lrkit.logs import findings
+from lrkit.logs.faults import words as findings
 from lrkit.logs.faults.case import (
     Case,
     Cause,
@@ -255,7 +255,7 @@ def _epochs(case: Case, curve: OpenCurve, keeps_pace: bool = False) -> Proposals
             yield Candidate(Cause(finding), rate, tuning.LESS_USUAL_FAULT)
             continue
         cause = Cause(finding)
-        if epoch <= min(tuning.SHORTEST_EPOCH, rows.interval) and not keeps_pace:
+        if epoch <= min(8, rows.interval) and not keeps_pace:
             slow = findings.too_slow(epoch, True if case.intended.warmup else None)
             cause = Cause(slow, rivals=((findings.as_alternative(finding), rate),))
         # Of lengths that fit equally well, the roundest wins, and then the nearest.

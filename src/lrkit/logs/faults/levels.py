@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lrkit.logs import findings
+from lrkit.logs.faults import words as findings
 from lrkit.logs.faults.case import (
     Case,
     Cause,

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from lrkit.logs import findings
 from lrkit.logs.faults import clocks, levels
+from lrkit.logs.faults import words as findings
 from lrkit.logs.faults.case import Case, Cause, OpenCurve, Proposals, fault, filled_in
 from lrkit.logs.fitting import patterns, tuning
 from lrkit.logs.fitting.explain import Candidate

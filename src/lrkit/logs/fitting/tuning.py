@@ -1,4 +1,4 @@
-"""Every tolerance and prior of `identify` and `check`.
+"""The tolerances and priors that `identify` and several rules share. A rule keeps its own.
 
 tests/logs/test_tuning.py holds, for each name here, a log that is judged wrongly when the number
 is changed. A number for which there is no such log should go. Read them as `tuning.NAME` where
@@ -86,10 +86,8 @@ ALTERNATIVE_MARGIN = 3.0
 MOST_UNEXPLAINED = 0.08
 # A run that holds its peak this many times too long has another schedule, and not a slow one.
 LONGEST_PLATEAU = 16
-# Stairs this short, if the rows do not show them, are more likely accumulation steps than epochs.
-SHORTEST_EPOCH = 8
 
-# What looks wrong by itself
+# With no schedule to compare with
 
 # A run may go on a little after its decay, or stop a little before the end of it.
 SPARE_LENGTH = 1.25
@@ -97,5 +95,5 @@ SPARE_LENGTH = 1.25
 IDLE_FLOOR = 1e-3
 # A run may spend this share of its length at a rate of 0, as when its length was rounded down.
 IDLE_SHARE = 0.05
-# Nobody plans a decay over more epochs than this: such a length was meant to count updates.
-MOST_PLANNED_EPOCHS = 1000
+# A rate below this share of the peak is dead, even for a schedule that means to end very low.
+DEAD_RATE = 1e-6

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -69,6 +70,12 @@ class Fit:
     decay_end: int | None = None
     swings: bool = False
     stair: int | None = None
+
+    @property
+    def drops_after_warmup(self) -> bool:
+        """Whether the decay has already begun where the warmup ends."""
+        at_end = self.curve(int(self.warmup))
+        return self.warmup > 0 and not math.isclose(at_end, self.curve.peak or 1)
 
 
 def proposed(
