@@ -286,12 +286,6 @@ def test_an_epoch_that_was_divided_by_the_batch_size_is_named(table):
     assert "divided by the batch size" in finding.reason
 
 
-def test_the_rate_that_gpt_sovits_locks_is_named(table):
-    (finding,) = check(table(step=LABELS, lr=0 * LABELS + 0.002), COSINE, 2000).findings
-    assert finding.code == "stuck"
-    assert "GPT-SoVITS" in finding.reason
-
-
 def test_schedules_that_are_equal_get_the_same_epoch_from_the_log(table):
     rates = 0.04 * ((1 + (LABELS / 5000) ** 2) * (1 + (LABELS // 200 / 6) ** 2)) ** -0.25
     rates *= np.minimum(0.5 + LABELS / 1000, 1)

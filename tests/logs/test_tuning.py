@@ -8,7 +8,9 @@ from logs import runs
 
 import lrkit
 from lrkit.logs import check, identify, read
+from lrkit.logs.diagnose import diagnose
 from lrkit.logs.fitting import tuning
+from lrkit.logs.observation import Observation
 
 PEAK = 3e-4
 COSINE = {"type": "cosine", "peak": PEAK, "warmup": 100}
@@ -41,6 +43,11 @@ def gives(codes, rates, meant=COSINE, steps=2000, t=T, **options):
         return codes == [finding.code for finding in found]
 
     return is_right
+
+
+def is_healthy(rates):
+    """With no schedule, `diagnose` must find nothing."""
+    return lambda folder: not diagnose(Observation.of(logged(folder, rates, T))).findings
 
 
 def has_factor(factor, rates):
@@ -204,7 +211,7 @@ NEEDS = {
     "SPARE_LENGTH": (1, gives([], cosine(T, 2200), None, total=2000)),
     "IDLE_FLOOR": (1, gives([], cosine(T, 1000, end=PEAK / 10), None)),
     "IDLE_SHARE": (0, gives([], cosine(T, 1920), steps=1920)),
-    "DEAD_RATE": (1e-2, gives([], PEAK * 0.1 ** (T // 400), None)),
+    "DEAD_RATE": (1e-2, is_healthy(PEAK * 0.1 ** (T // 400))),
 }
 
 

@@ -13,7 +13,7 @@ from lrkit.audit.probe.recorder import column_name
 from lrkit.logs import Finding, Report, check
 from lrkit.logs.intended import IntendedCurve
 from lrkit.logs.live import LiveRun
-from lrkit.logs.log import Floats, Conventions, Log, Series
+from lrkit.logs.log import Conventions, Floats, Log, Series
 from lrkit.logs.observation import Observation
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.timeline import Timeline

@@ -80,7 +80,7 @@ class Observation:
             return replace(series, steps=np.interp(series.steps, log.steps, updates))
 
         has_loss = len(log.losses) > 0
-        from_log = {
+        from_log: dict[str, Any] = {
             "conventions": log.habits,
             "loss": moved(Series("loss", log.loss_steps, log.losses)) if has_loss else None,
             "validation": log.validation and moved(log.validation),

@@ -39,7 +39,7 @@ def _compounded(deviation: Deviation) -> Proposals:
     )
 
     def rate(updates: Floats) -> Floats:
-        return rates[updates.clip(0, _MOST_UPDATES).astype(int)]
+        return np.asarray(rates[updates.clip(0, _MOST_UPDATES).astype(int)])
 
     yield Candidate(Cause(finding), rate, tuning.RARE_FAULT)
 

@@ -27,9 +27,11 @@ def from_facts(observation: Observation) -> Remarks:
         return
     finite = np.flatnonzero(np.isfinite(loss.values))
     bad = loss.steps[finite[-1] + 1 :] if len(finite) else loss.steps
-    if len(bad) < _FEWEST_ROWS:
+    # A live run reports weights that are NaN, and those never come back.
+    if len(bad) < (1 if observation.live else _FEWEST_ROWS):
         return
-    if observation.is_over or observation.unit == "epoch" or bad[-1] - bad[0] >= _FEWEST_UPDATES:
+    is_final = observation.live or observation.is_over or observation.unit == "epoch"
+    if is_final or bad[-1] - bad[0] >= _FEWEST_UPDATES:
         yield Finding(
             CODE,
             {"at_step": int(bad[0])},
