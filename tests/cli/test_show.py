@@ -199,3 +199,26 @@ def test_a_configs_epochs_need_only_the_length_of_one(cli, tmp_path):
     (tmp_path / "sft.yaml").write_text("lr_scheduler_type: cosine\nnum_train_epochs: 3\n")
     found = cli("show", "sft.yaml", "--steps-per-epoch", 70, "--json").json
     assert found["schedules"][0]["steps"] == 210
+
+
+def test_a_training_script_is_sent_to_a_dry_run(cli):
+    Path("train.py").write_text("import torch\n\nLR = 0.1\nfor step in range(9):\n    pass\n")
+    result = cli("show", "train.py")
+    assert result.status == 2
+    assert "lrkit run --dry -- python train.py" in result.err
+
+
+@pytest.mark.parametrize(("has_config", "steps"), [(True, 400), (False, 200)])
+def test_a_run_is_shown_with_the_schedule_that_it_states_or_else_follows(cli, has_config, steps):
+    Path("run").mkdir()
+    lines = [f"{t},{0.1 * (1 - t / 200)}\n" for t in range(200)]
+    Path("run/log.csv").write_text("step,lr\n" + "".join(lines))
+    if has_config:
+        Path("run/args.yaml").write_text(
+            "lr_scheduler_type: linear\nlearning_rate: 0.1\nmax_steps: 400"
+        )
+    found = cli("show", "run", "--json").json
+    (schedule,) = found["schedules"]
+    assert (schedule["steps"], schedule["sum"]) == (steps, pytest.approx(0.1 * (steps + 1) / 2))
+    assert ('"fault"' in found["notes"][0]) == has_config
+    assert "input" in cli("show", "run", "--csv", "run/log.csv").err

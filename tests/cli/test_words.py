@@ -2,7 +2,7 @@ import pytest
 
 import lrkit
 from lrkit.cli.options import RunOptions
-from lrkit.cli.words import one_schedule, schedules
+from lrkit.cli.words import grouped, one_schedule
 
 MILESTONES = lrkit.multistep(milestones=[3000, "80%"])
 KNOTS = lrkit.knots({0: 0, 1000: 3e-4, "100%": 0})
@@ -31,13 +31,11 @@ def test_words_spell_a_schedule(words, expected):
 def test_files_and_presets_mix_even_if_a_name_has_an_equals_sign(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "lr=3.yaml").write_text("type: wsd\npeak: 3e-4\n")
-    assert schedules(["cosine", "warmup=5", "lr=3.yaml", "linear"]) == [
-        ("cosine warmup=5", lrkit.cosine(warmup=5)),
-        ("lr=3.yaml", lrkit.wsd(peak=3e-4)),
-        ("linear", lrkit.linear()),
-    ]
+    groups = grouped(["cosine", "warmup=5", "lr=3.yaml", "linear"])
+    expected = [lrkit.cosine(warmup=5), lrkit.wsd(peak=3e-4), lrkit.linear()]
+    assert list(map(one_schedule, groups)) == expected
     with pytest.raises(lrkit.ScheduleError, match="follows a file"):
-        schedules(["lr=3.yaml", "warmup=5"])
+        one_schedule(["lr=3.yaml", "warmup=5"])
 
 
 @pytest.mark.parametrize(

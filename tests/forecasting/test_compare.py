@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 from pytest import approx
 
 import lrkit
+from lrkit import comparing
 from lrkit.cli import main
 from lrkit.comparing.losses import summed_up
 
@@ -80,7 +81,6 @@ def test_ranks_a_folder_of_runs_and_chooses_the_peak(compare, sweep):
     assert "accuracy" in rest[3]["reason"]
     assert found["choice"]["peak"] == approx(1.5e-3)
     assert found["choice"]["loss"] == approx(final_loss(2e-3, 8000), abs=2e-3)
-    assert "Read 10 of 10 runs" in compare.errors
 
 
 def test_prints_and_draws_the_sweep(compare, sweep, tmp_path):
@@ -95,8 +95,11 @@ def test_prints_and_draws_the_sweep(compare, sweep, tmp_path):
 
 def test_processes_give_the_same_result(compare, sweep, monkeypatch):
     alone = compare(sweep, "--json")
-    monkeypatch.setattr(sys.modules["lrkit.cli.compare"], "RUNS_PER_PROCESS", 5)
+    monkeypatch.setattr(sys.modules["lrkit.cli.compare"], "SECONDS_ALONE", 0)
+    monkeypatch.setattr(sys.modules["lrkit.cli.compare"], "MOST_PROCESSES", 2)
+    monkeypatch.setattr(sys.modules["lrkit.cli.compare"], "PROGRESS_EVERY", 0)
     assert compare(sweep, "--json") == alone
+    assert "Read 10 of 10" in compare.errors
 
 
 def test_names_the_run_to_add_at_an_edge(compare, tmp_path):
@@ -188,7 +191,7 @@ def test_a_few_noisy_rows_show_no_divergence_and_only_the_least_noise(compare, t
     found = compare(tmp_path, "--json")
     assert set(by_name(found, "status").values()) == {"finished"}
     assert found["runs"][0]["noise"] == approx(0.9 / math.sqrt(2), rel=0.01)
-    assert "≥0.64" in compare(tmp_path, "--markdown")
+    assert "±0.64 or more" in compare(tmp_path, "--markdown")
 
 
 def test_a_validation_column_that_is_asked_for_is_judged_by_its_last_value(compare, tmp_path):
@@ -221,6 +224,37 @@ def test_each_run_is_checked_against_its_own_config(compare, tmp_path):
         (tmp_path / name / "args.json").write_text(json.dumps(settings | {"max_steps": 1000}))
     verdicts = by_name(compare(tmp_path, "--json"), "verdict")
     assert verdicts == {"right": "as meant", "wrong": "wrong-peak"}
+
+
+def test_several_folders_of_runs_and_a_table_of_runs_are_expanded(compare, tmp_path):
+    for name, peak in {"a/1": 1e-3, "a/2": 2e-3, "b/1": 5e-3, "b/2": 8e-3}.items():
+        write(tmp_path / name / "log.csv", peak, steps=300)
+    rows = [
+        f"{run},{line}"
+        for run, peak in [("x", 1e-4), ("y", 3e-4)]
+        for line in write(tmp_path / "one.csv", peak, steps=300).read_text().splitlines()[1:]
+    ]
+    (tmp_path / "all.csv").write_text("\n".join(["run,step,lr,loss", *rows]))
+    found = compare(tmp_path / "a", tmp_path / "b", tmp_path / "all.csv", "--json")
+    assert list(by_name(found, "rank")) == ["a/2", "a/1", "b/1", "b/2", "all.csv/y", "all.csv/x"]
+
+
+def test_a_run_with_a_loss_and_no_rate_is_ranked(compare, tmp_path):
+    write(tmp_path / "rates.csv")
+    rows = [f"{t},{6 - t / 1000}\n" for t in range(9, 1000, 10)]
+    (tmp_path / "plain.csv").write_text("step,loss\n" + "".join(rows))
+    found = compare(tmp_path, "--json")
+    assert by_name(found, "rank") == {"rates.csv": 1, "plain.csv": 2}
+    assert (found["runs"][1]["peak"], found["runs"][1]["loss"]) == (None, approx(5.001))
+    assert "no rate" in compare(tmp_path / "plain.csv")
+
+
+def test_the_python_call_takes_a_folder_or_named_logs(compare, sweep):
+    result = comparing.compare(sweep, "8k")
+    assert json.loads(json.dumps(result.to_dict())) == compare(sweep, "--steps", "8k", "--json")
+    assert ([run.name for run in result.best], result.choice.steps) == (["lr0.0015-2000"], 8000)
+    named = comparing.compare({"low": sweep / "lr0.0005-1000", "mid": sweep / "lr0.0015-1000"})
+    assert [(run.name, run.peak) for run in named.runs] == [("mid", 1.5e-3), ("low", 5e-4)]
 
 
 def test_names_stay_text_in_every_output(compare, tmp_path):

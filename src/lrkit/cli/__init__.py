@@ -1,35 +1,51 @@
 """The command line. Each command parses, calls the library and prints."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
+from importlib import import_module
 from typing import Annotated, NoReturn
 
 import typer
 
-from lrkit.cli.check import check
-from lrkit.cli.compare import compare
-from lrkit.cli.forecast import forecast
-from lrkit.cli.identify import identify
 from lrkit.cli.output import execute
-from lrkit.cli.presets import list_presets
-from lrkit.cli.run import SETTINGS, run
-from lrkit.cli.show import show
-from lrkit.cli.steer import steer
 
 __all__ = ["main"]
 
-app = typer.Typer(
-    add_completion=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-app.command("show")(show)
-app.command("list")(list_presets)
-app.command("identify")(identify)
-app.command("check")(check)
-app.command("run", context_settings=SETTINGS)(run)
-app.command("compare")(compare)
-app.command("forecast")(forecast)
-app.command("steer")(steer)
+# Each command's module in this package, and its function. Only the one that is run is imported.
+# A module's `SETTINGS`, if it has any, are Click's context settings.
+COMMANDS = {
+    "show": "show.show",
+    "list": "presets.list_presets",
+    "identify": "identify.identify",
+    "check": "check.check",
+    "run": "run.run",
+    "compare": "compare.compare",
+    "forecast": "forecast.forecast",
+    "steer": "steer.steer",
+}
+
+
+def _application(names: Iterable[str]) -> typer.Typer:
+    """`lrkit`, with these commands."""
+    app = typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback()(_lrkit)
+    for name in names:
+        home, _, function = COMMANDS[name].partition(".")
+        module = import_module(f"{__name__}.{home}")
+        settings = getattr(module, "SETTINGS", None)
+        app.command(name, context_settings=settings)(getattr(module, function))
+    return app
+
+
+def __getattr__(name: str) -> typer.Typer:
+    """`app` has all commands, for Typer's own tools such as `CliRunner`."""
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _application(COMMANDS)
 
 
 def _print_version(asked: bool) -> None:
@@ -40,7 +56,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _lrkit(
     version: Annotated[
         bool,
@@ -53,4 +68,5 @@ def _lrkit(
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
-    execute(app, args, name="lrkit", default=["--help"])
+    words = list(sys.argv[1:] if args is None else args) or ["--help"]
+    execute(_application(words[:1] if words[0] in COMMANDS else COMMANDS), words, name="lrkit")

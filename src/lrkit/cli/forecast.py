@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from lrkit.cli.options import AsJson, Plot, RunOptions, takes_run
-from lrkit.cli.output import output, print_json
+from lrkit.cli.options import AsJson, Plot, RunOptions, Verbose, takes_run
+from lrkit.cli.output import output, print_json, refuse_one_file_twice
 from lrkit.cli.reading import ReadOptions, takes_reading
 from lrkit.cli.words import one_schedule
 from lrkit.errors import ScheduleError, ScheduleWarning, shown, warn
@@ -59,6 +59,7 @@ def forecast(
     saved: Saved = None,
     plot: Plot = None,
     as_json: AsJson = False,
+    verbose: Verbose = False,
 ) -> None:
     """Forecast the loss of other schedules from a few short runs.
 
@@ -79,8 +80,7 @@ def forecast(
     inputs = [file for log in logs for file in log.files]
     inputs += map(Path, filter(None, [saved, *(candidates or []), *(followed or [])]))
     model_file, picture_file = output(save, MODEL, inputs), output(plot, PICTURE, inputs)
-    if save and plot and save.resolve() == plot.resolve():
-        raise ScheduleError("--save and --plot name the same file. Give each its own.")
+    refuse_one_file_twice(save=save, plot=plot)
     runs, notes = _runs(paths or [], logs, followed or [])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ScheduleWarning)  # they are notes, beneath the table
@@ -110,8 +110,8 @@ def forecast(
         print_json(report.data(ranking, notes))
         return
     text.display([report.picture(ranking), *report.blocks(ranking), text.Text()])
-    text.display(text.notes(notes))
-    text.display(text.Text(f"Wrote {path}") for path in (plot, save) if path)
+    text.display(text.notes(notes, verbose))
+    text.display(text.written(plot, save))
 
 
 def _length(run: RunOptions, has_candidates: bool, cool_down: str | None) -> int | str:

@@ -1,8 +1,16 @@
 """The arguments and options that several commands share.
 
 @takes_run
-def command(words: Words, run: RunOptions, as_json: AsJson = False) -> None:
-    curve = run.curve(one_schedule(words))
+def command(words: list[str], run: RunOptions, as_json: Words = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="SCHEDULE",
+        show_default=False,
+        help="A config file, or a preset and its key=value words: cosine warmup=2000 end=10%",
+    ),
+]
+AsJson = False) -> None:
+    curve = one_schedule(words).over(**run.keywords())
 """
 
 import functools
@@ -18,7 +26,6 @@ from lrkit.errors import MissingArgument, ScheduleError, shown
 from lrkit.errors import flag as flag
 from lrkit.plot import FORMATS
 from lrkit.schedule.base import Schedule, uses_unit
-from lrkit.schedule.curve import Curve
 from lrkit.schedule.timeline import Timeline
 from lrkit.schedule.units import RUN_KEYWORDS, SECONDS, UNITS
 
@@ -48,6 +55,17 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and 
 Plot = Annotated[
     Path | None,
     typer.Option(metavar="FILE", callback=_picture_path, help="Write a PNG, SVG or PDF picture."),
+]
+Html = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Write a page to send to others. It needs no network."),
+]
+Markdown = Annotated[
+    bool,
+    typer.Option("--markdown", help="Print Markdown for a pull request. It links --plot's file."),
+]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", help="Also print which files and columns were read.")
 ]
 
 
@@ -80,10 +98,6 @@ class RunOptions:
             return Timeline.of(**sizes).updates
         except MissingArgument:  # a length in epochs, with no length of an epoch
             return None
-
-    def curve(self, schedule: Schedule, **defaults: Any) -> Curve:
-        """The schedule over this run. `defaults` serve for keywords that were not given."""
-        return schedule.over(**defaults | self.keywords())
 
 
 @dataclass(frozen=True)
@@ -133,5 +147,3 @@ def spelled_out(parameter: str, bundle: type) -> Callable[[Command], Command]:
 
 
 takes_run = spelled_out("run", RunOptions)
-
-KEYWORDS = (*RUN_KEYWORDS, "peak")

@@ -10,12 +10,11 @@ from typing import Any, NoReturn
 
 import typer
 
-from lrkit.errors import ScheduleError, ScheduleWarning, command_line
+from lrkit.errors import ScheduleError, ScheduleWarning, command_line, flag
 from lrkit.files import FileKind, Output, PathLike
 from lrkit.plot import printable
 from lrkit.report.text import Text, display
 from lrkit.report.text import console as console
-from lrkit.report.text import table as table
 
 BAD_INPUT = 2
 # Typer exports this class under no name, and its home differs between versions.
@@ -37,6 +36,16 @@ def output(path: Path | None, kind: FileKind, inputs: Iterable[PathLike] = ()) -
     return None if path is None else Output(path, kind, inputs)
 
 
+def refuse_one_file_twice(**paths: Path | None) -> None:
+    """Two options, given by their keywords, may not write the same file."""
+    options: dict[Path, str] = {}
+    for keyword, path in paths.items():
+        if path and (first := options.setdefault(path.resolve(), keyword)) != keyword:
+            raise ScheduleError(
+                f"{flag(first)} and {flag(keyword)} name the same file. Give each its own."
+            )
+
+
 def writable(path: Path) -> Path:
     """`path`, with its folder made."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -47,10 +56,9 @@ def execute(
     app: typer.Typer,
     args: Sequence[str] | None = None,
     name: str | None = None,
-    default: Sequence[str] = (),
 ) -> NoReturn:
     """Run a Typer app and exit. Bad input ends in one message and status 2, not a traceback."""
-    words = list(sys.argv[1:] if args is None else args) or list(default)
+    words = list(sys.argv[1:] if args is None else args)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     said: set[str] = set()

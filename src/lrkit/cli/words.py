@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from lrkit import config
 from lrkit.errors import ScheduleError, flag, shown, warn
@@ -15,15 +14,8 @@ from lrkit.schedule.base import KINDS, Schedule
 _FRAGMENT = re.compile(rf"(?i)[\d.][\d.ekmbt%,:\]}}+-]*|({'|'.join(units.UNIT_OF_WORD)})s?\W*")
 
 
-class Named(NamedTuple):
-    """A schedule, and the words that it was typed as."""
-
-    label: str
-    schedule: Schedule
-
-
-def configs(words: Sequence[str]) -> list[tuple[str, config.Config]]:
-    """Every schedule on a command line: as it was typed, and with what else its config says."""
+def grouped(words: Sequence[str]) -> list[list[str]]:
+    """The words of each schedule on a command line."""
     spelling.refuse_lone_equals_sign(words)
     groups: list[list[str]] = []
     for word in words:
@@ -33,30 +25,22 @@ def configs(words: Sequence[str]) -> list[tuple[str, config.Config]]:
             groups.append([word])
     for group in groups[1:]:  # first, because a stray word is the likely cause of any other error
         _refuse_fragment(group[0])
-    return [(" ".join(group), _read(group[0], group[1:])) for group in groups]
+    return groups
 
 
 def one_config(words: Sequence[str]) -> config.Config:
     """The only schedule on a command line, with what else its config says."""
-    found = configs(words)
+    found = [config_of(group) for group in grouped(words)]
     if len(found) != 1:
         raise ScheduleError(
             f"This takes one schedule, not {len(found)}. Give one, as: {spelling.EXAMPLE}"
         )
-    return found[0][1]
-
-
-def schedules(words: Sequence[str]) -> list[Named]:
-    """Every schedule on a command line. As `lrkit.load` does, this warns of an assumed tool."""
-    return [Named(label, _schedule_of(found)) for label, found in configs(words)]
+    return found[0]
 
 
 def one_schedule(words: Sequence[str]) -> Schedule:
-    """The only schedule on a command line. As `lrkit.load` does, this warns of an assumed tool."""
-    return _schedule_of(one_config(words))
-
-
-def _schedule_of(found: config.Config) -> Schedule:
+    """The only schedule on a command line."""
+    found = one_config(words)
     if found.weak:
         warn(found.assumption())
     return found.schedule
@@ -74,7 +58,9 @@ def _refuse_fragment(word: str) -> None:
         )
 
 
-def _read(first: str, arguments: Sequence[str]) -> config.Config:
+def config_of(group: Sequence[str]) -> config.Config:
+    """The schedule in one of the groups of `grouped`, with what else its config says."""
+    first, *arguments = group
     if not arguments:
         return config.read(first)
     if spelling.normalised(first) not in KINDS and (

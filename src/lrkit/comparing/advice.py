@@ -5,33 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lrkit.comparing.ranking import Ranking, Row, Status, same
-from lrkit.comparing.summary import Summary
+from lrkit.comparing.ranking import RankedRun, Ranking, RunStatus, same
+from lrkit.comparing.summary import RunSummary
 from lrkit.errors import ScheduleError
-from lrkit.forecast.peak import PeakChoice, choose_in
-from lrkit.logs.log import Floats
+from lrkit.forecast.peak import PeakChoice, SweepRun, choose_in
+from lrkit.logs.diagnose import is_harmless
 
-# Two runs have the same shape if their rates, as shares of the peak, agree this closely at these
-# shares of the time after the warmup. A linear and a cosine decay differ by 0.1.
-SHAPE_TIMES, SAME_SHAPE = np.array([0.25, 0.5, 0.75, 0.9, 1]), 0.07
-AT_PEAK = 0.99  # the warmup is over at the first rate above this share of the highest
-# A run with one of these findings still shows what its logged peak is worth.
-HARMLESS_FINDINGS = ("lagging", "wrong-peak")
-
-
-class Trial(NamedTuple):
-    """A run of the sweep, as `choose_peak` takes it. The loss is NaN if it diverged."""
-
-    peak: float
-    steps: float
-    loss: float
+# Two runs have the same shape if their rates, as shares of the peak, agree this closely. A linear
+# and a cosine decay differ by 0.1.
+SAME_SHAPE = 0.07
 
 
 class Advice(NamedTuple):
     """The choice, if there is one, with the runs that it rests on."""
 
     choice: PeakChoice | None
-    trials: list[Trial]
+    trials: list[SweepRun]
     unit: str
     notes: list[str]
 
@@ -40,26 +29,27 @@ def advise(ranking: Ranking, steps: int | None) -> Advice:
     """The peak for a run of `steps`, or by default for one as long as the sweep's longest."""
     usable = [row for row in ranking.rows if row.rank and _ran_as_meant(row)]
     diverged, notes = _too_high(ranking.rows)
-    peaks = [row.run.peak for row in ranking.rows if row.run and row.run.peak > 0]
+    peaks = [row.summary.peak for row in ranking.rows if row.summary and row.summary.peak > 0]
     if not peaks or same(min(peaks), max(peaks)):
         notes = []
-        if steps:
+        if steps and peaks:
             notes.append(
                 "The runs share their peak, so none is chosen. For the loss of a longer run at "
                 "that peak, use `lrkit forecast`."
             )
         return Advice(None, [], "", notes)
 
-    # The shape is that of the best run that has been tried at another peak too.
-    for rows in _by_shape(usable):
-        runs = [row.run for row in rows if row.run]
+    # The shape and the settings are those of the best run that has been tried at another peak too.
+    for rows in _sweeps(usable):
+        runs = [row.summary for row in rows if row.summary]
         trials = [
-            Trial(run.peak, run.length, row.final_loss) for run, row in zip(runs, rows, strict=True)
+            SweepRun(run.peak, run.length, row.final_loss)
+            for run, row in zip(runs, rows, strict=True)
         ]
         trials += [
-            Trial(run.peak, _meant_length(run, runs), math.nan)
-            for run in diverged
-            if run.unit == runs[0].unit
+            SweepRun(row.summary.peak, _meant_length(row.summary, runs), math.nan)
+            for row in diverged
+            if row.summary and _is_same_setup(row, rows[0])
         ]
         try:
             choice = choose_in(
@@ -71,24 +61,24 @@ def advise(ranking: Ranking, steps: int | None) -> Advice:
             notes.append("These logs count epochs, and so --steps does too.")
         if len(rows) < len(usable):
             notes.append(
-                f"The peak is chosen from the runs with the shape of {rows[0].name}: "
-                f"{len(rows)} of {len(usable)}. Another shape has another best peak."
+                f"The peak is chosen from the runs with the shape and the settings of "
+                f"{rows[0].name}: {len(rows)} of {len(usable)}. The others have another best peak."
             )
         return Advice(choice, trials, runs[0].unit, notes)
     reason = "No peak is chosen: no two finished runs differ in their peak alone."
     return Advice(None, [], "", [*notes, reason])
 
 
-def _too_high(rows: list[Row]) -> tuple[list[Summary], list[str]]:
+def _too_high(rows: list[RankedRun]) -> tuple[list[RankedRun], list[str]]:
     """The runs that diverged because of their peak, and a note on those that cannot have."""
-    alive = [row.run for row in rows if row.run and row.loss and row.status is not Status.DIVERGED]
+    alive = [row for row in rows if row.loss and row.status is not RunStatus.DIVERGED]
     diverged, others = [], []
     for row in rows:
-        if row.status is Status.DIVERGED and (run := row.run):
-            if any(_outlives(other, run) for other in alive):
+        if row.status is RunStatus.DIVERGED and row.summary and row.peak:
+            if any(_outlives(other, row) for other in alive):
                 others.append(row.name)
-            elif run.peak_is_known:
-                diverged.append(run)
+            elif row.summary.peak_is_known:
+                diverged.append(row)
     if not others:
         return diverged, []
     return diverged, [
@@ -97,42 +87,44 @@ def _too_high(rows: list[Row]) -> tuple[list[Summary], list[str]]:
     ]
 
 
-def _outlives(alive: Summary, diverged: Summary) -> bool:
-    is_as_high = alive.peak > diverged.peak or same(alive.peak, diverged.peak)
-    return is_as_high and alive.unit == diverged.unit and alive.ends_near(diverged.reached)
+def _outlives(alive: RankedRun, diverged: RankedRun) -> bool:
+    one, other = alive.summary, diverged.summary
+    assert one and other
+    is_as_high = one.peak > other.peak or same(one.peak, other.peak)
+    return is_as_high and _is_same_setup(alive, diverged) and one.ends_near(other.reached)
 
 
-def _ran_as_meant(row: Row) -> bool:
-    if row.run is None or row.run.peak <= 0 or not row.run.peak_is_known:
+def _ran_as_meant(row: RankedRun) -> bool:
+    if row.summary is None or row.summary.peak <= 0 or not row.summary.peak_is_known:
         return False
-    findings = row.run.report.findings if row.run.report else []
-    return all(finding.code in HARMLESS_FINDINGS for finding in findings)
+    # A run at another peak than its config's still shows what the logged peak is worth.
+    return all(is_harmless(each) or each.code == "wrong-peak" for each in row.summary.findings)
 
 
-def _by_shape(rows: list[Row]) -> list[list[Row]]:
-    """The rows in groups of one shape and one unit. Both keep the order of the rows."""
-    groups: list[tuple[str, Floats, list[Row]]] = []
-    for row, run in ((row, row.run) for row in rows if row.run):
-        shape = _shape(run)
-        for unit, first_shape, members in groups:
-            if unit == run.unit and np.abs(shape - first_shape).max() <= SAME_SHAPE:
-                members.append(row)
+def _sweeps(rows: list[RankedRun]) -> list[list[RankedRun]]:
+    """The rows in groups that differ only in their peak, length and seed, in the rows' order."""
+    groups: list[list[RankedRun]] = []
+    for row in rows:
+        for group in groups:
+            if _is_same_setup(row, group[0]) and _is_same_shape(row, group[0]):
+                group.append(row)
                 break
         else:
-            groups.append((run.unit, shape, [row]))
-    return [members for _, _, members in groups]
+            groups.append([row])
+    return groups
 
 
-def _shape(run: Summary) -> Floats:
-    """The identified rate at `SHAPE_TIMES`, as a share of the peak."""
-    curve = run.identified.schedule.over(run.identified.steps)
-    positions = np.linspace(0, run.length - 1, len(run.rates)).clip(0)
-    rates = curve(positions)
-    warmup = positions[np.argmax(rates >= AT_PEAK * rates.max())]
-    return np.asarray(curve(warmup + SHAPE_TIMES * (positions[-1] - warmup)) / run.peak)
+def _is_same_setup(one: RankedRun, other: RankedRun) -> bool:
+    assert one.summary and other.summary
+    return one.summary.unit == other.summary.unit and one.settings == other.settings
 
 
-def _meant_length(diverged: Summary, finished: list[Summary]) -> float:
+def _is_same_shape(one: RankedRun, other: RankedRun) -> bool:
+    assert one.summary and other.summary
+    return bool(np.abs(one.summary.shape - other.summary.shape).max() <= SAME_SHAPE)
+
+
+def _meant_length(diverged: RunSummary, finished: list[RunSummary]) -> float:
     """The sweep's length that a diverged run belongs to. Such a run is often stopped early."""
     lengths = sorted(run.length for run in finished)
     at_least = diverged.planned if diverged.plan_is_stated else diverged.reached

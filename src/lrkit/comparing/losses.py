@@ -27,7 +27,7 @@ RISE_OF_FEW = 2  # a few rows may be single batches, so they must end this many 
 NEAR_ZERO = 0.02
 
 
-class Loss(NamedTuple):
+class LossSummary(NamedTuple):
     """One logged loss of a run, summed up."""
 
     name: str  # of its column
@@ -41,7 +41,9 @@ class Loss(NamedTuple):
     blew_up: bool  # whether it ends far above its own lowest
 
 
-def summed_up(steps: Floats, values: Floats, smooth_the_end: bool, name: str = "") -> Loss | None:
+def summed_up(
+    steps: Floats, values: Floats, smooth_the_end: bool, name: str = ""
+) -> LossSummary | None:
     """The summary of a logged loss, or None if it has no rows.
 
     Args:
@@ -55,7 +57,7 @@ def summed_up(steps: Floats, values: Floats, smooth_the_end: bool, name: str = "
         return None
     finite = np.isfinite(values) & ~_zeros_in_place_of_nan(values)
     if not finite.any():
-        return Loss(
+        return LossSummary(
             name, math.nan, math.nan, False, 0, math.nan, steps[:0], values[:0], blew_up=False
         )
     steps, values = steps[finite], values[finite]
@@ -72,7 +74,9 @@ def summed_up(steps: Floats, values: Floats, smooth_the_end: bool, name: str = "
     first = float(values[0])
     # A loss that starts at 0 or below, as in policy-gradient training, may rise by design.
     blew_up = first > 0 and _blew_up(curve, final)
-    return Loss(name, final, noise, is_known, float(steps[-1]), first, curve_steps, curve, blew_up)
+    return LossSummary(
+        name, final, noise, is_known, float(steps[-1]), first, curve_steps, curve, blew_up
+    )
 
 
 def far_above(loss: float, lowest: float, start: float) -> bool:

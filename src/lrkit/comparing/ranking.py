@@ -2,26 +2,27 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
 
-from lrkit.comparing.losses import RISE_NOISES, Loss, far_above
-from lrkit.comparing.names import distinct_names
-from lrkit.comparing.summary import Summary
+from lrkit import names
+from lrkit.comparing.losses import RISE_NOISES, LossSummary, far_above
+from lrkit.comparing.settings import Value, differences
+from lrkit.comparing.sources import NamedRun
+from lrkit.comparing.summary import AT_PEAK, RunSummary
 from lrkit.forecast.peak import SAME_VALUE
-from lrkit.logs.formats import names
 
 TIE_NOISES = 2  # standard deviations of the difference; equal runs tie 19 times in 20
 # A run with no stated length was cut short if at least this many longer runs agree on theirs,
 LONGER_RUNS = 2
 # and its rate is still at the peak, or ends higher than theirs by this share of the peak.
-AT_PEAK, HIGHER_END = 0.99, 0.05
+HIGHER_END = 0.05
 HIGHER_PEAK = 1.4  # runs whose peaks are closer than this factor differ for another reason
 STALE_SHARE = 0.1  # a validation loss from more than this share of the run before its end is noted
 
 
-class Status(Enum):
+class RunStatus(Enum):
     """How a run ended. The table lists runs in this order."""
 
     FINISHED = "finished"
@@ -31,17 +32,36 @@ class Status(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
-    """A run in the comparison. Only finished runs with a loss have a rank; ties share one."""
+class RankedRun:
+    """A run in a comparison.
+
+    Args:
+        name: The part of its path that tells it from the others, or its name in its file.
+        path: Its log or folder.
+        status: Its `value` is "finished", "unfinished", "diverged" or "unreadable".
+        summary: What its log shows, if that can be read.
+        loss: The loss that the runs are judged by.
+        rank: Its place, from 1. Only finished runs with a loss have one, and ties share theirs.
+        tie: Whether another run shares its rank.
+        reason: Why it is not ranked.
+        settings: Its value of each setting in which the runs differ, other than the schedule, the
+            length and the seed.
+    """
 
     name: str
-    path: Path
-    status: Status
-    run: Summary | None = None
-    loss: Loss | None = None  # the one that the runs are judged by
+    path: Path | None
+    status: RunStatus
+    summary: RunSummary | None = field(default=None, repr=False)
+    loss: LossSummary | None = field(default=None, repr=False)
     rank: int | None = None
     tie: bool = False
-    reason: str | None = None  # why it is not ranked
+    reason: str | None = None
+    settings: Mapping[str, Value] = field(default_factory=dict)
+
+    @property
+    def peak(self) -> float | None:
+        """Its peak rate, if it logs a rate."""
+        return self.summary.peak if self.summary and self.summary.schedule else None
 
     @property
     def final_loss(self) -> float:
@@ -55,7 +75,7 @@ class Row:
 class Ranking:
     """The rows, best first."""
 
-    rows: list[Row]
+    rows: list[RankedRun]
     by_validation: bool
     notes: list[str]
 
@@ -65,29 +85,32 @@ def same(one: float, other: float) -> bool:
     return max(one, other) <= SAME_VALUE * min(one, other)
 
 
-def ranked(found: Mapping[Path, Summary | str], allow_validation: bool = True) -> Ranking:
+def ranked(found: Sequence[NamedRun], allow_validation: bool = True) -> Ranking:
     """Put runs in order.
 
     Args:
-        found: For each run's path, its summary or the reason why it has none.
+        found: The runs.
         allow_validation: Whether the validation loss is used if all runs have one.
     """
-    runs = [run for run in found.values() if isinstance(run, Summary)]
+    runs = [run for _, _, run in found if isinstance(run, RunSummary)]
     # A run that diverged before its first evaluation must not change how the others are judged.
     judged = [run for run in runs if (run.training or run.validation) and not _own_divergence(run)]
     with_validation = [run for run in judged if run.validation]
     by_validation = allow_validation and bool(judged) and len(with_validation) == len(judged)
 
     rows = []
-    for name, (path, run) in zip(distinct_names(list(found)), found.items(), strict=True):
+    settings = iter(differences([run.settings for run in runs]))
+    for name, path, run in found:
         if isinstance(run, str):
-            rows.append(Row(name, path, Status.UNREADABLE, reason=run))
+            rows.append(RankedRun(name, path, RunStatus.UNREADABLE, reason=run))
             continue
         status, reason = _ending(run, runs)
         loss = run.validation if by_validation else run.training
         if loss is None:
             reason = reason or "Its log has no loss to compare."
-        rows.append(Row(name, path, status, run, loss, reason=reason))
+        rows.append(
+            RankedRun(name, path, status, run, loss, reason=reason, settings=next(settings))
+        )
     rows = _with_ranks(_in_order(list(_beside_the_best(_in_order(rows)))))
 
     notes = list(_notes(rows, by_validation))
@@ -99,24 +122,24 @@ def ranked(found: Mapping[Path, Summary | str], allow_validation: bool = True) -
     return Ranking(rows, by_validation, notes)
 
 
-def _in_order(rows: list[Row]) -> list[Row]:
-    return sorted(rows, key=lambda row: (list(Status).index(row.status), row.final_loss))
+def _in_order(rows: list[RankedRun]) -> list[RankedRun]:
+    return sorted(rows, key=lambda row: (list(RunStatus).index(row.status), row.final_loss))
 
 
-def _ending(run: Summary, runs: Sequence[Summary]) -> tuple[Status, str | None]:
+def _ending(run: RunSummary, runs: Sequence[RunSummary]) -> tuple[RunStatus, str | None]:
     if reason := _own_divergence(run):
-        return Status.DIVERGED, reason
+        return RunStatus.DIVERGED, reason
     where = f"It stops at {run.unit} {run.reached:,.10g}"
     if not run.ends_near(run.planned):
         if run.plan_is_stated:
-            return Status.UNFINISHED, f"{where} of {run.planned:,.10g}."
-        return Status.UNFINISHED, f"{where}, and its decay would end at {run.planned:,.10g}."
+            return RunStatus.UNFINISHED, f"{where} of {run.planned:,.10g}."
+        return RunStatus.UNFINISHED, f"{where}, and its decay would end at {run.planned:,.10g}."
     if length := _length_of_longer_runs(run, runs):
-        return Status.UNFINISHED, f"{where}, and the runs like it go on to {length:,.10g}."
-    return Status.FINISHED, None
+        return RunStatus.UNFINISHED, f"{where}, and the runs like it go on to {length:,.10g}."
+    return RunStatus.FINISHED, None
 
 
-def _own_divergence(run: Summary) -> str | None:
+def _own_divergence(run: RunSummary) -> str | None:
     """What shows that a run diverged, in its own log."""
     for loss in filter(None, (run.training, run.validation)):
         if not len(loss.steps):
@@ -130,7 +153,7 @@ def _own_divergence(run: Summary) -> str | None:
     return None
 
 
-def _length_of_longer_runs(run: Summary, runs: Sequence[Summary]) -> float | None:
+def _length_of_longer_runs(run: RunSummary, runs: Sequence[RunSummary]) -> float | None:
     """The length that a run was probably meant to have, if its own rates cannot show that.
 
     A run that is stopped before its decay looks like a finished one at a constant rate.
@@ -146,37 +169,43 @@ def _length_of_longer_runs(run: Summary, runs: Sequence[Summary]) -> float | Non
     return None
 
 
-def _end_share(run: Summary) -> float:
+def _end_share(run: RunSummary) -> float:
     """The last rate, as a share of the peak."""
     return float(run.rates[-1] / run.peak) if run.peak else 0.0
 
 
-def _beside_the_best(rows: list[Row]) -> Iterator[Row]:
+def _beside_the_best(rows: list[RankedRun]) -> Iterator[RankedRun]:
     """Marks runs that never trained, since their peak was too high. `rows` is in order."""
     finished = [
-        (r, r.run, r.loss) for r in rows if r.status is Status.FINISHED and r.run and r.loss
+        (r, r.summary, r.loss)
+        for r in rows
+        if r.status is RunStatus.FINISHED and r.summary and r.loss
     ]
     for row in rows:
-        if row.status is Status.FINISHED and row.run and row.loss:
-            length = row.run.length
-            best, run, loss = next(each for each in finished if same(each[1].length, length))
+        if row.status is RunStatus.FINISHED and row.summary and row.loss:
+            length = row.summary.length
+            best, run, loss = next(
+                each
+                for each in finished
+                if same(each[1].length, length) and each[0].settings == row.settings
+            )
             half_way = (loss.first + loss.final) / 2
             trained_little = row.loss.final > half_way
             if (
-                row.run.peak > HIGHER_PEAK * run.peak
+                row.summary.peak > HIGHER_PEAK * run.peak > 0
                 and trained_little
                 and row.loss.final - loss.final > RISE_NOISES * loss.noise
                 and far_above(row.loss.final, loss.final, loss.first)
             ):
                 reason = f"It ends far above {best.name}, which has a lower peak."
-                yield replace(row, status=Status.DIVERGED, reason=reason)
+                yield replace(row, status=RunStatus.DIVERGED, reason=reason)
                 continue
         yield row
 
 
-def _with_ranks(rows: list[Row]) -> list[Row]:
+def _with_ranks(rows: list[RankedRun]) -> list[RankedRun]:
     """Each row ties with the last one that took a new rank, if it is within their noise of it."""
-    losses = [row.loss for row in rows if row.status is Status.FINISHED and row.loss]
+    losses = [row.loss for row in rows if row.status is RunStatus.FINISHED and row.loss]
     ranks: list[int] = []
     leader = 0
     for place, loss in enumerate(losses):
@@ -189,17 +218,24 @@ def _with_ranks(rows: list[Row]) -> list[Row]:
     return with_ranks + rows[len(ranks) :]
 
 
-def _notes(rows: list[Row], by_validation: bool) -> Iterator[str]:
-    placed = [(row.name, row.run, row.loss) for row in rows if row.rank and row.run and row.loss]
+def _notes(rows: list[RankedRun], by_validation: bool) -> Iterator[str]:
+    placed = [
+        (row.name, row.summary, row.loss) for row in rows if row.rank and row.summary and row.loss
+    ]
     lengths = [run.length for _, run, _ in placed]
     if len({run.unit for _, run, _ in placed}) > 1:
         yield "Some logs count steps and others epochs, so their lengths cannot be compared."
     elif lengths and not same(min(lengths), max(lengths)):
         yield "The runs differ in length, and the ranks favour the longer ones."
+    if differing := dict.fromkeys(key for row in rows for key in row.settings):
+        yield (
+            f"The runs also differ in {names.listing(differing)}, so their ranks do not show the "
+            "effect of the learning rate alone."
+        )
     if parts := [loss.name for _, _, loss in placed if not names.is_plain_loss(loss.name)]:
         yield f"The loss is {names.listing(dict.fromkeys(parts))}. --loss-column picks another."
     if len(placed) > 1 and not all(loss.noise_is_known for _, _, loss in placed):
-        yield "A noise marked ≥ comes from too few rows, so more runs may tie than are marked."
+        yield "Some logs are too short to show their noise, so more runs may tie than are marked."
     for name, run, loss in placed:
         if by_validation and loss.last_step < (1 - STALE_SHARE) * run.reached:
             yield (

@@ -1,8 +1,8 @@
 """Pictures from plain arrays and labels. plotext and matplotlib load when one is drawn."""
 
-from lrkit.plot.content import Line, Panel
+from lrkit.plot.content import Line, Mark, Panel
 from lrkit.plot.labels import printable
 from lrkit.plot.picture import FORMATS, PICTURE, Picture
 from lrkit.plot.thinning import thin
 
-__all__ = ["FORMATS", "PICTURE", "Line", "Panel", "Picture", "printable", "thin"]
+__all__ = ["FORMATS", "PICTURE", "Line", "Mark", "Panel", "Picture", "printable", "thin"]

@@ -33,12 +33,27 @@ class Line:
 
 
 @dataclass(frozen=True)
+class Mark:
+    """The positions at which one kind of thing happened, drawn upright across all panels."""
+
+    positions: Sequence[float]
+    label: str
+    is_fault: bool = False
+
+    def thinned(self, columns: int) -> NDArray[np.float64]:
+        """The positions that it takes to draw the marks `columns` wide."""
+        x = np.sort(np.asarray(self.positions, np.float64))
+        return x[thin(x, x, columns // 4)]
+
+
+@dataclass(frozen=True)
 class Panel:
     """Lines on one y axis. On a log axis, a value of 0 or less falls to the bottom."""
 
     lines: Sequence[Line]
     ylabel: str = ""
     log_y: bool = False
+    first_color: int = 0  # so that its lines do not look like those of the panel above
 
 
 @dataclass(frozen=True)
@@ -50,6 +65,7 @@ class Content:
     title: str = ""
     log_x: bool = False
     below: "Content | None" = None  # more panels beneath these, with an x axis of their own
+    marks: Sequence[Mark] = ()
 
     @property
     def parts(self) -> list["Content"]:

@@ -24,6 +24,7 @@ _MARKS: dict[str, tuple[str, ...]] = {
     "dots": ("•", "◦", "×"),
 }
 _MARKS["marked"] = _MARKS["solid"]  # a terminal has no room for marks on a line
+_UPRIGHT = "┊"
 _KEYS = {"hd": "▀▀", "braille": "⠒⠒"}
 
 
@@ -73,9 +74,9 @@ def _round_numbers(low: float, high: float, most: int) -> list[float]:
 
 def render(picture: Content, width: int) -> Iterator[Text]:
     points = [[line.points(2 * width, picture.log_x) for line in p.lines] for p in picture.panels]
-    across = _Axis(
-        [x for lines in points for x, _ in lines], picture.log_x, width // _COLUMNS_PER_TICK
-    )
+    marked = [mark.thinned(width) for mark in picture.marks]
+    xs = [x for lines in points for x, _ in lines]
+    across = _Axis([*xs, *marked], picture.log_x, width // _COLUMNS_PER_TICK)
     height = _HEIGHT_ALONE if len(points) == 1 else _HEIGHT_STACKED
     ups = [
         _Axis([y for _, y in lines], panel.log_y, height // _ROWS_PER_TICK)
@@ -88,13 +89,15 @@ def render(picture: Content, width: int) -> Iterator[Text]:
         up.names = [name.rjust(margin) for name in up.names]  # so that the panels line up
         if panel.ylabel:
             yield Text(label(panel.ylabel) + (" (log scale)" if up.log else ""), style="dim")
-        yield _canvas(panel, lines, across, up, (width, height))
+        yield _canvas(panel, lines, marked, across, up, (width, height))
         if panel is picture.panels[-1] and picture.xlabel:
             yield Text(label(picture.xlabel).center(width).rstrip(), style="dim")
         for line, (mark, color) in zip(panel.lines, _marks(panel), strict=True):
             if line.label:
                 key = _KEYS.get(mark, mark * 2), f"color({color})"
                 yield Text.assemble(" " * margin, key, " ", label(line.label))
+    for each in picture.marks:
+        yield Text(f"{' ' * margin} {_UPRIGHT} {label(each.label)}")
 
 
 def _marks(panel: Panel) -> Iterator[tuple[str, int]]:
@@ -105,7 +108,12 @@ def _marks(panel: Panel) -> Iterator[tuple[str, int]]:
 
 
 def _canvas(
-    panel: Panel, lines: Sequence[Coordinates], across: _Axis, up: _Axis, size: tuple[int, int]
+    panel: Panel,
+    lines: Sequence[Coordinates],
+    marked: Sequence[NDArray[np.float64]],
+    across: _Axis,
+    up: _Axis,
+    size: tuple[int, int],
 ) -> Text:
     figure = plotext.figure
     figure.clear()
@@ -113,6 +121,8 @@ def _canvas(
     figure.plot_size(*size).theme("colorless")
     for name, axis in ("x", across), ("y", up):
         figure.ruler(name).lim(*axis.limits).ticks(axis.positions, axis.names)
+    for position in across.place(np.concatenate([[], *marked])).tolist():
+        figure.draw(figure.signal([position] * 2, list(up.limits), marker=_UPRIGHT).lines(True))
     for line, (x, y), (mark, color) in zip(panel.lines, lines, _marks(panel), strict=True):
         if len(x):
             marker = plotext.marker(mark, plotext.pixel(foreground=color))

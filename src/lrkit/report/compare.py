@@ -1,148 +1,166 @@
-"""The table of `lrkit compare`, and its advice: for a terminal, as Markdown and as JSON."""
+"""The page of a comparison: the winner, the advice, the ranking and how the runs differ."""
 
-import math
-import re
-from collections.abc import Iterator
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from lrkit.comparing.advice import Advice
-from lrkit.comparing.ranking import Ranking, Row, Status
-from lrkit.comparing.summary import Summary
-from lrkit.plot import printable
-from lrkit.report import text
+from lrkit.comparing import Comparison, RankedRun
+from lrkit.comparing.ranking import RunStatus
+from lrkit.comparing.summary import RunSummary
+from lrkit.logs import Finding
+from lrkit.logs.diagnose import is_harmless
+from lrkit.report.compare_picture import MOST_IN_FILE, MOST_IN_TERMINAL, picture
 from lrkit.report.forecast import decimals_for
-from lrkit.report.text import Block, Text
+from lrkit.report.page import Card, Heading, Page, Part
+from lrkit.report.text import TextTable
 
-WORD_COLUMNS = 4  # the first columns hold words, and the others numbers
 USUAL_DECIMALS = 4
-PIPE_WIDTH = 1000  # a file or a pipe has no width, so there no row is broken
-
-_HTML = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
-# What Markdown reads as formatting. An underscore within a word is safe.
-_FORMATTING = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)")
-# GitHub finds @name and #12 even when they are escaped, but not across a zero-width space.
-_REFERENCE = re.compile(r"@(?=\w)|#(?=\d)")
+MOST_NAMED = 3  # runs in the verdict
+LONGEST_SCHEDULE = 80  # characters in a cell. The JSON has the whole of a longer one.
+MOST_SETTINGS = 8  # columns. The JSON has all.
 
 
-def blocks(ranking: Ranking, advice: Advice) -> Iterator[Block]:
-    """The table, what is wrong with any run, the advice and the notes."""
-    table = text.table(_headers(ranking), _cells(ranking), left=WORD_COLUMNS)
-    terminal = text.console()
-    if terminal.is_terminal:
-        yield table
-    else:
-        terminal.width = PIPE_WIDTH
-        for line in terminal.render_lines(table, pad=False):
-            yield Text("".join(segment.text for segment in line).rstrip())
-    if remarks := list(_remarks(ranking)):
-        yield Text()
-        yield from map(Text, remarks)
-    if advice.choice:
-        yield Text()
-        yield from (Text(sentence, "bold") for sentence in _advice_in_words(advice))
-    yield Text()
-    yield from text.notes(_notes(ranking, advice))
+def comparison_page(comparison: Comparison) -> Page:
+    """The page of what `compare` found."""
+    runs, choice = comparison.runs, comparison.choice
+    setups = _setups(runs)
+    details: list[Part] = [Heading("The ranking"), _ranking(comparison, setups), *_remarks(runs)]
+    if setups:
+        details += [Heading("Settings in which the runs differ"), _settings(setups)]
+    return Page(
+        f"Comparison of {len(runs):,} training run{'s' * (len(runs) > 1)}",
+        _verdict(comparison),
+        lead=[*_advice(comparison), *_faults(runs)],
+        picture=picture(comparison, MOST_IN_FILE),
+        details=details,
+        notes=[*comparison.notes, *(choice.notes if choice else ())],
+        small_picture=picture(comparison, MOST_IN_TERMINAL),
+    )
 
 
-def markdown(ranking: Ranking, advice: Advice) -> str:
-    """The same, for a pull request."""
-    headers = _headers(ranking)
-    rule = ["---"] * WORD_COLUMNS + ["--:"] * (len(headers) - WORD_COLUMNS)
-    rows = [headers, rule, *(map(_markdown_text, cells) for cells in _cells(ranking))]
-    paragraphs = ["\n".join(f"| {' | '.join(cells)} |" for cells in rows)]
-    if advice.choice:
-        paragraphs.append(" ".join(_advice_in_words(advice)))
-    # A list item that began with a run's name could be read as a heading or another list.
-    items = [f"Run {remark}" for remark in _remarks(ranking)] + _notes(ranking, advice)
-    if items:
-        paragraphs.append("\n".join(f"- {_markdown_text(item)}" for item in items))
-    return "\n\n".join(paragraphs)
+def _verdict(comparison: Comparison) -> str:
+    best = comparison.best
+    if not best:
+        return "No run is ranked, since none has finished with a loss."
+    loss = f"the lowest {comparison.loss_kind} loss"
+    if len(best) == 1:
+        return f"{best[0].name} has {loss}: {best[0].final_loss:.4g}."
+    return f"{_some(best)} tie for {loss}, near {best[0].final_loss:.4g}."
 
 
-def data(ranking: Ranking, advice: Advice) -> dict[str, Any]:
-    """What `--json` prints."""
-    return {
-        "runs": [_row_data(row) for row in ranking.rows],
-        "loss_kind": loss_kind(ranking),
-        "choice": advice.choice and asdict(advice.choice),
-        "notes": ranking.notes + advice.notes,
-    }
+def _some(runs: Sequence[RankedRun]) -> str:
+    names = [run.name for run in runs]
+    if len(names) > MOST_NAMED:
+        names[MOST_NAMED - 1 :] = [f"{len(names) - MOST_NAMED + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def loss_kind(ranking: Ranking) -> str:
-    """Which loss the runs are judged by."""
-    return "validation" if ranking.by_validation else "training"
+def _advice(comparison: Comparison) -> Iterator[Card]:
+    choice = comparison.choice
+    if choice is None:
+        return
+    entries = []
+    if choice.peak_range:
+        lowest, highest = choice.peak_range
+        entries.append(("Range", f"The best probably lies between {lowest:.2g} and {highest:.2g}."))
+    if choice.run_to_add:
+        entries.append(("Range", "That is at the edge of the sweep, so the best may lie beyond."))
+    if choice.loss and choice.error:
+        decimals = decimals_for(choice.error)
+        entries.append(("Loss", f"Expect {choice.loss:.{decimals}f} ±{choice.error:.{decimals}f}."))
+    length = f"{choice.steps:,} {comparison._advice.unit}s"
+    yield Card(f"For {length}, use a peak of {choice.peak:.3g}.", entries, "good")
 
 
-def _row_data(row: Row) -> dict[str, Any]:
-    run = row.run
-    has_loss = math.isfinite(row.final_loss)
-    checked = run and run.report
-    return {
-        "name": row.name,
-        "path": str(row.path),
-        "status": row.status.value,
-        "reason": row.reason,
-        "rank": row.rank,
-        "tie": row.tie,
-        "schedule": run and run.identified.schedule.to_dict(),
-        "peak": run and run.peak,
-        "steps": run and run.length,
-        "unit": run and run.unit,
-        "verdict": run and _verdict(run),
-        "findings": [finding.to_dict() for finding in checked.findings] if checked else [],
-        "loss": row.final_loss if has_loss else None,
-        "noise": row.loss.noise if row.loss and has_loss else None,
-        "notes": run.notes if run else [],
-    }
+def _faults(runs: Sequence[RankedRun]) -> Iterator[Card]:
+    """Each kind of fault once, in the words of its best run."""
+    found: dict[str, tuple[Finding, list[RankedRun]]] = {}
+    for run in runs:
+        for finding in run.summary.findings if run.summary else ():
+            if not is_harmless(finding):
+                found.setdefault(finding.code, (finding, []))[1].append(run)
+    for code, (finding, faulty) in found.items():
+        evidence = finding.evidence if len(faulty) == 1 else f"In the first: {finding.evidence}"
+        yield Card(f"{code} in {_some(faulty)}. {evidence}", [("Fix", finding.fix)], "bad")
 
 
-def _headers(ranking: Ranking) -> list[str]:
-    loss = f"{loss_kind(ranking)} loss"
-    return ["rank", "run", "schedule", "check", "peak", "length", loss, "noise"]
+# The tables
 
 
-def _cells(ranking: Ranking) -> list[list[str]]:
-    noises = [row.loss.noise for row in ranking.rows if row.rank and row.loss and row.loss.noise]
+def _setups(runs: Sequence[RankedRun]) -> list[Mapping[str, Any]]:
+    """The different combinations of settings, that of the best run first."""
+    setups: list[Mapping[str, Any]] = []
+    for run in runs:
+        if run.settings and run.settings not in setups:
+            setups.append(run.settings)
+    return setups
+
+
+def _setup_name(index: int) -> str:
+    """A to Z, and then AA."""
+    return (_setup_name(index // 26 - 1) if index >= 26 else "") + chr(ord("A") + index % 26)
+
+
+def _settings(setups: Sequence[Mapping[str, Any]]) -> TextTable:
+    keys = list(dict.fromkeys(key for setup in setups for key in setup))
+    shown, more = keys[:MOST_SETTINGS], ["…"] * (len(keys) > MOST_SETTINGS)
+    rows = [
+        [_setup_name(index), *(str(setup.get(key, "")) for key in shown), *more]
+        for index, setup in enumerate(setups)
+    ]
+    return TextTable(["settings", *shown, *more], rows, left=len(rows[0]))
+
+
+def _ranking(comparison: Comparison, setups: Sequence[Mapping[str, Any]]) -> TextTable:
+    runs = comparison.runs
+    noises = [run.loss.noise for run in runs if run.rank and run.loss and run.loss.noise]
     decimals = decimals_for(min(noises)) if noises else USUAL_DECIMALS
-    return [_row_cells(row, decimals) for row in ranking.rows]
+    words = ["rank", "run", "schedule", "check", *["settings"] * bool(setups)]
+    columns = [*words, "peak", "length", "loss", "noise"]
+    headers = [f"{comparison.loss_kind} loss" if key == "loss" else key for key in columns]
+    cells = (_cells(run, decimals, setups) for run in runs)
+    return TextTable(headers, [[row.get(key, "") for key in columns] for row in cells], len(words))
 
 
-def _row_cells(row: Row, decimals: int) -> list[str]:
-    run = row.run
-    if run is None:
-        return [_place(row), row.name, "", "", "", "", "", ""]
-    length = f"{run.length:,.10g}"
-    if run.unit == "epoch":
-        length += " epochs"
-    loss, noise = "", ""
-    if row.status is Status.DIVERGED and row.loss:
-        loss = f"{row.loss.final:.4g}"
+def _cells(row: RankedRun, decimals: int, setups: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    """The cells that a run fills, by their columns."""
+    cells = {"rank": _place(row), "run": row.name}
+    if run := row.summary:
+        cells["check"] = run.verdict
+        cells["length"] = f"{run.length:,.10g}{' epochs' * (run.unit == 'epoch')}"
+        if run.schedule:
+            cells["schedule"] = _schedule(run)
+            cells["peak"] = f"{'' if run.peak_is_known else 'at least '}{run.peak:.3g}"
+    if row.settings:
+        cells["settings"] = _setup_name(setups.index(row.settings))
+    if row.loss and row.status is RunStatus.DIVERGED:
+        cells["loss"] = f"{row.loss.final:.4g}"
     elif row.loss:
-        sign = "±" if row.loss.noise_is_known else "≥"
-        loss, noise = f"{row.loss.final:.{decimals}f}", f"{sign}{row.loss.noise:.{decimals}f}"
-    peak = f"{run.peak:.3g}" if run.peak_is_known else f"≥{run.peak:.3g}"
-    return [_place(row), row.name, _schedule(run), _verdict(run), peak, length, loss, noise]
+        cells["loss"] = f"{row.loss.final:.{decimals}f}"
+        cells["noise"] = (
+            f"±{row.loss.noise:.{decimals}f}{' or more' * (not row.loss.noise_is_known)}"
+        )
+    return cells
 
 
-def _place(row: Row) -> str:
-    if row.status is not Status.FINISHED:
+def _place(row: RankedRun) -> str:
+    if row.status is not RunStatus.FINISHED:
         return str(row.status.value)
     if row.rank is None:
         return "no loss"
     return f"{row.rank} tie" if row.tie else str(row.rank)
 
 
-def _schedule(run: Summary) -> str:
+def _schedule(run: RunSummary) -> str:
     """The schedule as it is typed on the command line, but for its peak."""
-    preset, arguments = run.identified.preset, run.identified.schedule.to_dict()
-    if preset is None:
+    if run.schedule is None or run.preset is None:
         return "no preset"
-    if arguments.pop("type") != preset:
-        return repr(run.identified.schedule)  # an expression that is built on the preset
-    arguments.pop("peak", None)
-    return " ".join([preset, *(f"{key}={_word(value)}" for key, value in arguments.items())])
+    arguments = run.schedule.to_dict()
+    if arguments.pop("type") == run.preset:
+        arguments.pop("peak", None)
+        words = " ".join([run.preset, *(f"{k}={_word(value)}" for k, value in arguments.items())])
+    else:
+        words = repr(run.schedule)  # an expression that is built on the preset
+    return words if len(words) <= LONGEST_SCHEDULE else f"{words[:LONGEST_SCHEDULE]}…"
 
 
 def _word(value: Any) -> str:
@@ -151,52 +169,15 @@ def _word(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def _verdict(run: Summary) -> str:
-    if run.report is None:
-        return "not checked"
-    if run.report.findings:
-        return ", ".join(dict.fromkeys(finding.code for finding in run.report.findings))
-    return "no fault seen" if run.report.intended is None else "as meant"
-
-
-def _remarks(ranking: Ranking) -> Iterator[str]:
-    """A line for each run that has a fault, a note or no rank. Equal lines are joined."""
+def _remarks(runs: Sequence[RankedRun]) -> Iterator[str]:
+    """A line for each run that has a finding, a note or no rank. Equal lines are joined."""
     runs_by_remark: dict[str, list[str]] = {}
-    for row in ranking.rows:
+    for row in runs:
         sentences = [row.reason] if row.reason else []
-        if row.run and row.run.report:
-            sentences += [finding.evidence for finding in row.run.report.findings]
-        if row.run:
-            sentences += row.run.notes
+        if row.summary:
+            sentences += [finding.evidence for finding in row.summary.findings]
+            sentences += row.summary.notes
         if sentences:
             runs_by_remark.setdefault(" ".join(sentences), []).append(row.name)
     for remark, names in runs_by_remark.items():
         yield f"{', '.join(names)}: {remark}"
-
-
-def _advice_in_words(advice: Advice) -> Iterator[str]:
-    choice = advice.choice
-    if choice is None:
-        return
-    sentence = f"For {choice.steps:,} {advice.unit}s, use a peak of {choice.peak:.2g}."
-    if choice.peak_range:
-        lowest, highest = choice.peak_range
-        sentence += f" The best probably lies between {lowest:.2g} and {highest:.2g}."
-    yield sentence
-    if choice.loss and choice.error:
-        decimals = decimals_for(choice.error)
-        yield f"Expect a loss of {choice.loss:.{decimals}f} ±{choice.error:.{decimals}f}."
-
-
-def _notes(ranking: Ranking, advice: Advice) -> list[str]:
-    notes = ranking.notes + advice.notes
-    if advice.choice:
-        notes += advice.choice.notes
-    return notes
-
-
-def _markdown_text(words: str) -> str:
-    """A user's text, which must stay text: no formatting, link, HTML, mention or new cell."""
-    words = _FORMATTING.sub(r"\\\g<0>", printable(words))
-    words = _REFERENCE.sub("\\g<0>\N{ZERO WIDTH SPACE}", words)
-    return words.translate(str.maketrans(_HTML))

@@ -5,11 +5,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from lrkit.comparing.advice import Advice, Trial
-from lrkit.comparing.losses import Loss
-from lrkit.comparing.ranking import Ranking, Status, same
+from lrkit.comparing import Comparison
+from lrkit.comparing.advice import Advice
+from lrkit.comparing.losses import LossSummary
+from lrkit.comparing.ranking import RunStatus, same
+from lrkit.forecast.peak import SweepRun
 from lrkit.plot import Line, Panel, Picture
-from lrkit.report.compare import loss_kind
+from lrkit.report.sharing import without_folders
 
 # As many runs are drawn as there are marks in a terminal, and colours in a file.
 MOST_IN_TERMINAL, MOST_IN_FILE = 6, 10
@@ -17,39 +19,44 @@ MARGIN = 0.1  # of the final losses' range; diverged runs are marked this far ab
 HIDDEN_START = 0.1  # of a run; its loss is far above the rest, and would flatten the picture
 
 
-def picture(ranking: Ranking, advice: Advice, most_runs: int) -> Picture:
+def picture(comparison: Comparison, most_runs: int) -> Picture:
     """The best `most_runs` runs over time and, if a peak was chosen, the sweep beneath them."""
-    readable = [(row, row.run) for row in ranking.rows if row.run]
+    readable = [(row, row.summary) for row in comparison.runs if row.summary]
     # A diverged loss is cut off where it leaves the range of the others.
-    trained = [row.loss for row, _ in readable if row.loss and row.status is not Status.DIVERGED]
+    trained = [row.loss for row, _ in readable if row.loss and row.status is not RunStatus.DIVERGED]
     highest = max((loss.smoothed[_after_the_start(loss)].max() for loss in trained), default=np.inf)
     rates, losses = [], []
     for row, run in readable[:most_runs]:
-        rates.append(Line(run.rate_steps, run.rates, row.name))
+        rates.append(Line(run.rate_steps, run.rates))
         # Every run gets a line in both panels, so that it has the same colour in both.
-        line = Line([], [])
+        line = Line([], [], without_folders(row.name))
         if row.loss:
             shown = _after_the_start(row.loss)
-            if row.status is Status.DIVERGED:
+            if row.status is RunStatus.DIVERGED:
                 shown &= row.loss.smoothed <= highest
-            line = Line(row.loss.steps[shown], row.loss.smoothed[shown])
+            line = replace(line, x=row.loss.steps[shown], y=row.loss.smoothed[shown])
         losses.append(line)
 
-    panels = [Panel(rates, "lr")]
+    panels = []
     if any(row.loss for row, _ in readable):
-        panels.insert(0, Panel(losses, f"{loss_kind(ranking)} loss"))
+        panels.append(Panel(losses, f"{comparison.loss_kind} loss"))
+    else:
+        rates = [replace(rate, label=loss.label) for rate, loss in zip(rates, losses, strict=True)]
+    if any(run.schedule for _, run in readable):
+        panels.append(Panel(rates, "lr"))
     title = f"The best {most_runs} of {len(readable)} runs" if len(readable) > most_runs else ""
     over_time = Picture(panels, " or ".join(dict.fromkeys(run.unit for _, run in readable)), title)
+    advice = comparison._advice
     return replace(over_time, below=_over_the_peak(advice)) if advice.choice else over_time
 
 
-def _after_the_start(loss: Loss) -> NDArray[np.bool_]:
+def _after_the_start(loss: LossSummary) -> NDArray[np.bool_]:
     return loss.steps >= HIDDEN_START * float(loss.steps.max(initial=0))
 
 
 def _over_the_peak(advice: Advice) -> Picture:
     """A line for each length, through the final losses of the runs that did not diverge."""
-    by_length: dict[float, list[Trial]] = {}
+    by_length: dict[float, list[SweepRun]] = {}
     for trial in sorted(advice.trials):
         length = next((known for known in by_length if same(known, trial.steps)), trial.steps)
         by_length.setdefault(length, []).append(trial)
@@ -65,4 +72,4 @@ def _over_the_peak(advice: Advice) -> Picture:
     if advice.choice:
         label = f"advised for {advice.choice.steps:,} {advice.unit}s"
         lines.append(Line([advice.choice.peak] * len(ends), ends, label, "dashed"))
-    return Picture([Panel(lines, "final loss")], "peak", log_x=True)
+    return Picture([Panel(lines, "final loss")], "peak", "The final loss at each peak", log_x=True)

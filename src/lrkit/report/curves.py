@@ -12,7 +12,7 @@ import numpy as np
 from lrkit.config import Config
 from lrkit.files import FileKind, Output
 from lrkit.plot import Line, Panel, Picture
-from lrkit.report.text import Block, Text, spreadsheet_text, table
+from lrkit.report.text import Block, Text, TextTable, spreadsheet_text
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
 from lrkit.schedule.summary import MAX_EXACT, Summary
@@ -42,7 +42,7 @@ def blocks(curves: Sequence[ShownCurve]) -> Iterator[Block]:
     for shown in curves:
         yield Text()
         yield Text(repr(shown.schedule), "bold")
-        yield _phases(shown.summary)
+        yield phases(shown.summary)
     yield Text()
     yield _figures(curves)
 
@@ -90,23 +90,24 @@ def to_dict(shown: ShownCurve) -> dict[str, Any]:
     }
 
 
-def _phases(summary: Summary) -> Block:
+def phases(summary: Summary) -> TextTable:
+    """Where each phase starts, how long it is, and its first and last value."""
     rows = [
         [name, f"{start:,}", f"{stop - start:,}", f"{first:.6g}", f"{last:.6g}"]
         for name, start, stop, first, last in summary.phases
     ]
     left_out = len(rows) - _FIRST_PHASES - _LAST_PHASES
     if left_out > 1:
-        rows[_FIRST_PHASES:-_LAST_PHASES] = [[f"… {left_out:,} more"]]
-    return table(["phase", "from", summary.axis, "first", "last"], rows)
+        rows[_FIRST_PHASES:-_LAST_PHASES] = [[f"… {left_out:,} more", "", "", "", ""]]
+    return TextTable(["phase", "from", summary.axis, "first", "last"], rows)
 
 
 def _figures(curves: Sequence[ShownCurve]) -> Block:
     headers = ["first", "peak", "last", "sum"]
     if len(curves) == 1:
-        return table(headers, [_key_figures(curves[0].summary)], left=0)
+        return TextTable(headers, [_key_figures(curves[0].summary)], left=0)
     rows = [[shown.label, *_key_figures(shown.summary)] for shown in curves]
-    return table(["schedule", *headers], rows)
+    return TextTable(["schedule", *headers], rows)
 
 
 def _key_figures(summary: Summary) -> list[str]:

@@ -11,7 +11,7 @@ from lrkit.forecast import Forecast, Model, Run
 from lrkit.forecast.law import warmup_of
 from lrkit.forecast.smoothing import smoothed
 from lrkit.plot import Line, Panel, Picture
-from lrkit.report.text import Block, Text, table
+from lrkit.report.text import Block, Text, TextTable
 
 MOST_DRAWN = 4  # forecasts; more lines cannot be told apart in a terminal
 POINTS_DRAWN = 1000
@@ -82,7 +82,7 @@ def blocks(found: ForecastTable) -> Iterator[Block]:
     footnotes = list(dict.fromkeys(note for row in found.rows for note in row.notes))
     headers = ["rank", "schedule", f"loss at {found.steps:,}", "90% error"]
     yield Text()
-    yield table(headers, [_cells(found, row, footnotes) for row in found.rows], left=2)
+    yield TextTable(headers, [_cells(found, row, footnotes) for row in found.rows], left=2)
     for number, footnote in enumerate(footnotes, 1):
         yield Text(f"[{number}] {footnote}")
     if leaders := found.leaders:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, get_args, get_origin
 
-from lrkit.report.text import Block, Text, table
+from lrkit.report.text import Block, Text, TextTable
 from lrkit.schedule import arguments
 from lrkit.schedule.base import KINDS
 from lrkit.schedule.kinds import Kind
@@ -100,7 +100,7 @@ def details(preset: dict[str, Any]) -> Iterator[Block]:
         [each["name"], _default(each, "required"), each["meaning"]] for each in preset["arguments"]
     ]
     yield Text()
-    yield table(["argument", "default", "meaning"], rows, left=3)
+    yield TextTable(["argument", "default", "meaning"], rows, left=3)
     types = [_type_of(each.annotation) for each in KINDS[preset["name"]].parameters.values()]
     if arguments.ShapeName in types:
         yield Text()
