@@ -18,6 +18,7 @@ COMMANDS = {
     "list": "presets.list_presets",
     "identify": "identify.identify",
     "check": "check.check",
+    "explain": "explain.explain",
     "run": "run.run",
     "compare": "compare.compare",
     "forecast": "forecast.forecast",

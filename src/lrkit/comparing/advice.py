@@ -9,7 +9,7 @@ from lrkit.comparing.ranking import RankedRun, Ranking, RunStatus, same
 from lrkit.comparing.summary import RunSummary
 from lrkit.errors import ScheduleError
 from lrkit.forecast.peak import PeakChoice, SweepRun, choose_in
-from lrkit.logs.diagnose import is_harmless
+from lrkit.logs.diagnose import keeps_shape
 
 # Two runs have the same shape if their rates, as shares of the peak, agree this closely. A linear
 # and a cosine decay differ by 0.1.
@@ -97,8 +97,7 @@ def _outlives(alive: RankedRun, diverged: RankedRun) -> bool:
 def _ran_as_meant(row: RankedRun) -> bool:
     if row.summary is None or row.summary.peak <= 0 or not row.summary.peak_is_known:
         return False
-    # A run at another peak than its config's still shows what the logged peak is worth.
-    return all(is_harmless(each) or each.code == "wrong-peak" for each in row.summary.findings)
+    return all(map(keeps_shape, row.summary.findings))
 
 
 def _sweeps(rows: list[RankedRun]) -> list[list[RankedRun]]:

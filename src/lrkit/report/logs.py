@@ -96,6 +96,7 @@ def _subject(what: str, log: Log | None) -> str:
 
 def _card(finding: Finding) -> Card:
     entries = [("Why", finding.reason), ("Fix", finding.fix)]
+    entries.append(("More", f"`lrkit explain {finding.code}`"))
     tone: Tone = "plain" if is_harmless(finding) else "bad"
     return Card(f"{finding.code}: {finding.evidence}", entries, tone)
 
