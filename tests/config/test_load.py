@@ -26,7 +26,9 @@ TEXTS = {
 
 
 @pytest.mark.parametrize("suffix", TEXTS)
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+)
 def test_each_format_gives_the_same_schedule(tmp_path, suffix, encoding, newline):
     path = tmp_path / f"schedule.{suffix}"
     path.write_text(TEXTS[suffix], encoding=encoding, newline=newline)
@@ -112,7 +114,7 @@ BAD_FILES = {
     "nan.json": ('{"type": "cosine", "peak": NaN}', "peak=nan"),
     "future.yaml": ("version: 2\ntype: cosine", "Upgrade lrkit"),
     "schedule.txt": ("type: cosine", "must end in"),
-    "large.yaml": ("#" * 250_001, "limit of 250000 bytes"),
+    "large.yaml": ("#" * 1_000_001, "limit of 1000000 bytes"),
     "large.json": (" " * 4_000_001, "limit of 4000000 bytes"),
     "deep.json": ("[" * 100_000, "100 deep"),
     "deep.yaml": ("- " * 100_000, "100 deep"),

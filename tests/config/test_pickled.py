@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from lrkit import ScheduleError
-from lrkit.config import pickled
+from lrkit.config.parsers import pickle as pickled
 
 
 def saved(tmp_path, content):

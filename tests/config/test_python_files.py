@@ -5,7 +5,7 @@ import random
 import pytest
 
 from lrkit import ScheduleError
-from lrkit.config.python_files import MAX_BYTES, Unknown, parse, read
+from lrkit.config.parsers.python import MAX_BYTES, Unknown, parse, read
 
 BASE = """
 max_epochs = 12

@@ -69,7 +69,7 @@ def linear(n, end=0):
 )
 def test_the_layout_of_open_muse(read, tool, keys, kind, formula):
     found = read(LAYOUT.format(kind=kind, **keys))
-    assert (found.tool, found.steps, found.weak) == (tool, STEPS, False)
+    assert (found.tool, found.steps) == (tool, STEPS)
     assert found.schedule.over().values() == pytest.approx([formula(n) for n in range(STEPS)])
 
 

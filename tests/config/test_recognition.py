@@ -11,7 +11,7 @@ from config.test_vision_configs import COSINE, WARMUPS, mmengine
 from migration.peers import optimizer
 
 import lrkit
-from lrkit import ScheduleError, ScheduleWarning, config
+from lrkit import ScheduleError, config
 
 WSD = lrkit.wsd(warmup="5%", decay="20%")
 ONLY_COMMON_KEYS = {
@@ -30,12 +30,69 @@ ONLY_COMMON_KEYS = {
 
 
 @pytest.mark.parametrize("case", ONLY_COMMON_KEYS)
-def test_an_assumed_tool_is_named_in_a_warning(case):
+def test_a_tool_is_never_assumed_from_common_keys_but_can_be_named(case):
     tool, data = ONLY_COMMON_KEYS[case]
-    found = config.read(data)
-    assert (found.tool, found.weak) == (tool, True)
-    with pytest.warns(ScheduleWarning, match=f"assumed to be for {tool}"):
-        assert lrkit.load(data) == found.schedule
+    with pytest.raises(config.NotAConfig, match=f'It states l.*"schedule".*tool="{tool}"'):
+        lrkit.load(data)
+    assert config.read(data, tool=tool).tool == tool
+
+
+def test_an_unknown_programs_settings_are_shown_with_the_way_to_state_the_schedule():
+    data = {"max_steps": 1000, "learning_rate": 6e-4, "decay_lr": False, "layers": 2}
+    with pytest.raises(config.NotAConfig, match=r"states learning_rate=0\.0006, max_steps=1000\."):
+        lrkit.load(data)
+    assert lrkit.load(data | {"schedule": "constant peak=6e-4"}) == lrkit.constant(peak=6e-4)
+
+
+@pytest.mark.parametrize(
+    "inner", [{"learning_rate": 0.1}, {"adam": {"lr": 0.1}}, {"warmup_steps": 5}]
+)
+def test_a_default_does_not_replace_a_setting_in_a_section(inner):
+    with pytest.raises(ScheduleError, match=r'is missing.*in "optimizer"'):
+        lrkit.load({"lr_scheduler_type": "cosine", "optimizer": inner})
+
+
+def slips(found):
+    return [each.key for each in found.ignored if each.is_slip]
+
+
+def test_a_slip_is_told_from_a_harmless_override():
+    def of_trainer(kind, **others):
+        return config.read({"lr_scheduler_type": kind, **others}, tool="transformers")
+
+    assert slips(of_trainer("constant", warmup_steps=10)) == ["warmup_steps"]
+    assert slips(of_trainer("cosine_with_restarts")) == ["lr_scheduler_type"]
+    assert not slips(of_trainer("cosine_with_restarts", lr_scheduler_kwargs={"num_cycles": 2}))
+    overridden = of_trainer("linear", warmup_steps=10, warmup_ratio=0.1)
+    assert overridden.ignored and not slips(overridden)
+    assert len(of_trainer("constant", warmup_steps=10).notes(with_slips=False)) == 1
+
+
+def test_a_setting_may_lose_its_effect_in_a_short_run():
+    saved = dict.fromkeys(["save_period", "plots", "overlap_mask", "deterministic", "bgr"], 0)
+    found = config.read(saved | {"lr0": 0.1, "epochs": 100, "warmup_epochs": 5})
+    assert not slips(found) and not slips(config.in_run(found, 100 * 20))
+    short = config.in_run(found, 100 * 5)
+    assert slips(short) == ["warmup_epochs"]
+    assert "100 batches, which here are 20 epochs" in " ".join(short.notes())
+
+
+def test_a_rate_that_follows_a_metric_has_an_error_of_its_own():
+    with pytest.raises(config.FollowsMetric):
+        lrkit.load({"lr_scheduler_type": "reduce_lr_on_plateau"})
+
+
+@pytest.mark.parametrize("separator", "./")
+def test_a_trackers_flat_strings(separator):
+    strings = {
+        "learning_rate": "0.1",
+        "lr_scheduler_type": "SchedulerType.POLYNOMIAL",
+        f"lr_scheduler_kwargs{separator}power": "2.0",
+        "warmup_ratio": "None",
+        "max_steps": "100",
+        "deepspeed": "None",
+    }
+    assert lrkit.load(strings) == lrkit.polynomial(peak=0.1, power=2, end=1e-7, length=100)
 
 
 OTHER_TOOLS = {
@@ -150,8 +207,8 @@ def test_our_own_schedule_is_found_in_a_larger_config(data):
 
 
 def test_a_nested_schedule_that_is_in_doubt():
-    with pytest.warns(ScheduleWarning, match="assumed to mean"):
-        assert lrkit.load({"scheduler": {"type": "cosine", "warmup": 5}}) == lrkit.cosine(warmup=5)
+    with pytest.raises(config.NotAConfig, match='name it "schedule"'):
+        lrkit.load({"scheduler": {"type": "cosine", "warmup": 5}})
     with pytest.raises(ScheduleError, match=r"several.*a\.schedule.*b\.schedule"):
         lrkit.load({"a": {"schedule": "cosine end=0"}, "b": {"schedule": "linear end=0"}})
     with pytest.raises(ScheduleError, match=r'In "schedule".*Did you mean "warmup"'):
@@ -193,6 +250,24 @@ def test_python_tags_are_data(tmp_path):
         "lr_scheduler_type: !!python/object/apply:transformers.trainer_utils.SchedulerType [cosine]"
     )
     assert loaded(tmp_path, text) == lrkit.cosine(peak=0.1)
+
+
+def test_any_other_tag_matters_only_if_it_is_read(tmp_path):
+    text = "lr_scheduler_type: cosine\ndata: !include data.yaml\nnet: !apply:builtins.dict []\n"
+    assert loaded(tmp_path, text + "learning_rate: 0.1") == lrkit.cosine(peak=0.1)
+    with pytest.raises(ScheduleError, match=r"learning_rate=<YAML tag !env>"):
+        loaded(tmp_path, text + "learning_rate: !env RATE")
+
+
+def test_hyperpyyamls_calls_and_references(tmp_path):
+    text = "lr: 0.5\nsizes: {warm: 10}\nrule: !apply:lrkit.cosine\n  peak: !ref <lr>\n  warmup: "
+    assert loaded(tmp_path, text + "!ref (<sizes[warm]> + 5) * 2") == lrkit.cosine(
+        peak=0.5, warmup=30
+    )
+    with pytest.raises(ScheduleError, match="warmup=!ref"):
+        loaded(tmp_path, text + "!ref <lr> / 0")
+    with pytest.raises(ScheduleError, match="back to itself"):
+        loaded(tmp_path, text + "!ref <rule[warmup]> + <rule[warmup]>")
 
 
 def test_a_repeated_key_matters_only_if_it_is_read(tmp_path):

@@ -1,6 +1,7 @@
 """The limits of size and nesting. Whatever is used twice, as through an alias, counts twice."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from lrkit.errors import ScheduleError
@@ -8,6 +9,15 @@ from lrkit.errors import ScheduleError
 MAX_VALUES = 250_000
 MAX_NESTING = 100
 TOO_DEEP = f"It nests more than {MAX_NESTING} deep, or contains itself. Flatten it."
+
+
+def start_of(path: Path, size: int) -> bytes:
+    """The first bytes of a file, so that one past its limit is never read whole."""
+    try:
+        with path.expanduser().open("rb") as file:
+            return file.read(size)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ScheduleError(f"It cannot be read: {getattr(error, 'strerror', error)}.") from None
 
 
 def check(root: Any, children: Callable[[Any], Iterable[Any]]) -> None:

@@ -59,7 +59,7 @@ def _built(value: Any) -> Any:
         if kind.role in ("preset", "primitive") and name != "custom"
     }
     if not isinstance(target, str) or target not in targets:
-        hint = "docs/migration.md has the equivalents of other libraries' schedulers."
+        hint = "`lrkit presets` lists those."
         if str(target).startswith("lrkit."):
             hint = suggestion(target, targets)
         raise ScheduleError(f"_target_={shown(target)} is not one of lrkit's schedules. {hint}")

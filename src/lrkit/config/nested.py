@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from lrkit import names
 from lrkit.config import native, references
-from lrkit.config.result import Config
 from lrkit.config.settings import is_list
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import words
 from lrkit.schedule.base import KINDS, Schedule
 
-# The keys under which a learning rate's schedule is kept, and those of other scheduled values.
-_RATE_KEY = r"(?i)(lr|learning_rate)([_-]?schedul\w+)?|schedul\w+|lrkit"
+# The keys of scheduled values other than the learning rate.
 _OTHER_VALUE_KEY = r"(?i)weight_decay|wd_|momentum|beta|noise|dropout|diffusion|ema|temperature"
 _OUR_KEYS = ("schedule", "lrkit")
 _RATE_ARGUMENTS = {"Scheduler": "lr", "ScheduleCallback": "schedule"}
@@ -20,70 +19,75 @@ _RATE_ARGUMENTS = {"Scheduler": "lr", "ScheduleCallback": "schedule"}
 _COMMON_KEYS = {"type", "warmup", "end", "start", "milestones", "factor", "gamma", "power", "decay"}
 
 
-class _Candidate(NamedTuple):
+class _Section(NamedTuple):
     key: str
     value: Any
     is_certain: bool  # whether it can only have been written for lrkit
 
 
-def find(data: Mapping[Any, Any], *, certain: bool) -> Config | None:
-    """The learning rate's schedule in some section of a config, or None.
-
-    Args:
-        data: The whole config.
-        certain: Whether to look for a section that can only be lrkit's, or for one that merely
-            reads as lrkit's.
-    """
+def find(data: Mapping[Any, Any]) -> Schedule | None:
+    """The rate's schedule, if some section of a config can only have been written for lrkit."""
     found: dict[Schedule, str] = {}
-    for key, value, is_certain in _candidates(data, ""):
-        if is_certain != certain:
-            continue
-        try:
-            found.setdefault(_read(data, key, value), key)
-        except ScheduleError as error:
-            if certain:
+    for key, value, is_certain in _sections(data, ""):
+        if is_certain:
+            try:
+                found.setdefault(_read(data, key, value), key)
+            except ScheduleError as error:
                 raise ScheduleError(f"In {shown(key)}: {error}") from None
     if len(found) > 1:
         raise ScheduleError(
             f"It holds several schedules, under {shown(list(found.values()))}. "
             "Load the section that you mean."
         )
-    return Config(next(iter(found)), weak=not certain) if found else None
+    return next(iter(found), None)
 
 
-def _candidates(value: Any, key: str) -> Iterator[_Candidate]:
+def lookalike(data: Mapping[Any, Any]) -> str | None:
+    """The key of a section that reads as lrkit's, but may be any program's."""
+    return next((each.key for each in _sections(data, "") if not each.is_certain), None)
+
+
+def _sections(value: Any, key: str) -> Iterator[_Section]:
     name = key.rpartition(".")[2]
     if re.match(_OTHER_VALUE_KEY, name):
         return
-    is_rate_key = re.fullmatch(_RATE_KEY, name) is not None
+    is_rate_key = _is_rate_key(name)
     if isinstance(value, str) and is_rate_key and _is_words(value):
-        yield _Candidate(key, value, is_certain=True)
+        yield _Section(key, value, is_certain=True)
     elif isinstance(value, Mapping):
         if _names_lrkit(value):
-            yield _Candidate(key, value, is_certain=True)
+            yield _Section(key, value, is_certain=True)
         elif (holder := value.get("_target_") or value.get("class_path")) and _is_ours(holder):
             yield from _in_our_class(value, key, str(holder))
         elif is_rate_key and _has_our_keys(value):
-            yield _Candidate(key, value, _is_particular(key, value))
+            yield _Section(key, value, _is_particular(key, value))
         else:
             for inner in value:
-                yield from _candidates(value[inner], f"{key}.{inner}".lstrip("."))
+                yield from _sections(value[inner], f"{key}.{inner}".lstrip("."))
     elif is_list(value):
         for index, item in enumerate(value):
-            yield from _candidates(item, f"{key}.{index}")
+            yield from _sections(item, f"{key}.{index}")
+
+
+def _is_rate_key(name: str) -> bool:
+    """Whether a key is one under which a rate's schedule is kept: lr, scheduler, lr_schedule."""
+    subject = re.sub(r"(?i)[_-]?schedul\w+$", "", name)
+    if name and subject.lower() in ("", "lrkit"):
+        return True
+    return names.may_mention_rate(subject) and names.words(subject) == ("lr",)
 
 
 def _is_ours(name: Any) -> bool:
     return isinstance(name, str) and name.startswith("lrkit.")
 
 
-def _in_our_class(section: Mapping[Any, Any], key: str, name: str) -> Iterator[_Candidate]:
+def _in_our_class(section: Mapping[Any, Any], key: str, name: str) -> Iterator[_Section]:
     """The rate's schedule among the arguments of lrkit's scheduler or of a callback."""
     if isinstance(section.get("init_args"), Mapping):
         section, key = section["init_args"], f"{key}.init_args"
     argument = _RATE_ARGUMENTS.get(name.rpartition(".")[2])
     if argument is not None and section.get(argument) is not None:
-        yield _Candidate(f"{key}.{argument}", section[argument], is_certain=True)
+        yield _Section(f"{key}.{argument}", section[argument], is_certain=True)
 
 
 def _is_words(text: str) -> bool:

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 
 from lrkit.config.result import Config
 from lrkit.config.settings import RunFacts, RunNeeded, Settings, with_sections
+from lrkit.config.tool import Tool
 from lrkit.errors import MissingArgument, ScheduleError, option, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import KINDS, Plan, Schedule
@@ -25,42 +26,52 @@ _TRIAL_RUN = RunFacts(steps=10**9, epoch_length=1000, batch=256)
 _ONE_UPDATE = units.length("an update of the config", 1)
 
 
-def read(tool: str, data: Mapping[Any, Any], folder: Path | None) -> Config:
+def read(tool: Tool, data: Mapping[Any, Any], folder: Path | None) -> Config:
     """What a tool makes of a config.
 
     Args:
-        tool: The tool's name.
+        tool: The tool.
         data: The config.
         folder: Where its file is, if it has one.
     """
     settings = Settings(data, folder=folder)
     try:
-        schedule = _run_reader(tool, settings)
+        schedule = _run_reader(tool.name, settings)
     except RunNeeded:
         settings = Settings(data, _TRIAL_RUN, folder)
-        _run_reader(tool, settings)
-        schedule = KINDS["ported"](tool, settings.used)
+        _run_reader(tool.name, settings)
+        schedule = KINDS["ported"](tool.name, settings.used)
     return Config(
         schedule,
-        tool,
+        tool.name,
         steps=settings.stated_steps,
         epochs=settings.stated_epochs,
         defaults=settings.defaults,
         ignored=tuple(settings.ignored.values()),
         caveats=tuple(settings.caveats.values()),
         batches_per_update=settings.batches_per_update,
+        file_names=tool.file_names,
     )
+
+
+def in_run(config: Config, steps: int) -> Config:
+    """A config in a run of some updates: its plain schedule, and what is ignored at that length."""
+    if config.schedule._kind != "ported":
+        return config
+    arguments = config.schedule._args
+    settings = Settings(with_sections(dict(arguments["settings"])), RunFacts(steps))
+    try:
+        schedule = _run_reader(arguments["tool"], settings)
+    except MissingArgument:  # the length alone does not settle it
+        return config
+    known = {each.key for each in config.ignored} | config.defaults.keys()
+    new = (each for each in settings.ignored.values() if each.key not in known)
+    return config._replace(schedule=schedule, ignored=(*config.ignored, *new))
 
 
 def for_run(schedule: Schedule, steps: int) -> Schedule:
     """The plain schedule that a `ported` one stands for in a run. Any other stays as it is."""
-    if schedule._kind != "ported":
-        return schedule
-    data = with_sections(dict(schedule._args["settings"]))
-    try:
-        return _run_reader(schedule._args["tool"], Settings(data, RunFacts(steps)))
-    except MissingArgument:  # the length alone does not settle it
-        return schedule
+    return in_run(Config(schedule), steps).schedule
 
 
 def _run_reader(tool: str, settings: Settings) -> Schedule:
@@ -137,10 +148,12 @@ def _facts(frame: Frame) -> RunFacts:
     )
 
 
-class _Ported(Kind):
+class ToolSchedule(Kind):
+    """The kind of a schedule that holds a tool's settings. Stored schedules call it "ported"."""
+
     def code(self, args: Mapping[str, Any]) -> str:
         data = {"type": self.name, "tool": args["tool"], "settings": dict(args["settings"])}
         return f"lrkit.load({data!r})"
 
 
-KINDS["ported"] = _Ported(ported, "ported")
+KINDS["ported"] = ToolSchedule(ported, "ported")

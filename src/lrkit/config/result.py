@@ -1,6 +1,7 @@
 """What reading a config gives: the schedule, and how it was arrived at."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -14,6 +15,15 @@ class NotAConfig(ScheduleError):
     """The data was read, but it holds no schedule of lrkit's and is no known tool's config."""
 
 
+class FollowsMetric(ScheduleError):
+    """The tool is known, but its rate follows a metric. So the config states no curve."""
+
+    @classmethod
+    def of(cls, key: str, value: Any) -> "FollowsMetric":
+        """The error for the setting that chooses such a scheduler."""
+        return cls(f"{key}={shown(value)} follows a metric, so it has no curve. See lrkit.Plateau.")
+
+
 class Remark(NamedTuple):
     """Something to know about one setting.
 
@@ -21,11 +31,17 @@ class Remark(NamedTuple):
         key: The setting's name, with dots between sections. It is empty for the tool as a whole.
         value: What the config sets it to.
         reason: A clause that says what happens, such as "the constant schedule has no warmup".
+        is_slip: Whether the user asked for something that the run surely does not get.
     """
 
     key: str
     value: Any
     reason: str
+    is_slip: bool = False
+
+    def sentence(self, tool: str) -> str:
+        """The words for a setting that a tool ignores."""
+        return f"{tool} does not use {self.key}={shown(self.value)}: {self.reason}."
 
 
 class Config(NamedTuple):
@@ -40,7 +56,7 @@ class Config(NamedTuple):
         ignored: The settings that the tool ignores or overrides.
         caveats: The settings whose effect the config alone does not settle.
         batches_per_update: How far the step in the tool's log moves with each update.
-        weak: Whether the tool was only assumed, from keys that many tools use.
+        file_names: Where the tool saves its config, as glob patterns within a run's folder.
     """
 
     schedule: Schedule
@@ -51,34 +67,28 @@ class Config(NamedTuple):
     ignored: tuple[Remark, ...] = ()
     caveats: tuple[Remark, ...] = ()
     batches_per_update: int = 1
+    file_names: tuple[str, ...] = ()
     weak: bool = False
 
-    def notes(self) -> list[str]:
+    def notes(self, *, with_slips: bool = True) -> list[str]:
         """Sentences that name the tool, its defaults, and the settings that it ignores."""
         notes = []
-        if self.weak:
-            notes.append(self.assumption())
-        elif self.tool != OWN_TOOL:
+        if self.tool != OWN_TOOL:
             notes.append(f"Read as a config of {self.tool}{self._with_defaults()}.")
-        for key, value, reason in self.ignored:
-            notes.append(f"{self.tool} does not use {key}={shown(value)}: {reason}.")
-        for key, value, reason in self.caveats:
+        ignored = (each for each in self.ignored if with_slips or not each.is_slip)
+        notes += [each.sentence(self.tool) for each in ignored]
+        for key, value, reason, _ in self.caveats:
             setting = f"With {key}={shown(value)}" if key else f"In {self.tool}"
             notes.append(f"{setting}, {reason}.")
         return notes
 
+    def is_saved_as(self, path: Path) -> bool:
+        """Whether the tool itself saves its config under this name."""
+        # A pattern such as "*.toml" also matches files that people write.
+        return any(path.match(name) for name in self.file_names if "*" not in Path(name).name)
+
     def assumption(self) -> str:
-        """The sentences that say what was assumed, for a config whose tool is not certain."""
-        if self.tool == OWN_TOOL:
-            return (
-                f"A section of this config was assumed to mean {self.schedule!r}, but other tools "
-                "use the same keys for other curves. If it is meant for lrkit, name it `schedule`."
-            )
-        return (
-            f"This config has only keys that many tools use. It was assumed to be for {self.tool}"
-            f"{self._with_defaults()}. If another program reads it, the curve may differ: "
-            "write that schedule in lrkit's terms."
-        )
+        return ""
 
     def _with_defaults(self) -> str:
         if not self.defaults:

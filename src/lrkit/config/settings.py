@@ -1,12 +1,15 @@
 """Another tool's config, read key by key."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lrkit.config import limits, references
+from lrkit import names
+from lrkit.config import limits, parsers, references, stated
 from lrkit.config.result import Remark
 from lrkit.errors import MissingArgument, ScheduleError, option, shown, suggestion
 from lrkit.schedule import units
@@ -23,6 +26,7 @@ _TRUE = ("true", "yes", "on", "1", "1.0")
 _FALSE = ("false", "no", "off", "0", "0.0")
 # How alike two names must be for one to count as a misspelling: a letter or two in a long name.
 _MISSPELLING_SIMILARITY = 0.92
+_FOLDERS_TO_ROOT = 5
 
 
 class RunFacts(NamedTuple):
@@ -71,7 +75,7 @@ class Settings:
         self, data: Mapping[Any, Any], run: RunFacts | None = None, folder: Path | None = None
     ) -> None:
         self.data = dict(data)
-        self.folder = folder
+        self._folder = folder
         self.used: dict[str, Any] = {}  # every value that was read, with the defaults filled in
         self.defaults: dict[str, Any] = {}
         self.ignored: dict[str, Remark] = {}
@@ -111,9 +115,9 @@ class Settings:
         value = self.raw(key)
         if is_list(value):
             return [f"{key}.{index}" for index in range(len(value))]
-        names = [str(name) for name in self.section(key)]
-        if all(map(_is_index, names)):  # a list, as a stored schedule holds it
-            return [f"{key}.{name}" for name in sorted(names, key=int)]
+        inner = [str(name) for name in self.section(key)]
+        if all(map(_is_index, inner)):  # a list, as a stored schedule holds it
+            return [f"{key}.{name}" for name in sorted(inner, key=int)]
         return [key]
 
     def get(self, key: str, parse: Callable[[str, Any], Any], default: Any = REQUIRED) -> Any:
@@ -205,6 +209,23 @@ class Settings:
             self.used[key] = value
         return value
 
+    def named_file(self, name: str, *, from_root: bool = False) -> Any:
+        """The data in a file that the config names, or None if there is no such file.
+
+        Args:
+            name: Its path from the config's folder.
+            from_root: Whether the path may also start from the project's root, which is taken to
+                be one of the folders above the config's, or the working directory.
+        """
+        folders = [] if self._folder is None else [self._folder.absolute()]
+        if from_root:
+            above = [parent for each in folders for parent in each.parents[:_FOLDERS_TO_ROOT]]
+            folders += [*above, Path()]
+        for folder in folders:
+            if os.path.isfile(folder / name):  # noqa: PTH113  Path's raises for too long a name
+                return parsers.read(folder / name)
+        return None
+
     # The run
 
     def run_steps(self, epochs: int | None = None) -> int:
@@ -256,12 +277,18 @@ class Settings:
 
     # What the user is told
 
-    def note_ignored(self, key: str, reason: str) -> None:
-        """Record that the tool ignores or overrides a setting, if the config sets it."""
+    def note_ignored(self, key: str, reason: str, *, is_slip: bool = False) -> None:
+        """Record that the tool ignores or overrides a setting, if the config sets it.
+
+        Args:
+            key: The setting.
+            reason: A clause that says why.
+            is_slip: As in `Remark`. A value that the tool writes by itself is never a slip.
+        """
         self.allow(key)
         self.drop_defaults(key)
         if _is_set(self.raw(key)):
-            self.ignored[key] = Remark(key, self.raw(key), reason)
+            self.ignored[key] = Remark(key, self.raw(key), reason, is_slip)
 
     def note_caveat(self, key: str, reason: str) -> None:
         """Record that the config does not settle a setting's effect, if it sets it."""
@@ -298,8 +325,8 @@ class Settings:
         for name, value in self.section(section).items():
             if value is not None and f"{section}.{name}" not in self._allowed:
                 places = (key.rpartition(".") for key in sorted(self._allowed))
-                names = [known for place, _, known in places if place == section]
-                hint = suggestion(name, names) if names else "Remove it."
+                choices = [known for place, _, known in places if place == section]
+                hint = suggestion(name, choices) if choices else "Remove it."
                 raise ScheduleError(f"{shown(name)} in {section} is not modelled by lrkit. {hint}")
 
     def refuse_overlooked(self) -> None:
@@ -310,6 +337,7 @@ class Settings:
         if self.has_variables:
             return
         allowed = {key.partition(".")[0] for key in self._allowed}
+        self._refuse_misplaced(allowed)
         for key, value in self.data.items():
             name = str(key)
             if name in allowed or not _is_set(value):
@@ -319,6 +347,19 @@ class Settings:
                     f"{shown(key)} is set to {shown(value)}, which lrkit does not model. "
                     "If it is a slip, correct or remove it. If not, write the schedule with lrkit."
                 )
+
+    def _refuse_misplaced(self, allowed: set[str]) -> None:
+        """A default must not stand in for a setting that is in a section which was not read."""
+        missing = [key for key in self.defaults if "." not in key]
+        for section, inside in self.data.items():
+            if not missing or section in allowed or not isinstance(inside, Mapping):
+                continue
+            for (name, value), key in product(stated.leaves(inside), missing):
+                if _is_set(value) and (name == key or _are_rates(name, key)):
+                    raise ScheduleError(
+                        f"{key} is missing, and the tool does not read {shown(name)} "
+                        f"in {shown(section)}. Put {key} at the top."
+                    )
 
     def _refuse_misspelling(self, missing: str) -> None:
         """A default must not stand in for a key that is only spelled wrongly."""
@@ -341,6 +382,10 @@ def is_list(value: Any) -> bool:
 def is_auto(value: Any) -> bool:
     """Whether a value is the word "auto"."""
     return isinstance(value, str) and value.lower() == "auto"
+
+
+def _are_rates(*keys: str) -> bool:
+    return all(names.may_mention_rate(key) and names.is_plain_rate(key) for key in keys)
 
 
 def _is_index(name: str) -> bool:

@@ -10,11 +10,11 @@ from lrkit.schedule.base import Schedule
 Data = Mapping[Any, Any]
 
 
-class Evidence(IntEnum):
-    """How sure it is that a config is a tool's. The tool with the best evidence reads it."""
+class Confidence(IntEnum):
+    """How sure it is that a config is a tool's. The surest tool reads it."""
 
     NONE = 0
-    WEAK = 1  # only keys that many tools use: the config loads with a warning
+    WEAK = 1  # only keys that many tools use: the config is refused, with this tool as a hint
     FAMILY = 2  # keys that the tool shares only with the tools that are built on it
     OWN = 3  # keys, or a combination of keys, that no other tool has
 
@@ -31,7 +31,7 @@ class Tool(NamedTuple):
 
     name: str
     file_names: tuple[str, ...]
-    recognises: Callable[[Data], Evidence]
+    recognises: Callable[[Data], Confidence]
     read: Callable[[Settings], Schedule]
 
 

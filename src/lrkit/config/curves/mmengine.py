@@ -27,7 +27,7 @@ from lrkit.schedule.primitives import chain, hold, knots, ramp
 _LONGEST_OVERLAP = 5000
 
 
-class RunLength(NamedTuple):
+class RunnerLength(NamedTuple):
     """The run's length in iterations, and in epochs if its loop counts them."""
 
     iterations: int
@@ -59,7 +59,7 @@ class Entry(NamedTuple):
         """The first iteration that has the rate of one of its steps."""
         return math.ceil((self.begin + step) * units.exact(self.tick_length))
 
-    def steps_in(self, run: RunLength) -> int:
+    def steps_in(self, run: RunnerLength) -> int:
         """How many steps it takes within the run."""
         ticks = math.ceil(run.iterations / units.exact(self.tick_length))
         return min(self.end, ticks) - self.begin
@@ -74,7 +74,9 @@ class _Factor(NamedTuple):
     last_change: int
 
 
-def curve(settings: Settings, entries: list[Entry], run: RunLength, peak: float | None) -> Schedule:
+def curve(
+    settings: Settings, entries: list[Entry], run: RunnerLength, peak: float | None
+) -> Schedule:
     """The rate of each iteration under all of the entries, from the base rate `peak`."""
     if [entry.kind for entry in entries] == ["OneCycle"]:
         return _one_cycle(settings, entries[0], run)
@@ -84,7 +86,7 @@ def curve(settings: Settings, entries: list[Entry], run: RunLength, peak: float 
 
 
 def _factors(
-    settings: Settings, entries: list[Entry], run: RunLength, peak: float | None
+    settings: Settings, entries: list[Entry], run: RunnerLength, peak: float | None
 ) -> list[_Factor]:
     """The factors of the entries that step within the run."""
     for entry in entries:
@@ -101,7 +103,7 @@ def _factors(
     return [factor for factor in factors if factor.entry.steps_in(run) > 0]
 
 
-def _placed(entry: Entry, steps: Schedule, run: RunLength) -> _Factor:
+def _placed(entry: Entry, steps: Schedule, run: RunnerLength) -> _Factor:
     """An entry's factor: 1 before it begins, then its `steps`, and then the last of them."""
     last_step = max(entry.steps_in(run), 1) - 1
     if not last_step:
@@ -153,7 +155,7 @@ class _Others:
         entry: Entry,
         entries: list[Entry],
         factors: list[_Factor],
-        run: RunLength,
+        run: RunnerLength,
         peak: float | None,
     ) -> None:
         self.entry, self.run, self._peak = entry, run, peak
@@ -300,7 +302,7 @@ def _quadratic_warmup(settings: Settings, entry: Entry, others: _Others) -> Sche
     return ramp(entry.end - entry.begin, start=0, end=top, k=2).shift(1)
 
 
-def _one_cycle(settings: Settings, entry: Entry, run: RunLength) -> Schedule:
+def _one_cycle(settings: Settings, entry: Entry, run: RunnerLength) -> Schedule:
     if entry.begin:
         raise ScheduleError(f"{entry.key}.begin is not modelled for OneCycleLR. Remove it.")
     stated = settings.count(f"{entry.key}.total_steps", None, least=1)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lrkit.config.curves import one_cycle
+from lrkit.config.result import FollowsMetric
 from lrkit.config.settings import REQUIRED, Settings, percent, without_zeros
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
@@ -41,9 +42,7 @@ def class_name(key: str, value: Any) -> str:
     """The name of a class that has a curve, from a setting that gives it with or without a path."""
     module, _, name = str(value).rpartition(".")
     if name == "ReduceLROnPlateau":
-        raise ScheduleError(
-            f"{key}={shown(value)} follows a metric, so it has no curve. See lrkit.Plateau."
-        )
+        raise FollowsMetric.of(key, value)
     if module not in ("", "torch.optim.lr_scheduler") or name not in _CLASSES:
         raise ScheduleError(
             f"{key}={shown(value)} is not modelled by lrkit. "

@@ -1,9 +1,22 @@
 """The curve of the weights in Ultralytics and YOLOv5. A position is a batch."""
 
 from lrkit.config.curves.clocks import by_epoch
-from lrkit.config.settings import percent
+from lrkit.config.settings import Settings, percent
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.primitives import chain, ramp
+
+WARMUP_EPOCHS = 3  # the default
+
+
+def long_warmup(settings: Settings, key: str, epoch_length: float, shortest: int) -> int:
+    """The batches of a warmup that is set in epochs. The tool stretches one that is too short."""
+    epochs = settings.used[key]
+    asked: int = round(epochs * epoch_length)
+    if asked < shortest:
+        length = f"{shortest} batches, which here are {shortest / epoch_length:.3g} epochs"
+        reason = f"this version warms up for at least {length}"
+        settings.note_ignored(key, reason, is_slip=epochs != WARMUP_EPOCHS)
+    return max(asked, shortest)
 
 
 def curve(

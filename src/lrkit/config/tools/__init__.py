@@ -5,20 +5,13 @@ To add one, write a file in this folder that defines `TOOL = Tool(...)`. It is f
 
 import pkgutil
 from importlib import import_module
-from typing import NamedTuple
+from types import SimpleNamespace
 
-from lrkit.config.tool import Data, Evidence, Tool
+from lrkit.config.tool import Confidence, Data, Tool
 from lrkit.errors import ScheduleError, shown, suggestion
 
 _MODULES = [import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]
 TOOLS: tuple[Tool, ...] = tuple(module.TOOL for module in _MODULES if hasattr(module, "TOOL"))
-
-
-class Match(NamedTuple):
-    """The tool of a config, and whether it was only assumed from keys that many tools use."""
-
-    tool: Tool
-    weak: bool
 
 
 def named(name: str) -> Tool:
@@ -29,11 +22,13 @@ def named(name: str) -> Tool:
     return by_name[name]
 
 
-def recognise(data: Data) -> Match | None:
-    """The tool whose config this is, or None. If two fit equally well, the match is weak."""
-    evidence = {tool: tool.recognises(data) for tool in TOOLS}
-    best = max(evidence.values())
-    if best is Evidence.NONE:
-        return None
-    first, *others = (tool for tool in TOOLS if evidence[tool] is best)
-    return Match(first, weak=best is Evidence.WEAK or bool(others))
+def likeliest(data: Data) -> tuple[list[Tool], Confidence]:
+    """The tools that fit some data best, and how well. There are none if no tool fits at all."""
+    confidence = {tool: tool.recognises(data) for tool in TOOLS}
+    best = max(confidence.values())
+    return [tool for tool in TOOLS if best and confidence[tool] is best], best
+
+
+def recognise(data: Data) -> SimpleNamespace | None:
+    found, _ = likeliest(data)
+    return SimpleNamespace(tool=found[0]) if found else None

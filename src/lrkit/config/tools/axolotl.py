@@ -3,7 +3,7 @@
 from lrkit.config.curves import one_cycle as torch_cycle
 from lrkit.config.curves.transformers import Basics
 from lrkit.config.settings import Settings, percent
-from lrkit.config.tool import Data, Evidence, Tool, has_any, has_only
+from lrkit.config.tool import Confidence, Data, Tool, has_any, has_only
 from lrkit.config.tools import deepspeed, diffusers, transformers
 from lrkit.config.tools.transformers import KWARGS
 from lrkit.errors import ScheduleError
@@ -24,19 +24,21 @@ _COMMON_KEYS = (
 )
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """`base_model` and a rate, beside one of axolotl's own keys or with no other tool's."""
     if "lr_scheduler_type" in data:  # the Trainer's arguments, as a run of axolotl saves them
-        return Evidence.OWN if has_any(data, _OTHER_TYPE, "lr_quadratic_warmup") else Evidence.NONE
+        return (
+            Confidence.OWN if has_any(data, _OTHER_TYPE, "lr_quadratic_warmup") else Confidence.NONE
+        )
     if "learning_rate" not in data:
-        return Evidence.NONE
+        return Confidence.NONE
     if "base_model" in data and (has_any(data, *_OWN_KEYS) or has_only(data, *_COMMON_KEYS)):
-        return Evidence.OWN
+        return Confidence.OWN
     if diffusers.recognises(data):
-        return Evidence.NONE
+        return Confidence.NONE
     if has_any(data, "base_model", "micro_batch_size") or isinstance(data.get("lr_scheduler"), str):
-        return Evidence.WEAK
-    return Evidence.NONE
+        return Confidence.WEAK
+    return Confidence.NONE
 
 
 def read(settings: Settings) -> Schedule:
@@ -61,7 +63,7 @@ def read(settings: Settings) -> Schedule:
     if kind != "cosine":
         for key in _COSINE_KEYS:
             if settings.used.get(key):
-                settings.note_ignored(key, 'it applies only to the type "cosine"')
+                settings.note_ignored(key, 'it applies only to the type "cosine"', is_slip=True)
         if kind == "one_cycle":
             return _one_cycle(settings, basics)
         return transformers.curve(settings, basics, kind)

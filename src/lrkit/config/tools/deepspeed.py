@@ -3,15 +3,13 @@
 Its counter starts at -1, so the three warmup schedulers run one update behind their formulas.
 """
 
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from lrkit.config import files
+from lrkit.config import parsers
 from lrkit.config.curves.transformers import Basics
 from lrkit.config.settings import Settings, is_auto, is_list, percent, without_zeros
-from lrkit.config.tool import Data, Evidence, Tool, has_any
+from lrkit.config.tool import Confidence, Data, Tool, has_any
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
@@ -22,19 +20,18 @@ _IN = "scheduler.params."
 _OPTIMIZER_RATE = "optimizer.params.lr"
 _MAY_REPLACE = "a scheduler in that file would replace this curve"
 _FOR_EVER = 10**12  # updates: a length for a rise that has no end
-_FOLDERS_SEARCHED = 5  # a trainer's config names the file from its project's root, some way up
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """One of its own schedulers, or its `zero_optimization`."""
     has_scheduler = has_any(data, "scheduler.params") or (
         has_any(data, "scheduler.type") and has_any(data, "train_batch_size", "optimizer")
     )
     if has_scheduler and str(data["scheduler"].get("type")).lower() in map(str.lower, _TYPES):
-        return Evidence.OWN
+        return Confidence.OWN
     if "zero_optimization" in data:
-        return Evidence.FAMILY
-    return Evidence.WEAK if has_scheduler else Evidence.NONE
+        return Confidence.FAMILY
+    return Confidence.WEAK if has_scheduler else Confidence.NONE
 
 
 def read(settings: Settings) -> Schedule:
@@ -118,7 +115,7 @@ def _config_of_trainer(settings: Settings) -> Mapping[Any, Any]:
     """The DeepSpeed config that a trainer's holds or names. It is empty if there is none."""
     value = settings.raw("deepspeed")
     if isinstance(value, str) and value.lstrip().startswith("{"):
-        value = files.parse_json(value)
+        value = parsers.parse_json(value)
     elif isinstance(value, str) and value.lower().endswith(".json"):
         value = _named_file(settings, value)
     config = value if isinstance(value, Mapping) else {}
@@ -127,20 +124,15 @@ def _config_of_trainer(settings: Settings) -> Mapping[Any, Any]:
 
 
 def _named_file(settings: Settings, name: str) -> Any:
-    folders = [Path()]
-    if settings.folder is not None:
-        start = settings.folder.absolute()
-        folders = [start, *start.parents[:_FOLDERS_SEARCHED], *folders]
-    for folder in folders:
-        if os.path.isfile(folder / name):  # noqa: PTH113  Path's raises for a name that is too long
-            try:
-                return files.read(folder / name)
-            except ScheduleError as error:
-                cause = str(error).rstrip(".")
-                settings.note_caveat("deepspeed", f"{_MAY_REPLACE}, but it is not read ({cause})")
-                return None
-    settings.note_caveat("deepspeed", f"{_MAY_REPLACE}, but the file was not found")
-    return None
+    try:
+        data = settings.named_file(name, from_root=True)
+    except ScheduleError as error:
+        cause = str(error).rstrip(".")
+        settings.note_caveat("deepspeed", f"{_MAY_REPLACE}, but it is not read ({cause})")
+        return None
+    if data is None:
+        settings.note_caveat("deepspeed", f"{_MAY_REPLACE}, but the file was not found")
+    return data
 
 
 def _rate(name: str, value: Any) -> float:

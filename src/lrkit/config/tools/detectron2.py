@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 from lrkit.config.settings import Settings, percent
-from lrkit.config.tool import Data, Evidence, Tool, has_any, has_only
+from lrkit.config.tool import Confidence, Data, Tool, has_any, has_only
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
@@ -31,13 +31,13 @@ _OTHER_TOOLS_KEYS = (
 )
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """A `SOLVER` that counts iterations, alone or beside one of detectron2's own keys."""
     if not has_any(data, _IN + "BASE_LR", _IN + "MAX_ITER") or has_any(data, *_OTHER_TOOLS_KEYS):
-        return Evidence.NONE
+        return Confidence.NONE
     if has_any(data, *_OWN_KEYS) or has_only(data, "SOLVER"):
-        return Evidence.OWN
-    return Evidence.WEAK if has_any(data, _IN + "MAX_ITER") else Evidence.NONE
+        return Confidence.OWN
+    return Confidence.WEAK if has_any(data, _IN + "MAX_ITER") else Confidence.NONE
 
 
 def read(settings: Settings) -> Schedule:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from lrkit.config.curves import transformers as curves
 from lrkit.config.settings import Settings
-from lrkit.config.tool import Data, Evidence, Tool, has_all, has_any
+from lrkit.config.tool import Confidence, Data, Tool, has_all, has_any
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
 
@@ -21,19 +21,19 @@ _OWN_KEYS = (
 _SIMPLETUNER_KEYS = ("model_family", "data_backend_config")
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """Its names for the warmup or the length, beside one of its own keys."""
     if "lr_scheduler_type" in data or isinstance(data.get("lr_scheduler"), Mapping):
-        return Evidence.NONE
+        return Confidence.NONE
     own_keys = [key for key in _OWN_KEYS if key in data]
     has_names = has_any(data, "lr_warmup_steps", "lr_num_cycles", "lr_power", "max_train_steps")
     has_model = has_any(data, "pretrained_model_name_or_path", "pretrained_teacher_model")
     if own_keys and (has_names or has_model) and has_any(data, "learning_rate", "lr_scheduler"):
-        return Evidence.WEAK if has_any(data, *_SIMPLETUNER_KEYS) else Evidence.FAMILY
+        return Confidence.WEAK if has_any(data, *_SIMPLETUNER_KEYS) else Confidence.FAMILY
     if "learning_rate" in data and has_any(data, "lr_warmup_steps", "lr_scheduler"):
-        return Evidence.WEAK if has_names or has_model else Evidence.NONE
+        return Confidence.WEAK if has_names or has_model else Confidence.NONE
     is_about_images = has_all(data, "learning_rate", "resolution", "train_batch_size")
-    return Evidence.WEAK if is_about_images or (has_model and has_names) else Evidence.NONE
+    return Confidence.WEAK if is_about_images or (has_model and has_names) else Confidence.NONE
 
 
 def read(settings: Settings) -> Schedule:
@@ -47,11 +47,16 @@ def read(settings: Settings) -> Schedule:
     cycles = settings.option_of("cosine_with_restarts", kind, "lr_num_cycles", units.positive, 1)
     power = settings.option_of("polynomial", kind, "lr_power", units.positive, 1)
     if kind == "constant":
-        settings.note_ignored("lr_warmup_steps", curves.NO_WARMUP)
+        settings.note_ignored(
+            "lr_warmup_steps", curves.NO_WARMUP, is_slip=warmup != _DEFAULT_WARMUP
+        )
         return curves.constant(basics)
     if kind == "constant_with_warmup":
         return curves.constant_with_warmup(basics)
     if kind == "cosine_with_restarts":
+        if cycles == 1:
+            reason = "it never restarts unless lr_num_cycles is above 1"
+            settings.note_ignored("lr_scheduler", reason, is_slip=True)
         return curves.cosine_with_restarts(basics, cycles)
     if kind == "polynomial":
         return curves.polynomial(basics, power)

@@ -5,7 +5,7 @@ writes over it. So `check` reports that constant as a fault.
 """
 
 from lrkit.config.settings import Settings
-from lrkit.config.tool import Data, Evidence, Tool, has_any
+from lrkit.config.tool import Confidence, Data, Tool, has_any
 from lrkit.config.tools import soundstorm
 from lrkit.schedule.base import Schedule
 
@@ -18,12 +18,12 @@ def read(settings: Settings) -> Schedule:
     return soundstorm.curve(settings)
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """By SoundStorm's keys, and one that it lacks."""
     keys = [place + key for place in soundstorm.PLACES for key in _KEYS_THAT_SOUNDSTORM_LACKS]
     if soundstorm.recognises(data) and has_any(data, *keys):
-        return Evidence.OWN
-    return Evidence.NONE
+        return Confidence.OWN
+    return Confidence.NONE
 
 
 TOOL = Tool("GPT-SoVITS", soundstorm.FILE_NAMES, recognises, read)

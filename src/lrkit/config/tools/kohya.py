@@ -7,7 +7,7 @@ from lrkit.config.curves import torch_classes
 from lrkit.config.curves import transformers as curves
 from lrkit.config.curves.transformers import Basics
 from lrkit.config.settings import Settings, is_list, percent
-from lrkit.config.tool import Data, Evidence, Tool, has_all, has_any
+from lrkit.config.tool import Confidence, Data, Tool, has_all, has_any
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
@@ -30,19 +30,19 @@ _DEFAULT_RATE, _DEFAULT_STEPS = 2e-6, 1600
 _TIMESCALE_WITHOUT_WARMUP = 10_000
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """A rate or a type, beside one of its own keys. Sections make no difference to it."""
     flat = _flattened(data)
     if not has_any(flat, *_RATE_KEYS) or isinstance(data.get("lr_scheduler"), Mapping):
-        return Evidence.NONE
+        return Confidence.NONE
     has_own_optimizer_key = "optimizer_type" in flat and has_any(flat, "max_train_steps")
     own_keys = [key for key in _OWN_KEYS if key in flat]
     is_about_images = "pretrained_model_name_or_path" in flat or "train_data_dir" in flat
     if len(own_keys) > 1 or (has_own_optimizer_key and is_about_images):
-        return Evidence.OWN
+        return Confidence.OWN
     if own_keys and own_keys != ["output_name"] and isinstance(flat.get("lr_scheduler"), str):
-        return Evidence.OWN if "max_train_steps" in flat or is_about_images else Evidence.WEAK
-    return Evidence.NONE
+        return Confidence.OWN if "max_train_steps" in flat or is_about_images else Confidence.WEAK
+    return Confidence.NONE
 
 
 def read(settings: Settings) -> Schedule:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from lrkit.config.curves import torch_classes
 from lrkit.config.curves.clocks import by_epoch
 from lrkit.config.settings import Settings
-from lrkit.config.tool import Data, Evidence, Tool, has_any, has_only
+from lrkit.config.tool import Confidence, Data, Tool, has_any, has_only
 from lrkit.errors import ScheduleError
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
@@ -25,17 +25,17 @@ _DEFAULT_RATES = {
 }
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """An optimizer or a scheduler with a `class_path`, beside `trainer` or with no other key.
 
     Other programs that use jsonargparse, such as LitGPT, name their optimizer in the same way.
     """
     data = _of_fit(data)
     if not has_any(data, "optimizer.class_path", "lr_scheduler.class_path"):
-        return Evidence.NONE
+        return Confidence.NONE
     if has_any(data, "trainer", "seed_everything") or has_only(data, *_SECTIONS):
-        return Evidence.OWN
-    return Evidence.NONE
+        return Confidence.OWN
+    return Confidence.NONE
 
 
 def _of_fit(data: Data) -> Data:

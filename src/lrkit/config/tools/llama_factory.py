@@ -1,7 +1,7 @@
 """LLaMA-Factory 0.9: transformers' arguments, and `create_custom_scheduler` for one type."""
 
 from lrkit.config.settings import Settings
-from lrkit.config.tool import Data, Evidence, Tool
+from lrkit.config.tool import Confidence, Data, Tool
 from lrkit.config.tools import deepspeed, transformers
 from lrkit.config.tools.transformers import KWARGS
 from lrkit.schedule.base import Schedule
@@ -9,13 +9,13 @@ from lrkit.schedule.base import Schedule
 _STAGES = ("pt", "sft", "rm", "ppo", "dpo", "kto", "orpo")
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """transformers' keys, with `finetuning_type` or one of LLaMA-Factory's stages."""
     if transformers.recognises(data) and (
         "finetuning_type" in data or data.get("stage") in _STAGES
     ):
-        return Evidence.OWN
-    return Evidence.NONE
+        return Confidence.OWN
+    return Confidence.NONE
 
 
 def read(settings: Settings) -> Schedule:

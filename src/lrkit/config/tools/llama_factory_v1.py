@@ -2,7 +2,7 @@
 
 from lrkit.config.curves import transformers as curves
 from lrkit.config.settings import Settings
-from lrkit.config.tool import Data, Evidence, Tool, has_all, has_any
+from lrkit.config.tool import Confidence, Data, Tool, has_all, has_any
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
@@ -12,15 +12,15 @@ _OWN_KEYS = ("peft_config", "kernel_config", "dist_config", "cutoff_len", "micro
 _OTHER_TOOLS_KEYS = ("lr_scheduler_type", "lr_scheduler", "warmup_ratio", "warmup_steps")
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """`model` and `train_dataset` as names, beside one of its own keys."""
     if not has_all(data, "model", "train_dataset") or has_any(data, *_OTHER_TOOLS_KEYS):
-        return Evidence.NONE
+        return Confidence.NONE
     if isinstance(data["model"], str) and has_any(data, _PLUGIN, *_OWN_KEYS):
-        return Evidence.OWN
+        return Confidence.OWN
     if isinstance(data["model"], str) and "learning_rate" in data:
-        return Evidence.WEAK
-    return Evidence.NONE
+        return Confidence.WEAK
+    return Confidence.NONE
 
 
 def read(settings: Settings) -> Schedule:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from lrkit.config.settings import Settings
-from lrkit.config.tool import Data, Evidence, Tool, has_any
+from lrkit.config.tool import Confidence, Data, Tool, has_any
 from lrkit.config.tools import open_muse
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.presets.decays import cosine
@@ -16,17 +16,17 @@ def read(settings: Settings) -> Schedule:
     return open_muse.read(settings, _DECAYS)
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """By open-muse's layout with maskbit's own type, or its name for the batch size."""
     if not open_muse.has_layout(data):
-        return Evidence.NONE
+        return Confidence.NONE
     # TiTok has this name for the batch size too, but it cannot run without an `end_lr`.
     per_gpu = has_any(data, "training.per_gpu_batch_size")
     if open_muse.is_maskbits_type(data) or (
         per_gpu and not has_any(data, "lr_scheduler.params.end_lr")
     ):
-        return Evidence.OWN
-    return Evidence.NONE
+        return Confidence.OWN
+    return Confidence.NONE
 
 
 TOOL = Tool("maskbit", ("config.yaml",), recognises, read)

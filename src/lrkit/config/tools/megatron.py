@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from lrkit.config.settings import REQUIRED, Settings, is_list, without_zeros
-from lrkit.config.tool import Data, Evidence, Tool, has_any
+from lrkit.config.tool import Confidence, Data, Tool, has_any
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
@@ -56,15 +56,15 @@ class _Curve(NamedTuple):
         return math.lcm(*(length.denominator for length in lengths))
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """`lr` and a length in Megatron's words, beside one of its own keys."""
     flat = _arguments(data)
     own_keys = [key for key in _OWN_KEYS if key in flat]
     if "lr" not in flat:
-        return Evidence.NONE
+        return Confidence.NONE
     if has_any(flat, *_LENGTH_KEYS) and (own_keys or "global_batch_size" in flat):
-        return Evidence.FAMILY
-    return Evidence.WEAK if "lr_decay_style" in flat and len(own_keys) > 1 else Evidence.NONE
+        return Confidence.FAMILY
+    return Confidence.WEAK if "lr_decay_style" in flat and len(own_keys) > 1 else Confidence.NONE
 
 
 def _arguments(data: Data) -> dict[Any, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from lrkit.config.curves.clocks import by_epoch
 from lrkit.config.settings import Settings, is_list, percent
-from lrkit.config.tool import Data, Evidence, Tool, has_any
+from lrkit.config.tool import Confidence, Data, Tool, has_any
 from lrkit.config.tools import mmengine
 from lrkit.errors import ScheduleError
 from lrkit.schedule import units
@@ -16,9 +16,9 @@ _IN = "lr_config."
 _WARMUP_KEYS = ("warmup_iters", "warmup_ratio", "warmup_by_epoch")
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """`lr_config` with a `policy`."""
-    return Evidence.FAMILY if has_any(data, _IN + "policy") else Evidence.NONE
+    return Confidence.FAMILY if has_any(data, _IN + "policy") else Confidence.NONE
 
 
 def read(settings: Settings) -> Schedule:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from lrkit.config.curves.mmengine import KINDS, Entry, RunLength, curve
-from lrkit.config.result import Remark
+from lrkit.config.curves.mmengine import KINDS, Entry, RunnerLength, curve
+from lrkit.config.result import FollowsMetric, Remark
 from lrkit.config.settings import Settings
-from lrkit.config.tool import Data, Evidence, Tool, has_any
+from lrkit.config.tool import Confidence, Data, Tool, has_any
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
@@ -14,11 +14,11 @@ _RATE = "optim_wrapper.optimizer.lr"
 _MAX_ENTRIES = 20  # each one nests the product deeper
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """`param_scheduler` or `optim_wrapper`."""
     if data.get("param_scheduler") or has_any(data, "optim_wrapper.optimizer"):
-        return Evidence.OWN
-    return Evidence.NONE
+        return Confidence.OWN
+    return Confidence.NONE
 
 
 def base_rate(settings: Settings, key: str) -> float | None:
@@ -61,13 +61,13 @@ def read(settings: Settings) -> Schedule:
     return schedule
 
 
-def _run(settings: Settings) -> RunLength:
+def _run(settings: Settings) -> RunnerLength:
     iterations = settings.count("train_cfg.max_iters", None, least=1)
     epochs = None if iterations else settings.count("train_cfg.max_epochs", None, least=1)
     if not iterations and not epochs:
         raise ScheduleError("train_cfg has no max_epochs or max_iters. Add the run's length.")
     settings.note_length(steps=iterations, epochs=epochs)
-    return RunLength(iterations or settings.run_steps(epochs), epochs)
+    return RunnerLength(iterations or settings.run_steps(epochs), epochs)
 
 
 def _sets_the_rate(settings: Settings, key: str) -> bool:
@@ -82,16 +82,14 @@ def _sets_the_rate(settings: Settings, key: str) -> bool:
 def _kind(name: str, value: Any) -> str:
     kind = str(value).rpartition(".")[2].removesuffix("LR").removesuffix("ParamScheduler")
     if kind == "ReduceOnPlateau":
-        raise ScheduleError(
-            f"{name}={shown(value)} follows a metric, so it has no curve. See lrkit.Plateau."
-        )
+        raise FollowsMetric.of(name, value)
     if kind not in KINDS:
         known = ", ".join(f"{kind}LR" for kind in KINDS)
         raise ScheduleError(f"{name}={shown(value)} is not modelled by lrkit. It reads: {known}.")
     return f"{kind}LR"
 
 
-def _entry(settings: Settings, key: str, run: RunLength) -> Entry:
+def _entry(settings: Settings, key: str, run: RunnerLength) -> Entry:
     kind = settings.get(f"{key}.type", _kind).removesuffix("LR")
     counts_epochs = settings.flag(f"{key}.by_epoch", default=True)
     is_converted = settings.flag(f"{key}.convert_to_iter_based")

@@ -1,7 +1,7 @@
 """ms-swift 3 and 4: transformers' arguments or Megatron's, with a cosine by default."""
 
 from lrkit.config.settings import Settings
-from lrkit.config.tool import Data, Evidence, Tool, has_all, has_any
+from lrkit.config.tool import Confidence, Data, Tool, has_all, has_any
 from lrkit.config.tools import megatron, transformers
 from lrkit.schedule.base import Schedule
 
@@ -28,14 +28,14 @@ _MEGATRON_KEYS = ("lr", "lr_decay_style", "lr_warmup_fraction", "micro_batch_siz
 _FULL_RATE, _ADAPTER_RATE = 1e-5, 1e-4
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """One of its own keys, in a config that trains."""
     if not has_any(data, *_TRAINING_KEYS):
-        return Evidence.NONE
+        return Confidence.NONE
     is_familiar = has_all(data, "model", "dataset") and has_any(data, *_FAMILIAR_KEYS)
     if has_any(data, *_OWN_KEYS) or is_familiar:
-        return Evidence.OWN
-    return Evidence.NONE
+        return Confidence.OWN
+    return Confidence.NONE
 
 
 def read(settings: Settings) -> Schedule:

@@ -1,7 +1,7 @@
 """nanotron: `lr_scheduler_builder` in `nanotron/helpers.py`."""
 
 from lrkit.config.settings import Settings
-from lrkit.config.tool import Data, Evidence, Tool, has_any
+from lrkit.config.tool import Confidence, Data, Tool, has_any
 from lrkit.errors import ScheduleError
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.primitives import chain, hold, ramp
@@ -9,9 +9,9 @@ from lrkit.schedule.primitives import chain, hold, ramp
 _IN = "optimizer.learning_rate_scheduler."
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """`learning_rate_scheduler` within `optimizer`."""
-    return Evidence.OWN if has_any(data, _IN[:-1]) else Evidence.NONE
+    return Confidence.OWN if has_any(data, _IN[:-1]) else Confidence.NONE
 
 
 def read(settings: Settings) -> Schedule:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from lrkit.config.settings import Settings, without_zeros
-from lrkit.config.tool import Data, Evidence, Tool, has_all
+from lrkit.config.tool import Confidence, Data, Tool, has_all
 from lrkit.errors import ScheduleError
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
@@ -101,9 +101,9 @@ def is_maskbits_type(data: Data) -> bool:
     return bool(data["lr_scheduler"]["scheduler"] == "cosine_with_minimum")
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """By its layout, unless TiTok or maskbit finds keys of its own."""
-    return Evidence.FAMILY if has_layout(data) else Evidence.NONE
+    return Confidence.FAMILY if has_layout(data) else Confidence.NONE
 
 
 TOOL = Tool("open-muse", ("config.yaml",), recognises, read)

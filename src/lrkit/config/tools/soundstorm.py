@@ -4,7 +4,7 @@ GPT-SoVITS took over the scheduler and the layout of the config.
 """
 
 from lrkit.config.settings import Settings, without_zeros
-from lrkit.config.tool import Data, Evidence, Tool, has_all
+from lrkit.config.tool import Confidence, Data, Tool, has_all
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.presets.decays import cosine
 
@@ -46,11 +46,11 @@ def _has_schedule(data: Data, place: str) -> bool:
     return has_all(data, f"{place}optimizer.lr_init", f"{place}optimizer.decay_steps")
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """By two keys of the optimizer, which GPT-SoVITS has too."""
     if any(_has_schedule(data, place) for place in PLACES):
-        return Evidence.FAMILY
-    return Evidence.NONE
+        return Confidence.FAMILY
+    return Confidence.NONE
 
 
 TOOL = Tool("SoundStorm", FILE_NAMES, recognises, read)

@@ -10,9 +10,9 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from lrkit.config.curves.clocks import by_epoch
-from lrkit.config.result import Remark
+from lrkit.config.result import FollowsMetric, Remark
 from lrkit.config.settings import Settings, is_list
-from lrkit.config.tool import Data, Evidence, Tool, has_any, has_only
+from lrkit.config.tool import Confidence, Data, Tool, has_any, has_only
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
@@ -37,12 +37,12 @@ _COMMON_KEYS = ("sched", "lr", "epochs", "warmup_epochs", "min_lr", "decay_epoch
 _DEIT_KEYS = ("repeated_aug", "distillation_type", "unscale_lr")
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """`sched`, beside one of timm's own keys or with no other tool's."""
     if "sched" not in data:
-        return Evidence.NONE
+        return Confidence.NONE
     is_timms = has_any(data, *_OWN_KEYS) or has_only(data, *_COMMON_KEYS)
-    return Evidence.OWN if is_timms and not has_any(data, *_DEIT_KEYS) else Evidence.WEAK
+    return Confidence.OWN if is_timms and not has_any(data, *_DEIT_KEYS) else Confidence.WEAK
 
 
 def read(settings: Settings) -> Schedule:
@@ -119,7 +119,7 @@ def _warmed_up(
 
 def _refuse_unmodelled(settings: Settings) -> None:
     if settings.raw("sched") == "plateau":
-        raise ScheduleError('sched="plateau" follows a metric, so has no curve. See lrkit.Plateau.')
+        raise FollowsMetric.of("sched", "plateau")
     if (noise := settings.raw("lr_noise")) is not None:
         raise ScheduleError(f"lr_noise={shown(noise)} is random, and is not modelled. Remove it.")
     if not settings.raw("lr") and not settings.raw("batch_size"):

@@ -5,7 +5,7 @@ So in updates the curve is the same for any number of processes.
 """
 
 from lrkit.config.settings import Settings, without_zeros
-from lrkit.config.tool import Data, Evidence, Tool, has_any
+from lrkit.config.tool import Confidence, Data, Tool, has_any
 from lrkit.config.tools import open_muse
 from lrkit.config.tools.open_muse import PARAMS, RATE, TYPE
 from lrkit.schedule import units
@@ -35,13 +35,13 @@ def read(settings: Settings) -> Schedule:
     return cosine(peak=peak, **without_zeros(warmup=warmup, end=end, length=steps))
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """By open-muse's layout with an `end_lr`, which only TiTok reads."""
     if not open_muse.has_layout(data) or open_muse.is_maskbits_type(data):
-        return Evidence.NONE
+        return Confidence.NONE
     if has_any(data, f"{PARAMS}.end_lr") and not has_any(data, "training.batch_size"):
-        return Evidence.OWN
-    return Evidence.NONE
+        return Confidence.OWN
+    return Confidence.NONE
 
 
 TOOL = Tool("TiTok", ("config.yaml",), recognises, read)

@@ -6,7 +6,7 @@ Up to 0.2 a config is a TOML file. Later ones are Python, and a run can save its
 from collections.abc import Mapping
 
 from lrkit.config.settings import Settings, percent
-from lrkit.config.tool import Data, Evidence, Tool, has_any, has_only
+from lrkit.config.tool import Confidence, Data, Tool, has_any, has_only
 from lrkit.errors import ScheduleError
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.primitives import chain, hold, ramp
@@ -16,19 +16,19 @@ _GROUPS = "optimizer.param_groups"
 _OWN_KEYS = ("decay_type", "decay_ratio", "min_lr_factor")
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """Two of `job`, `lr_scheduler` and `training.steps`."""
     has_section = isinstance(data.get("lr_scheduler"), Mapping)
     if has_any(data, "lr_scheduler.scheduler"):
-        return Evidence.NONE
+        return Confidence.NONE
     has_steps, has_job = has_any(data, "training.steps"), "job" in data
     if (has_section and (has_job or has_steps)) or (has_job and has_steps):
-        return Evidence.FAMILY
+        return Confidence.FAMILY
     if has_section and has_only(data, "lr_scheduler", "optimizer"):
-        return Evidence.FAMILY if has_any(data["lr_scheduler"], *_OWN_KEYS) else Evidence.WEAK
+        return Confidence.FAMILY if has_any(data["lr_scheduler"], *_OWN_KEYS) else Confidence.WEAK
     if has_steps and has_any(data, "training.warmup_steps"):
-        return Evidence.WEAK
-    return Evidence.NONE
+        return Confidence.WEAK
+    return Confidence.NONE
 
 
 def read(settings: Settings) -> Schedule:

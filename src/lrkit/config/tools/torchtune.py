@@ -4,7 +4,7 @@ from typing import Any
 
 from lrkit.config.curves import transformers as curves
 from lrkit.config.settings import Settings
-from lrkit.config.tool import Data, Evidence, Tool, has_any
+from lrkit.config.tool import Confidence, Data, Tool, has_any
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
@@ -12,11 +12,11 @@ from lrkit.schedule.base import Schedule
 _COSINE = "get_cosine_schedule_with_warmup"
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """An optimizer or a scheduler that is named under `_component_`."""
     if has_any(data, "optimizer._component_", "lr_scheduler._component_"):
-        return Evidence.OWN
-    return Evidence.NONE
+        return Confidence.OWN
+    return Confidence.NONE
 
 
 def read(settings: Settings) -> Schedule:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from lrkit.config import files
+from lrkit.config import parsers
 from lrkit.config.curves import transformers as curves
 from lrkit.config.curves.transformers import Basics
+from lrkit.config.result import FollowsMetric
 from lrkit.config.settings import Settings, percent
-from lrkit.config.tool import Data, Evidence, Tool, has_any, has_only
+from lrkit.config.tool import Confidence, Data, Tool, has_any, has_only
 from lrkit.config.tools import deepspeed
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
@@ -30,20 +31,20 @@ _KEYS_OF_OTHER_SCRIPTS = (
 )
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """`lr_scheduler_type`, or a rate or a warmup beside a key that only the Trainer has."""
     if "lr_scheduler_type" in data:
-        return Evidence.WEAK if has_any(data, *_KEYS_OF_OTHER_SCRIPTS) else Evidence.FAMILY
+        return Confidence.WEAK if has_any(data, *_KEYS_OF_OTHER_SCRIPTS) else Confidence.FAMILY
     if "learning_rate" in data and isinstance(data.get("lr_scheduler"), str):
-        return Evidence.NONE  # axolotl's name for the type, or diffusers'
+        return Confidence.NONE  # axolotl's name for the type, or diffusers'
     if "warmup_ratio" in data and has_only(data, "warmup_ratio", "learning_rate", *_COMMON_KEYS):
-        return Evidence.FAMILY
+        return Confidence.FAMILY
     if "warmup_ratio" in data or ("learning_rate" in data and has_any(data, *_COMMON_KEYS)):
         is_trainers = has_any(data, *_OWN_KEYS) and not has_any(
             data, "base_model", *_KEYS_OF_OTHER_SCRIPTS
         )
-        return Evidence.FAMILY if is_trainers else Evidence.WEAK
-    return Evidence.NONE
+        return Confidence.FAMILY if is_trainers else Confidence.WEAK
+    return Confidence.NONE
 
 
 def read(settings: Settings, rate: float = DEFAULT_RATE, kind: str = "linear") -> Schedule:
@@ -74,7 +75,7 @@ def read_basics(
     """The run's length, with the peak and the warmup. A `max_steps` of -1 is no length."""
     if isinstance(text := settings.raw(KWARGS), str):
         try:
-            settings.data[KWARGS] = files.parse_json(text or "{}")
+            settings.data[KWARGS] = parsers.parse_json(text or "{}")
         except ScheduleError:
             raise ScheduleError(f"{KWARGS}={shown(text)} is not a JSON object.") from None
     settings.allow(KWARGS)
@@ -87,10 +88,9 @@ def read_basics(
 def read_type(settings: Settings, key: str, default: str, *others: str) -> str:
     """The scheduler's type: one of transformers', or one of `others`."""
     if settings.raw(key) in ("reduce_lr_on_plateau", "greedy"):
-        raise ScheduleError(
-            f"{key}={shown(settings.raw(key))} follows a metric, so it has no curve. "
-            "See lrkit.Plateau."
-        )
+        raise FollowsMetric.of(key, settings.raw(key))
+    if settings.raw(key) == "lrkit":  # as the adapter tells a tracker
+        raise ScheduleError("lrkit's `attach` replaced its schedule. Give the run's lrkit.json.")
     return str(settings.choice(key, [*_TYPES, *others], default))
 
 
@@ -99,7 +99,11 @@ def curve(settings: Settings, basics: Basics, kind: str) -> Schedule:
     schedule = _TYPES[kind](settings, basics)
     if kind == "constant":
         for key in "warmup_steps", "warmup_ratio":
-            settings.note_ignored(key, curves.NO_WARMUP)
+            settings.note_ignored(key, curves.NO_WARMUP, is_slip=True)
+    if kind == "cosine_with_restarts" and _IN + "num_cycles" in settings.defaults:
+        key = "lr_scheduler_type" if "lr_scheduler_type" in settings.used else "lr_scheduler"
+        reason = f"it never restarts unless {KWARGS} has a num_cycles above 1"
+        settings.note_ignored(key, reason, is_slip=True)
     if kind in ("constant", "constant_with_warmup"):
         settings.note_ignored(KWARGS, f'the type "{kind}" takes no keywords')
     else:

@@ -2,7 +2,7 @@
 
 from lrkit.config.curves import yolo
 from lrkit.config.settings import Settings, is_auto
-from lrkit.config.tool import Data, Evidence, Tool, has_all, has_any, has_only
+from lrkit.config.tool import Confidence, Data, Tool, has_all, has_any, has_only
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule.base import Schedule
 
@@ -17,17 +17,17 @@ _SINCE_8_4_120 = "channels_last"  # by then the warmup no longer lasted at least
 _OLD_SHORTEST_WARMUP = 100
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """`lr0` or `lrf`, beside one of its own keys or with no other tool's."""
     if not has_any(data, "lr0", "lrf") or has_any(data, *_YOLOV5_KEYS):
-        return Evidence.NONE
+        return Confidence.NONE
     if has_any(data, *_OWN_KEYS) or has_all(data, "task", "mode"):
-        return Evidence.OWN
+        return Confidence.OWN
     if not has_all(data, "lr0", "lrf"):
-        return Evidence.NONE
+        return Confidence.NONE
     if has_only(data, *_SCHEDULE_KEYS) or has_any(data, "cos_lr", "imgsz"):
-        return Evidence.FAMILY
-    return Evidence.WEAK
+        return Confidence.FAMILY
+    return Confidence.WEAK
 
 
 def read(settings: Settings) -> Schedule:
@@ -45,12 +45,12 @@ def read(settings: Settings) -> Schedule:
     settings.note_length(epochs=epochs)
     settings.allow("warmup_momentum", "warmup_bias_lr")
     end, is_cosine = settings.number("lrf", 0.01), settings.flag("cos_lr")
-    warmup_epochs = settings.number("warmup_epochs", 3)
+    warmup_epochs = settings.number("warmup_epochs", yolo.WARMUP_EPOCHS)
     batches = settings.run_steps(epochs)
     if not warmup_epochs:
         warmup = None
     elif is_old:
-        warmup = max(round(warmup_epochs * (batches / epochs)), _OLD_SHORTEST_WARMUP)
+        warmup = yolo.long_warmup(settings, "warmup_epochs", batches / epochs, _OLD_SHORTEST_WARMUP)
     else:
         warmup = round(min(warmup_epochs, epochs - 1) * (batches / epochs))
     return yolo.curve(

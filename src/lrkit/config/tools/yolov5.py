@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 
-from lrkit.config import files
 from lrkit.config.curves import yolo
 from lrkit.config.settings import Settings
-from lrkit.config.tool import Data, Evidence, Tool, has_all, has_any
+from lrkit.config.tool import Confidence, Data, Tool, has_all, has_any
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule.base import Schedule
 
@@ -17,13 +16,13 @@ _FORKS_KEYS = ("loss_ota", "paste_in", "dfl")  # of YOLOv7 and YOLOv9
 _FORKS_SCHEDULES = ("flat_cos_lr", "fixed_lr")
 
 
-def recognises(data: Data) -> Evidence:
+def recognises(data: Data) -> Confidence:
     """`opt.yaml` has `hyp`, and `hyp.yaml` has the weights of YOLOv5's losses."""
     if has_all(data, "hyp", "epochs") and has_any(data, "hyp.lr0", "noautoanchor"):
-        return Evidence.OWN
+        return Confidence.OWN
     if has_all(data, "lr0", "lrf") and has_any(data, "obj", "anchor_t"):
-        return Evidence.WEAK if has_any(data, *_FORKS_KEYS) else Evidence.OWN
-    return Evidence.NONE
+        return Confidence.WEAK if has_any(data, *_FORKS_KEYS) else Confidence.OWN
+    return Confidence.NONE
 
 
 def read(settings: Settings) -> Schedule:
@@ -38,7 +37,7 @@ def read(settings: Settings) -> Schedule:
     else:
         is_cosine, shortest = settings.flag("cos_lr"), _SHORTEST_WARMUP
     peak, end = settings.number("hyp.lr0"), settings.number("hyp.lrf")
-    warmup_epochs = settings.number("hyp.warmup_epochs")
+    settings.number("hyp.warmup_epochs")  # before the reader stops for the run's length
     epochs = settings.count("epochs", 100, least=1)
     settings.note_length(epochs=epochs)
     batches = settings.run_steps(epochs)
@@ -48,7 +47,7 @@ def read(settings: Settings) -> Schedule:
         is_cosine=is_cosine,
         epochs=epochs,
         batches=batches,
-        warmup=max(round(warmup_epochs * (batches / epochs)), shortest),
+        warmup=yolo.long_warmup(settings, "hyp.warmup_epochs", batches / epochs, shortest),
         lags=True,
     )
 
@@ -71,10 +70,8 @@ def _join_both_files(settings: Settings) -> None:
 
 
 def _beside(settings: Settings, name: str) -> Data | None:
-    if settings.folder is None or not (settings.folder / name).is_file():
-        return None
     try:
-        data = files.read(settings.folder / name)
+        data = settings.named_file(name)
     except ScheduleError as error:
         raise ScheduleError(f"{name}, beside it: {error}") from None
     return data if isinstance(data, Mapping) else None

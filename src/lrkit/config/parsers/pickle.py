@@ -16,7 +16,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from lrkit.config import files, limits
+from lrkit.config import limits, parsers
 from lrkit.errors import ScheduleError
 
 # A real file has 4 to 10 kB and about 1,000 operations.
@@ -58,17 +58,13 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     Args:
         path: A file that `torch.save` or `pickle.dump` wrote.
     """
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            content = _within_limit(file.read(MAX_BYTES + 1))
-    except OSError as error:
-        raise ScheduleError(f"It cannot be read: {error.strerror}.") from None
+    content = _within_limit(limits.start_of(Path(path), MAX_BYTES + 1))
     if content.startswith(_LFS_START):
         raise ScheduleError("It is only a Git LFS pointer. Fetch the file with git lfs pull.")
     if content.startswith(_ZIP_START):
         content = _pickle_in_zip(content)
     if content.startswith(b"{"):  # some trainers write `args.to_json_string()` under this name
-        fields = files.parse_json(content.decode(errors="replace"))
+        fields = parsers.parse_json(content.decode(errors="replace"))
     else:
         fields = _Flattener().plain(_saved_object(io.BytesIO(content)))
     if not isinstance(fields, dict):

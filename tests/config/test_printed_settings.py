@@ -7,8 +7,8 @@ import random
 
 import pytest
 
-from lrkit.config import printed
-from lrkit.config.dumps import found_in
+from lrkit.config.parsers import printed
+from lrkit.config.printed_settings import found_in
 
 SETTINGS = {"lr": 0.0003, "warmup_steps": 500, "style": "cosine", "resume": None, "amp": True}
 PREFIXES = [

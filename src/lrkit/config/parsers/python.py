@@ -93,11 +93,7 @@ def _read(path: Path, opened: list[Path]) -> dict[str, Any]:
     opened.append(path)
     if len(opened) > MAX_FILES:
         raise ScheduleError(f"It inherits from itself, or from more than {MAX_FILES} files.")
-    try:
-        with path.open("rb") as file:
-            source = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ScheduleError(f"It cannot be read: {error.strerror}.") from None
+    source = limits.start_of(path, MAX_BYTES + 1)
 
     def inherit(name: str) -> dict[str, Any]:
         base = path.parent / name

@@ -1,4 +1,4 @@
-"""YAML as plain data. Tags that name Python objects are read as data, and build nothing."""
+"""YAML as plain data. A tag is data too: it builds nothing, whatever it names."""
 
 import re
 import warnings
@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
-from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.composer import Composer
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
@@ -20,13 +20,27 @@ _GROUPED = r"\d{1,3},\d{3}"  # a number with a thousands mark
 
 
 class Tagged:
-    """Stands for a Python object that `yaml.dump` wrote. It is refused wherever it is needed."""
+    """Stands for a value that only its tag's code could make. It is refused where it is needed."""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
     def __repr__(self) -> str:
         return f"<YAML tag {self.name}>"
+
+
+class _Composer(Composer):
+    """Stops at the limit of nesting. Only ruamel.yaml 0.19.1 and later can do that themselves."""
+
+    _open_nodes = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self._open_nodes > limits.MAX_NESTING:
+            raise ScheduleError(limits.TOO_DEEP)
+        self._open_nodes += 1
+        node = super().compose_node(parent, index)
+        self._open_nodes -= 1
+        return node
 
 
 class _Constructor(SafeConstructor):
@@ -43,24 +57,38 @@ def _python_object(constructor: SafeConstructor, name: str, node: Any) -> Any:
     return Tagged(name)
 
 
+def _call(constructor: SafeConstructor, name: str, node: Any) -> dict[Any, Any]:
+    """HyperPyYAML's `!new:`, `!name:` and `!apply:`, in Hydra's spelling of a call."""
+    if isinstance(node, MappingNode):
+        return {"_target_": name, **constructor.construct_mapping(node, deep=True)}
+    if isinstance(node, SequenceNode):
+        return {"_target_": name, "_args_": constructor.construct_sequence(node, deep=True)}
+    return {"_target_": name}
+
+
+def _reference(constructor: SafeConstructor, node: Any) -> Any:
+    return references.Ref(node.value) if isinstance(node, ScalarNode) else Tagged(str(node.tag))
+
+
 _Constructor.add_multi_constructor(_PYTHON_TAG, _python_object)
+for _prefix in "!new:", "!name:", "!apply:":
+    _Constructor.add_multi_constructor(_prefix, _call)
+_Constructor.add_constructor("!ref", _reference)
 _Constructor.add_constructor(_REPEATED_TAG, lambda constructor, node: references.Repeated())
+_Constructor.add_constructor(None, lambda constructor, node: Tagged(str(node.tag)))
 
 
-def parse(content: bytes) -> Any:
+def parse(text: str) -> Any:
     """The data in a YAML document. Raises `ValueError` with the cause if it is not valid."""
     yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor = _Constructor
-    yaml.max_depth = limits.MAX_NESTING + 1  # it counts the root too
+    yaml.Composer, yaml.Constructor = _Composer, _Constructor
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about an anchor that is defined again, which is legal
-            tree = yaml.compose(content)
+            tree = yaml.compose(text)
             # Before anything is built: merge keys copy what their aliases name.
             limits.check(tree, _checked_children)
             return None if tree is None else yaml.constructor.construct_document(tree)
-    except MaxDepthExceededError:
-        raise ScheduleError(limits.TOO_DEEP) from None
     except MarkedYAMLError as error:
         cause = ", ".join(filter(None, (error.context, error.problem)))
         raise ValueError(f"{cause} (at line {error.problem_mark.line + 1})") from None
