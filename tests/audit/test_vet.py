@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -25,8 +26,8 @@ def building(make):
 class Counter:
     """A home-made scheduler of any function, with its position in its state."""
 
-    def __init__(self, optimizer, rate, warmup_steps=0):
-        self.optimizer, self.rate, self.warmup_steps, self.count = optimizer, rate, warmup_steps, 0
+    def __init__(self, optimizer, rate):
+        self.optimizer, self.rate, self.count = optimizer, rate, 0
 
     def step(self):
         self.count += 1
@@ -47,6 +48,16 @@ class Forgetful(Counter):
 class Unpicklable(Counter):
     def state_dict(self):
         return {"count": self.count, "rate": self.rate}
+
+
+class Global(Counter):
+    """Its position is not in its state, and a new process starts at 0."""
+
+    steps = 0
+
+    def step(self):
+        Global.steps += 1
+        self.optimizer.param_groups[0]["lr"] = self.rate(Global.steps)
 
 
 def linear(t):
@@ -79,7 +90,11 @@ FAULTY = [
     ("rebound", lambda o: torchs.CosineAnnealingLR(o, 40)),
     ("too-fast", lambda o: torchs.StepLR(o, 3)),
     ("too-slow", lambda o: transformers.get_linear_schedule_with_warmup(o, 40, 4 * STEPS)),
-    ("stuck", lambda o: Counter(o, lambda t: 0.002, warmup_steps=40)),
+    ("too-slow", lambda o: torchs.CosineAnnealingLR(o, 1.3 * STEPS)),
+    ("rebound", lambda o: type("Decay", (torchs.CosineAnnealingLR,), {})(o, 40)),
+    ("wrong-peak", lambda o: torchs.LambdaLR(o, linear)),
+    ("endless-warmup", lambda o: torchs.LinearLR(o, 0.01, 1, 3 * STEPS)),
+    ("resume-differs", lambda o: Global(o, linear)),
     ("resume-differs", lambda o: Forgetful(o, linear)),
     ("resume-differs", lambda o: Unpicklable(o, lambda t: linear(t))),
 ]
@@ -106,6 +121,24 @@ def test_another_order_of_loading_is_a_note():
     torchs_notes = vet(building(lambda o: torchs.CosineAnnealingLR(o, STEPS)), STEPS).notes
     assert any("only the scheduler's state would go wrong" in note for note in torchs_notes)
     assert not any("wrong" in note for note in vet(building(SOUND["lrkit"]), STEPS).notes)
+
+
+def test_a_state_that_torch_load_refuses_is_a_note():
+    def notes(cos):
+        build = building(lambda o: torchs.LambdaLR(o, lambda t: (1 + cos(math.pi * t / STEPS)) / 2))
+        return " ".join(vet(build, STEPS).notes)
+
+    assert "weights_only" in notes(np.cos)
+    assert "weights_only" not in notes(math.cos)
+
+
+def test_a_scheduler_that_needs_a_real_metric_is_refused():
+    class ByName(Counter):
+        def step(self, metrics):
+            self.count += metrics["loss"] > 0
+
+    with pytest.raises(lrkit.ScheduleError, match="cannot be tried out"):
+        vet(building(lambda o: ByName(o, linear)), STEPS)
 
 
 def test_against_what_is_meant():

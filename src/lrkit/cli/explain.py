@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from lrkit.errors import ScheduleError, shown, suggestion
-from lrkit.report.text import Text, console, display, table
+from lrkit.report.text import Text, TextTable, console, display
 
 _WIDEST = 100
 
@@ -27,7 +27,7 @@ def explain(
     if code is None:
         display(
             [
-                table(
+                TextTable(
                     ["Code", "What happened"],
                     [(each.code, each.summary) for each in rules.values()],
                     left=2,
