@@ -70,25 +70,26 @@ def vet(
         )
     length = count(steps)
     meant = None if expect is None else as_schedule("expect", expect)
-    first, second = _Pair.of(build), _Pair.of(build)
-    if first.optimizer is second.optimizer or first.scheduler is second.scheduler:
+    pair = _Pair.of(build)
+    if any(a is b for a, b in zip(pair, _Pair.of(build), strict=True)):
         raise ScheduleError("build() returned the same objects twice. Make new ones in each call.")
     reach = max(_LOOK_AHEAD_RUNS * length, _FEWEST_STEPS)
-    unbroken, has_failed = first.tried(partial(_unbroken_run, reach), reach)
-    table = _table(unbroken)[:length]
-    checkpoints = second.tried(partial(_checkpoints, len(table)), length)
+    run = _tried(pair, partial(_unbroken_run, pair, length, reach), reach)
+    coming = _table(run.rates)
+    table = coming[:length]
+    checkpoints = {cut: each for cut, each in run.checkpoints.items() if cut < len(table)}
 
     # The step after the last update is made too, but no update uses the rate that it sets.
-    has_crashed = len(_table(unbroken)) < length + has_failed
+    has_crashed = len(coming) < length + run.has_failed
     stepping = Stepping(
-        **static_facts(first.scheduler),
+        **static_facts(pair.scheduler),
         calls=len(table),
         steps=len(table),
         stated_pace=1,
-        error=unbroken.error if has_crashed else None,
-        future_rates=_sampled(_table(unbroken)),
+        error=run.rates.error if has_crashed else None,
+        future_rates=_sampled(coming),
     )
-    groups = first.optimizer.param_groups
+    groups = pair.optimizer.param_groups
     live = LiveRun(
         updates=len(table),
         has_ended=True,
@@ -100,7 +101,7 @@ def vet(
     log, observation = observed(_sampled(table), meant, length, live=live)
     same_curve = list(expression(log))
     notes = [*same_curve, *_on_loading(checkpoints)]
-    if follows_a_metric(first.scheduler):
+    if follows_a_metric(pair.scheduler):
         notes.append(f"{stepping.name} follows a metric. These are its rates if that never stalls.")
     report = Report.of(observation, diagnose(observation), log, notes=notes)
     for line in [*same_curve, *(f"{each.code}: {each.evidence}" for each in report.findings)]:
@@ -127,77 +128,88 @@ class _Pair(NamedTuple):
             )
         return _Pair(*built)
 
-    def tried(self, work: Callable[["_Pair"], T], steps: int) -> T:
-        """What `work` makes of the pair, in a process of its own, as a resumed run would be."""
-        try:
-            if not hasattr(os, "fork"):  # the pair is ours, and only global state is at risk
-                return work(self)
-            result: T = apart(
-                self.scheduler, self.optimizer, lambda: work(self), seconds_for(steps)
-            )
-        except CannotIsolate as reason:
-            raise ScheduleError(
-                f"{type(self.scheduler).__name__} cannot be tried out: {reason}. Use "
-                "lrkit.audit.watch on the real loop."
-            ) from None
-        return result
 
-    def stepper(self, position: int) -> Stepper:
-        return Stepper(self.scheduler, self.optimizer, position)
+class _UnbrokenRun(NamedTuple):
+    """A run with no resume.
+
+    Attributes:
+        rates: Its rates.
+        has_failed: Whether it was a step that ended them.
+        checkpoints: The states at each cut, or the error with which they could not be saved.
+    """
+
+    rates: Foreseen
+    has_failed: bool
+    checkpoints: dict[int, bytes | str]
 
 
-def _unbroken_run(steps: int, pair: _Pair) -> tuple[Foreseen, bool]:
-    """The rates, and whether it was a step that ended them."""
-    stepper = pair.stepper(0)
-    return collect(stepper.rates(), steps), stepper.has_failed
+def _tried(pair: _Pair, work: Callable[[], T], steps: int) -> T:
+    """What `work` gives in a process of its own, whose global state is new, as after a resume."""
+    try:
+        if not hasattr(os, "fork"):  # the objects are ours, so only global state is at risk
+            return work()
+        result: T = apart(pair.scheduler, pair.optimizer, work, seconds_for(steps))
+    except CannotIsolate as reason:
+        raise ScheduleError(
+            f"{type(pair.scheduler).__name__} cannot be tried out: {reason}. Use "
+            "lrkit.audit.watch on the real loop."
+        ) from None
+    return result
 
 
-def _checkpoints(length: int, pair: _Pair) -> dict[int, bytes | str]:
-    """The states at each cut, or the error with which they could not be saved."""
-    stepper, saved = pair.stepper(0), dict[int, bytes | str]()
-    parts = {name: part for name, part in pair._asdict().items() if hasattr(part, "state_dict")}
+def _unbroken_run(pair: _Pair, length: int, reach: int) -> _UnbrokenRun:
+    stepper = Stepper(pair.scheduler, pair.optimizer, 0)
     cuts = {max(round(share * length), 1) for share in _CUTS}
-    for cut in sorted(each for each in cuts if each < length):
-        collect(stepper.rates(), cut - stepper.position)
-        try:
-            saved[cut] = pickle.dumps({name: part.state_dict() for name, part in parts.items()})
-        except Exception as error:
-            saved[cut] = describe(error)
-    return saved
+    parts = {name: part for name, part in pair._asdict().items() if hasattr(part, "state_dict")}
+    saved: dict[int, bytes | str] = {}
+
+    def rates() -> Iterator[list[float]]:
+        for each in stepper.rates():
+            if (cut := stepper.position) in cuts:
+                try:
+                    saved[cut] = pickle.dumps({name: parts[name].state_dict() for name in parts})
+                except Exception as error:
+                    saved[cut] = describe(error)
+            yield each
+
+    return _UnbrokenRun(collect(rates(), reach), stepper.has_failed, saved)
 
 
 def _failed_resumes(
     build: Build, checkpoints: Mapping[int, bytes | str], unbroken: Floats
 ) -> Iterator[FailedResume]:
     """The first failure of the usual way to resume or, if it has none, of each other way."""
-    for order in _ORDERS:
-        tries = (_resumed(build, order, cut, each, unbroken) for cut, each in checkpoints.items())
-        if failure := next(filter(None, tries), None):
+
+    def first_failure(order: str | None, pairs: list[_Pair]) -> FailedResume | None:
+        failures = (
+            _resumed(pair, order, cut, checkpoints[cut], unbroken[cut : cut + _COMPARED_UPDATES])
+            for pair, cut in zip(pairs, checkpoints, strict=True)
+        )
+        return next(filter(None, failures), None)
+
+    for order in _ORDERS if checkpoints else ():
+        pairs = [_Pair.of(build) for _ in checkpoints]
+        if failure := _tried(pairs[0], partial(first_failure, order, pairs), len(unbroken)):
             yield failure
             if order is None:
                 return
 
 
 def _resumed(
-    build: Build, order: str | None, cut: int, checkpoint: bytes | str, unbroken: Floats
+    pair: _Pair, order: str | None, cut: int, checkpoint: bytes | str, expected: Floats
 ) -> FailedResume | None:
     if isinstance(checkpoint, str):
         return FailedResume(cut, cut, order, checkpoint)
-    pair, expected = _Pair.of(build), unbroken[cut : cut + _COMPARED_UPDATES]
-
-    def resume(pair: _Pair) -> Foreseen | str:
-        try:
-            saved = pickle.loads(checkpoint)  # it is ours, so it is safe to open
-            for name in filter(saved.__contains__, _ORDERS[order]):
+    try:
+        saved = pickle.loads(checkpoint)  # it is ours, so it is safe to open
+        for name in _ORDERS[order]:
+            if name in saved:
                 getattr(pair, name).load_state_dict(saved[name])
-            resumed = collect(pair.stepper(cut).rates(), len(expected))
-        except Exception as error:
-            return describe(error)
-        return resumed.error or resumed
-
-    resumed = pair.tried(resume, len(expected))
-    if isinstance(resumed, str):
-        return FailedResume(cut, cut, order, resumed)
+        resumed = collect(Stepper(pair.scheduler, pair.optimizer, cut).rates(), len(expected))
+    except Exception as error:
+        return FailedResume(cut, cut, order, describe(error))
+    if resumed.error:
+        return FailedResume(cut, cut, order, resumed.error)
     table = _table(resumed)
     differs = ~np.isclose(table, expected, rtol=_SAME_RATE, atol=0, equal_nan=True)
     if not differs.any():

@@ -11,6 +11,9 @@ from lrkit.logs.curve_shape import CurveShape
 # A position, and the rate of each parameter group there.
 Row = tuple[int, list[float]]
 
+# Noam's formula and its kin are given an optimizer with a "rate" of about 1, and compute the peak.
+_LEAST_FORMULA_FACTOR = 0.5
+
 
 @dataclass(frozen=True)
 class Stepping:
@@ -30,6 +33,7 @@ class Stepping:
         future_error: What the copy raised after the last of `future_rates`.
         is_contradicted: Whether the real rates have differed from `future_rates`.
         stated_pace: Its steps for each update, where a trainer or the source settles that.
+        is_per_process: Whether Accelerate steps it once for each process.
         is_per_epoch: Whether a trainer or the source puts its step at the end of an epoch.
         is_elsewhere: Whether it belongs to an optimizer that this one replaced.
         is_cyclic: Whether its class is meant to raise the rate again, as CyclicLR is.
@@ -52,6 +56,7 @@ class Stepping:
     future_error: str | None = None
     is_contradicted: bool = False
     stated_pace: float | None = None
+    is_per_process: bool = False
     is_per_epoch: bool = False
     is_elsewhere: bool = False
     is_cyclic: bool = False
@@ -127,3 +132,10 @@ class LiveRun:
     rates_after_load: Sequence[float] = ()
     overwrites: tuple[int, int, int] | None = None
     failed_resumes: Sequence[FailedResume] = ()
+
+    @property
+    def peak_rates(self) -> list[float]:
+        """The base rates above 0, unless they are plainly no peaks."""
+        rates = [rate for rate in self.base_rates if rate > 0]
+        has_own_peak = any(each.own_peak for each in self.schedulers)
+        return [] if has_own_peak or max(rates, default=0) >= _LEAST_FORMULA_FACTOR else rates

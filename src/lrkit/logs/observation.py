@@ -13,9 +13,6 @@ from lrkit.logs.intended import IntendedCurve
 from lrkit.logs.live import LiveRun
 from lrkit.logs.log import Conventions, Log, Series
 
-# Noam's formula and its kin are given an optimizer with a "rate" of about 1, and compute the peak.
-_LEAST_FORMULA_FACTOR = 0.5
-
 
 @dataclass(frozen=True, eq=False)
 class Observation:
@@ -116,8 +113,7 @@ class Observation:
         schedulers = self.live.schedulers if self.live else ()
         if not (self.live and schedulers and all(each.scales_base_rate for each in schedulers)):
             return []
-        rates = [rate for rate in self.live.base_rates if rate > 0]
-        return rates if max(rates, default=0) < _LEAST_FORMULA_FACTOR else []
+        return self.live.peak_rates
 
 
 def _one_row_an_update(rows: Rows) -> Rows:

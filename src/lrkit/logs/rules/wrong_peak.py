@@ -105,9 +105,9 @@ def _brought_by_checkpoint(observation: Observation, live: LiveRun) -> Remarks:
 
 def _below_base_rate(observation: Observation, live: LiveRun) -> Remarks:
     own = own_schedulers(observation)
-    if not observation.base_rates or live.start or any(each.start for each in own):
+    if not live.peak_rates or live.start or any(each.start for each in own):
         return  # a resumed run may be past its peak
-    base, rows = max(observation.base_rates), observation.rows
+    base, rows = max(live.peak_rates), observation.rows
     highest = max(each.top for each in observation.columns.values())
     scheduler = foreseen_scheduler(observation)
     if scheduler and math.isfinite(scheduler.shape.warmup_end):
@@ -120,7 +120,8 @@ def _below_base_rate(observation: Observation, live: LiveRun) -> Remarks:
     # A script that writes the rate may set its own peak, but none that is gone in a few updates.
     is_schedulers = scheduler is not None and live.overwrites is None
     has_collapsed = rows.rates[: tuning.EARLY_SKIPS][-1] < tuning.NEGLIGIBLE_OF_RATE * highest
-    if highest > FAR_BELOW * base or not (is_schedulers or has_collapsed):
+    is_far_below = bool(observation.base_rates) and highest <= FAR_BELOW * base
+    if not (is_far_below and (is_schedulers or has_collapsed)):
         yield f"{evidence} Unless that is meant, a warmup may hand over before its end."
     elif is_schedulers:
         reason = "Usually a LambdaLR function returns rates, where it should return factors."

@@ -48,8 +48,7 @@ class SchedulerRun:
     @property
     def is_paced_by_trainer(self) -> bool:
         """Whether it steps several times an update because Accelerate does so for each process."""
-        stated = self.scheduler.stated_pace
-        return stated != 1 and is_about(stated, self.pace)
+        return self.scheduler.is_per_process and is_about(self.scheduler.stated_pace, self.pace)
 
     @property
     def is_fast(self) -> bool:
