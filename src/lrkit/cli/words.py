@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from lrkit import config
-from lrkit.errors import ScheduleError, flag, shown, warn
+from lrkit.errors import ScheduleError, flag, shown
 from lrkit.schedule import units
 from lrkit.schedule import words as spelling
 from lrkit.schedule.base import KINDS, Schedule
@@ -40,10 +40,7 @@ def one_config(words: Sequence[str]) -> config.Config:
 
 def one_schedule(words: Sequence[str]) -> Schedule:
     """The only schedule on a command line."""
-    found = one_config(words)
-    if found.weak:
-        warn(found.assumption())
-    return found.schedule
+    return one_config(words).schedule
 
 
 def _is_file(word: str) -> bool:

@@ -14,6 +14,7 @@ from lrkit.report.page import Card, Heading, Page, Part
 from lrkit.report.text import TextTable
 
 USUAL_DECIMALS = 4
+TIES = "Noise is the scatter of a run's last losses. Runs tie if it could explain their gap."
 MOST_NAMED = 3  # runs in the verdict
 LONGEST_SCHEDULE = 80  # characters in a cell. The JSON has the whole of a longer one.
 MOST_SETTINGS = 8  # columns. The JSON has all.
@@ -21,9 +22,10 @@ MOST_SETTINGS = 8  # columns. The JSON has all.
 
 def comparison_page(comparison: Comparison) -> Page:
     """The page of what `compare` found."""
-    runs, choice = comparison.runs, comparison.choice
+    runs = comparison.runs
     setups = _setups(runs)
-    details: list[Part] = [Heading("The ranking"), _ranking(comparison, setups), *_remarks(runs)]
+    details: list[Part] = [Heading("The ranking"), _ranking(comparison, setups)]
+    details += [*[TIES] * any(run.rank for run in runs), *_remarks(runs)]
     if setups:
         details += [Heading("Settings in which the runs differ"), _settings(setups)]
     return Page(
@@ -32,7 +34,7 @@ def comparison_page(comparison: Comparison) -> Page:
         lead=[*_advice(comparison), *_faults(runs)],
         picture=picture(comparison, MOST_IN_FILE),
         details=details,
-        notes=[*comparison.notes, *(choice.notes if choice else ())],
+        notes=comparison.notes,
         small_picture=picture(comparison, MOST_IN_TERMINAL),
     )
 
@@ -62,11 +64,10 @@ def _advice(comparison: Comparison) -> Iterator[Card]:
     if choice.peak_range:
         lowest, highest = choice.peak_range
         entries.append(("Range", f"The best probably lies between {lowest:.2g} and {highest:.2g}."))
-    if choice.run_to_add:
-        entries.append(("Range", "That is at the edge of the sweep, so the best may lie beyond."))
     if choice.loss and choice.error:
         decimals = decimals_for(choice.error)
         entries.append(("Loss", f"Expect {choice.loss:.{decimals}f} ±{choice.error:.{decimals}f}."))
+    entries += [("Note", note) for note in choice.notes]
     length = f"{choice.steps:,} {comparison._advice.unit}s"
     yield Card(f"For {length}, use a peak of {choice.peak:.3g}.", entries, "good")
 

@@ -16,6 +16,7 @@ from lrkit.report.sharing import without_folders
 # As many runs are drawn as there are marks in a terminal, and colours in a file.
 MOST_IN_TERMINAL, MOST_IN_FILE = 6, 10
 MARGIN = 0.1  # of the final losses' range; diverged runs are marked this far above it
+WIDE_PEAKS = 10  # the factor between peaks that a linear scale can show
 HIDDEN_START = 0.1  # of a run; its loss is far above the rest, and would flatten the picture
 
 
@@ -43,11 +44,20 @@ def picture(comparison: Comparison, most_runs: int) -> Picture:
     else:
         rates = [replace(rate, label=loss.label) for rate, loss in zip(rates, losses, strict=True)]
     if any(run.schedule for _, run in readable):
-        panels.append(Panel(rates, "lr"))
+        panels.append(_rates_panel(rates))
     title = f"The best {most_runs} of {len(readable)} runs" if len(readable) > most_runs else ""
     over_time = Picture(panels, " or ".join(dict.fromkeys(run.unit for _, run in readable)), title)
     advice = comparison._advice
     return replace(over_time, below=_over_the_peak(advice)) if advice.choice else over_time
+
+
+def _rates_panel(lines: list[Line]) -> Panel:
+    """The rates, on a log scale if the highest peak would flatten the others."""
+    peaks = [peak for line in lines if (peak := np.max(line.y, initial=0))]
+    if not peaks or max(peaks) <= WIDE_PEAKS * min(peaks):
+        return Panel(lines, "lr")
+    floor = min(peaks) / WIDE_PEAKS
+    return Panel([replace(line, y=np.maximum(line.y, floor)) for line in lines], "lr", log_y=True)
 
 
 def _after_the_start(loss: LossSummary) -> NDArray[np.bool_]:

@@ -136,7 +136,8 @@ def _coverage(log: Log, events: Events) -> str:
     if not len(log.steps):
         return "The log holds no rate."
     span = f"from {log.unit} {log.steps[0]:,.10g} to {log.steps[-1]:,.10g}"
-    return f"{', '.join([f'{len(log.steps):,} rates, {span}', *_phrases(events)])}."
+    rows = f"The log has {len(log.steps):,} rates, {span}"
+    return f"{', '.join([rows, *_phrases(events)])}."
 
 
 def _events(log: Log | None, meant: Meant | None = None) -> Events:
