@@ -1,7 +1,6 @@
 """Event files, folders, limits, and logs of real trainers."""
 
 import json
-import subprocess
 import sys
 from pathlib import Path
 
@@ -22,6 +21,7 @@ STORES = {
     "simple": lambda value: {"simple_value": value},
     "tensor": lambda value: {"tensor": make_tensor_proto(value, dtype="float32")},
     "double": lambda value: {"tensor": make_tensor_proto(value, dtype="float64")},
+    "half": lambda value: {"tensor": make_tensor_proto(value, dtype="float16")},
     "packed": lambda value: {"tensor": {"dtype": 1, "tensor_content": np.float32(value).tobytes()}},
 }
 
@@ -58,19 +58,12 @@ def test_the_event_files_of_a_resumed_run_are_joined(tmp_path, folders):
     assert (log.rates.tolist(), log.resumes) == ([1, 1, 1, 1, 2, 2, 2, 2], (4,))
 
 
-def test_only_event_files_need_tensorboard(tmp_path):
-    write(tmp_path / "log.csv", "step,lr\n1,0.5\n")
-    write_events(tmp_path / "events", range(3), {"lr": lambda s: 0.5})
-    code = (
-        "import sys; sys.modules.update(tensorboard=None, torch=None)\n"
-        "from lrkit.logs.reading import read\n"
-        "print(read('log.csv').rates); read('events')"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.stdout == "[0.5]\n"
-    assert 'pip install "lrkit[tensorboard]"' in done.stderr.splitlines()[-1]
+def test_a_damaged_event_is_not_read_as_another_rate(tmp_path):
+    path = write_events(tmp_path / "events", range(4), {"lr": lambda s: 1 + s})
+    path.write_bytes(path.read_bytes().replace(np.float32(3).tobytes(), np.float32(9).tobytes()))
+    log = read(path)
+    assert log.rates.tolist() == [1, 2]
+    assert "damaged" in log.notes[1]
 
 
 def test_an_output_folder_of_transformers(tmp_path):

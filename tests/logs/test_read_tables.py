@@ -123,7 +123,7 @@ def test_several_runs_in_a_chart_need_a_choice(load):
 
 
 def test_wandb_counts_calls(load):
-    assert said(load("_step,lr\n0,0.3\n1,0.2\n2,0.1\n"), "calls of wandb.log")
+    assert said(load("_step,lr\n0,0.3\n1,0.2\n2,0.1\n"), "counts the calls")
 
 
 MLFLOW = "run_id,key,value,step,timestamp\na,loss,3,1,0\na,Loss,2,2,0\na,lr,0.2,1,0\na,lr,0.1,2,0\n"

@@ -14,6 +14,7 @@ from lrkit.logs.log import Floats, Indices
 HEAD_BYTES = 1 << 20  # the start of a file, by which its format is recognised
 LIKELY_STEM = r"[^/]*(log|history|metrics|results|summary|progress)[^/]*"  # of a log's name
 MAX_ROWS = 10_000_000
+SQLITE_SIGNATURE = b"SQLite format 3\0"
 _RUNS_SHOWN = 30
 _BINARY_WITHIN = 1000  # characters; binary files show NULs and invalid bytes this early
 
@@ -53,8 +54,10 @@ class ReadRequest:
         """The names of the columns that were asked for."""
         return [name for name in (self.step, self.lr, self.loss) if name is not None]
 
-    def run_among(self, runs: Sequence[str]) -> str:
-        """The run that was asked for, or else the only one."""
+    def run_among(self, runs: Sequence[str], ids: Sequence[str] = ()) -> str:
+        """The name of the run that was asked for by its name or its id, or else of the only one."""
+        if self.run not in runs and self.run in ids:
+            return runs[ids.index(self.run)]
         if self.run is None and len(runs) > 1:
             raise RunChoiceError(runs)
         if self.run is None:
@@ -97,7 +100,7 @@ class LogFile:
     @property
     def is_text(self) -> bool:
         start = self.head_text[:_BINARY_WITHIN]
-        return not ("\0" in start and "\ufffd" in start)
+        return not (("\0" in start and "\ufffd" in start) or self.head.startswith(SQLITE_SIGNATURE))
 
     def open_text(self) -> TextIO:
         return decoding.open_text(self.content)
@@ -161,6 +164,13 @@ class Note:
 
     text: str
 
+    @staticmethod
+    def of_damage(source: LogFile, unread_bytes: int) -> "Note":
+        return Note(
+            f"The last {unread_bytes:,} bytes of {source.path.name!r} are half written or "
+            "damaged, and left out."
+        )
+
 
 @dataclass(frozen=True)
 class PlannedLength:
@@ -187,10 +197,11 @@ class StoredText:
 
 @dataclass(frozen=True)
 class TrackedRun:
-    """The config that a tracker stored with the rows, and its name for the run."""
+    """The config that a tracker stored with the rows, and its name and id for the run."""
 
     settings: dict[str, Any]
     name: str = ""
+    run_id: str = ""
 
 
 Block = Cells | Numbers | Lines | Note | PlannedLength | Rollback | StoredText | TrackedRun

@@ -33,6 +33,7 @@ class Header:
 
     line: int
     separator: str
+    has_index: bool = False  # whether the rows start with a cell that has no name
 
 
 def find(lines: list[str], asked: Sequence[str]) -> Header | None:
@@ -50,15 +51,26 @@ def find(lines: list[str], asked: Sequence[str]) -> Header | None:
         if _FREE_TEXT.search(" ".join(map(names.metric_of, columns))):
             continue
         roles = count_roles(columns, asked)
-        has_rows = any(len(other) == len(columns) and count_numbers(other) > 1 for other in below)
+        # pandas prints no name above its index, and aligns the other names on the right.
+        has_index = separator == " " and line[:1] == " " and bool(below)
+        has_index = (
+            has_index and len(below[0]) == len(row) + 1 and len(lines[index + 1]) == len(line)
+        )
+        has_rows = any(_is_row(other, len(columns) + has_index, separator) for other in below)
         if roles == 2 and has_rows and not count_numbers(row):
-            return Header(index, separator)
+            return Header(index, separator, has_index)
         score = roles, separator != " " or has_rows, len(row)
         # A name beside a number, as in "| learning rate | 3e-4 |", is a row of settings.
         may_be_header = not count_numbers(row) if roles else index < _TITLE_LINES
         if may_be_header and score > best and _heads_most_lines(lines[index:], columns, separator):
             best, found = score, Header(index, separator)
     return found
+
+
+def _is_row(cells: Row, width: int, separator: str) -> bool:
+    """Any sentence splits at spaces, so there the cells must not be names with their values."""
+    is_sentence = separator == " " and _FREE_TEXT.search(" ".join(cells))
+    return len(cells) == width and count_numbers(cells) > 1 and not is_sentence
 
 
 def _separator(line: str) -> str:

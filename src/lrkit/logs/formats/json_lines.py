@@ -7,7 +7,16 @@ from typing import Any
 
 from lrkit import names
 from lrkit.logs.formats import records
-from lrkit.logs.formats.base import LIKELY_STEM, Block, FileName, Format, LogFile, Note, Wants
+from lrkit.logs.formats.base import (
+    LIKELY_STEM,
+    Block,
+    FileName,
+    Format,
+    LogFile,
+    NotALogError,
+    Note,
+    Wants,
+)
 
 _RECORD = re.compile(r'[ \t]*\{ *".*\}[ ,\t]*')
 _LIST_OF_RECORDS = re.compile(r":\s*\[\s*\{|^\s*\[\s*\{")
@@ -35,7 +44,7 @@ def _recognises(source: LogFile) -> bool:
 
 
 def _blocks(source: LogFile, wants: Wants) -> Iterator[Block]:
-    next_line, broken = 1, []
+    next_line, record_count, broken = 1, 0, []
     with source.open_text() as text:
         while lines := text.readlines(records.BLOCK_CHARACTERS):
             parsed = records.parse_many(",".join(lines))
@@ -46,6 +55,11 @@ def _blocks(source: LogFile, wants: Wants) -> Iterator[Block]:
                         broken.append(number)
             yield records.as_cells(parsed, next_line)
             next_line += len(lines)
+            record_count += len(parsed) - parsed.count(None)
+    if record_count == 1:
+        raise NotALogError(
+            "it holds only one record: a summary or settings, or a run that has only just begun."
+        )
     if broken == [next_line - 1]:
         yield Note(f"Line {broken[0]} looks half written and is left out.")
     elif broken:

@@ -40,8 +40,12 @@ def compiled(pattern: str | re.Pattern[str], rate: str | None) -> re.Pattern[str
 
 
 def _blocks(source: LogFile, wants: Wants) -> Iterator[Block]:
-    expression = source.request.pattern
-    assert expression is not None
+    assert source.request.pattern is not None
+    return matches(source, source.request.pattern)
+
+
+def matches(source: LogFile, expression: re.Pattern[str]) -> Iterator[Block]:
+    """A row for each line that the expression matches."""
     kinds: list[LineKind] = []
     place_of: dict[tuple[str, ...], int] = {}
     next_line = 1

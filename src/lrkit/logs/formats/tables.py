@@ -59,7 +59,7 @@ class _Reader:
     def __init__(self, text: TextIO, found: Header, asked: Sequence[str]) -> None:
         self.text, self.separator, self.asked = text, found.separator, asked
         self.rows = header.split(islice(text, found.line, None), self.separator)
-        self.names = header.column_names(next(self.rows), self.separator)
+        self.names = header.column_names([""] * found.has_index + next(self.rows), self.separator)
         self.next_line = found.line + 2  # counted from 1, below the header
 
     def blocks(self) -> Iterator[Block]:

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from lrkit.logs.formats.base import ReadRequest, RunChoiceError
 from lrkit.logs.formats.pattern import compiled
 from lrkit.logs.log import Log
 from lrkit.logs.reading.assemble import assemble
-from lrkit.logs.reading.files import read_each_run, read_files
+from lrkit.logs.reading.files import each_run, read_each_run, read_files
 from lrkit.logs.reading.opening import STANDARD_INPUT
 from lrkit.logs.reading.runs import read_folder
 from lrkit.logs.reading.table import Table
@@ -71,7 +71,7 @@ def read(
     request = ReadRequest(step, lr, loss, None if pattern is None else compiled(pattern, lr), run)
     try:
         if not isinstance(path, str | os.PathLike):
-            return _read_data(path, request)
+            return _reader_of(path, request)(request)
         place = Path(path).expanduser()
         return read_folder(place, request) if _is_folder(place) else read_files([place], request)
     except (ScheduleError, OSError) as error:
@@ -79,7 +79,7 @@ def read(
 
 
 def read_runs(
-    path: str | os.PathLike[str],
+    path: LogSource,
     *,
     run: str | None = None,
     step: str | None = None,
@@ -95,13 +95,18 @@ def read_runs(
     """
     request = ReadRequest(step, lr, loss, None if pattern is None else compiled(pattern, lr), run)
     try:
-        for name, log in _each_run(Path(path).expanduser(), replace(request, needs_rate=need_rate)):
+        for name, log in _each_run(path, replace(request, needs_rate=need_rate)):
             yield name, _without_stand_in(log) if isinstance(log, Log) else _unreadable(path, log)
     except (ScheduleError, OSError) as error:
         yield "", _unreadable(path, error)
 
 
-def _each_run(place: Path, request: ReadRequest) -> Iterable[tuple[str, Log | ScheduleError]]:
+def _each_run(source: LogSource, request: ReadRequest) -> Iterable[tuple[str, Log | ScheduleError]]:
+    if isinstance(source, Log):
+        return [("", source)]
+    if not isinstance(source, str | os.PathLike):
+        return each_run(_reader_of(source, request), request)
+    place = Path(source).expanduser()
     if not _is_folder(place):
         return read_each_run([place], request)
     refusals = []
@@ -118,7 +123,7 @@ def _each_run(place: Path, request: ReadRequest) -> Iterable[tuple[str, Log | Sc
 
 def _without_stand_in(log: Log) -> Log:
     """The log without its rates, if they are only its losses again."""
-    if log.columns["lr"] != log.columns.get("loss"):
+    if log.columns.get("lr", "") != log.columns.get("loss"):
         return log
     columns = {role: name for role, name in log.columns.items() if role != "lr"}
     return replace(log.since(math.inf), columns=columns)
@@ -128,13 +133,13 @@ def _is_folder(place: Path) -> bool:
     return place != STANDARD_INPUT and place.is_dir()
 
 
-def _read_data(data: object, request: ReadRequest) -> Log:
+def _reader_of(data: object, request: ReadRequest) -> Callable[[ReadRequest], Log]:
     table = Table(request)
     table.begin_file(Path(), memory.IN_MEMORY)
     for block in memory.blocks(data):
         table.add(block)
     table.finish()
-    return assemble(table.of_run(request), lambda after, before: "")
+    return lambda request: assemble(table.of_run(request), lambda after, before: "")
 
 
 def _unreadable(source: object, error: ScheduleError | OSError) -> UnreadableError:

@@ -125,6 +125,11 @@ def _usable_rates(table: Table, name: str, column: Column, index: StepIndex) -> 
     has_position = np.isfinite(index.step.at(column.rows))
     if len(lost := column.rows[is_logged & ~has_position]):
         what = f"a rate but no number in {index.position.step!r}"
+        if len(lost) > np.count_nonzero(is_logged) / 2:
+            raise ScheduleError(
+                f"most of its rates have no position. It has rows {_described(table, what, lost)} "
+                f"Name another column with --step-column, or count with --step-column {names.ROW}."
+            )
         table.notes.append(f"Left out are rows {_described(table, what, lost)}")
     if len(infinite := column.rows[np.isinf(column.values)]):
         table.notes.append(f"Left out are rows {_described(table, 'an infinite rate', infinite)}")
@@ -229,6 +234,9 @@ def _described(table: Table, what: str, rows: Indices) -> str:
 def _offsets(trainer: KnownTrainer, step: str, placed: OrderedRows) -> tuple[int, ...]:
     if placed.unit == "epoch" and not placed.fractional_epochs:
         return 0, -1, 1
+    if trainer.logs_interval_mean and len(placed.steps) > 1:
+        middle = -int(np.median(np.diff(placed.steps)) // 2)
+        return middle, middle + 1, middle - 1
     if trainer.conventions.offsets:
         return trainer.conventions.offsets
     # A count from 0 labels the update itself; a count from 1 labels the updates finished.
@@ -260,8 +268,8 @@ def _cautions(
     may_count_calls = trainer.counts_log_calls and is_own_count and len(placed.steps) > 1
     if may_count_calls and np.median(np.diff(placed.steps)) == 1:
         notes.append(
-            f"{step!r} counts calls of wandb.log unless they pass a step. If a call is not "
-            "one update, export the trainer's own step too."
+            f"{step!r} counts the calls that log, unless they pass a step. If a call is not "
+            "one update, log the trainer's own step too."
         )
     if resolution.max() > _COARSE * placed.rates.max():
         notes.append(f"The rates are rounded coarsely, by up to {resolution.max():.1g}.")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from lrkit import names
-from lrkit.logs.formats import events, json_documents
+from lrkit.logs.formats import events, json_documents, trackio
 from lrkit.logs.formats.base import Format
 from lrkit.logs.log import Conventions
 
@@ -34,6 +34,7 @@ class KnownTrainer:
         steps_are_epochs: Whether it writes the epoch in the place of the step.
         decimals: To how many decimals it rounds the rate, if the digits need not show that.
         counts_log_calls: Whether its own step counts calls of a logging function.
+        logs_interval_mean: Whether a row holds the mean rate of the steps since the row before.
     """
 
     conventions: Conventions
@@ -42,6 +43,7 @@ class KnownTrainer:
     steps_are_epochs: bool = False
     decimals: int | None = None
     counts_log_calls: bool = False
+    logs_interval_mean: bool = False
 
 
 # Version 5 of transformers logs the rate of the update just made, and older ones that of the next.
@@ -60,10 +62,18 @@ TRAINERS = (  # the first that recognises a log counts
         source="Lightning {}",
     ),
     KnownTrainer(
+        Conventions("trackio"), lambda log: log.format is trackio.TRACKIO, counts_log_calls=True
+    ),
+    KnownTrainer(
         Conventions("Weights & Biases"),
         lambda log: log.has("_step") or log.has_any(names.run_of),
         source="Weights & Biases",
         counts_log_calls=True,
+    ),
+    KnownTrainer(
+        Conventions("ESPnet"),
+        lambda log: log.has("optim0_lr0") and (log.has("batch") or log.has("train_time")),
+        logs_interval_mean=True,
     ),
     KnownTrainer(Conventions("MLflow"), lambda log: log.has("key", "timestamp"), source="MLflow"),
     KnownTrainer(

@@ -1,6 +1,6 @@
 """Read the files of one log, each by the format that suits it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -26,22 +26,39 @@ from lrkit.logs.reading.table import Table
 def read_files(paths: list[Path], request: ReadRequest) -> Log:
     """One log from files that follow each other in time, such as those of a restarted run."""
     with _open_log(paths, request) as log:
-        return log.read(request)
+        return _read_or_by_loss(log.read, request)
 
 
 def read_each_run(
     paths: list[Path], request: ReadRequest
 ) -> Iterator[tuple[str, Log | ScheduleError]]:
-    """Each run in the files by its name, or why it cannot be read. An only run is named ""."""
+    """Each run in the files, as `each_run` gives them."""
     with _open_log(paths, request) as log:
-        try:
-            yield "", log.read(request)
-        except RunChoiceError as choice:
-            for run in choice.runs:
-                try:
-                    yield run, log.read(replace(request, run=run))
-                except ScheduleError as error:
-                    yield run, error
+        yield from each_run(log.read, request)
+
+
+def each_run(
+    read: Callable[[ReadRequest], Log], request: ReadRequest
+) -> Iterator[tuple[str, Log | ScheduleError]]:
+    """Each run by its name, or why it cannot be read. An only run is named ""."""
+    try:
+        yield "", _read_or_by_loss(read, request)
+    except RunChoiceError as choice:
+        for run in choice.runs:
+            try:
+                yield run, _read_or_by_loss(read, replace(request, run=run))
+            except ScheduleError as error:
+                yield run, error
+
+
+def _read_or_by_loss(read: Callable[[ReadRequest], Log], request: ReadRequest) -> Log:
+    try:
+        return read(request)
+    except NotALogError:
+        if not (request.needs_rate or request.lr):
+            with suppress(NotALogError):
+                return read(replace(request, is_by_loss=True))
+        raise
 
 
 def text_of(gap: TextGap) -> str:
@@ -102,16 +119,13 @@ class _OpenLog:
             else:
                 _refuse_chart_of_loss(log, self.last.path, request)
                 return replace(log, files=self.paths)
-        if not (request.needs_rate or request.is_by_loss or request.lr):
-            with suppress(NotALogError):
-                return self.read(replace(request, is_by_loss=True))
         raise refusals[0]
 
     def _read_as(self, file_format: Format, request: ReadRequest) -> Log:
         last = self.last
         if file_format.runs is not None:  # a database, which is asked for one run at a time
             self._run_ids = self._run_ids or file_format.runs(last)
-            name = request.run_among(list(self._run_ids))
+            name = request.run_among(list(self._run_ids), list(self._run_ids.values()))
             last, request = replace(last, run_id=self._run_ids[name]), replace(request, run=name)
             self._table = None
         sources = [*self.earlier, (last, file_format)]

@@ -6,16 +6,19 @@ import lzma
 import sys
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from lrkit.errors import ScheduleError
-from lrkit.logs.formats import FORMATS
+from lrkit.logs.formats import FORMATS, notebook
 from lrkit.logs.formats.base import HEAD_BYTES, MAX_ROWS, Format, LogFile, NotALogError, ReadRequest
+from lrkit.logs.log import RoutineNote
 
 STANDARD_INPUT = Path("-")
 MAX_BYTES = 2_000_000_000  # unpacked
@@ -50,21 +53,33 @@ def opened(
         source = LogFile(path, path, head[:HEAD_BYTES], request)
         if not head and stream is not raw:
             raise NotALogError("it is compressed, and nothing can be unpacked from it.")
-        formats = _formats_of(source)
-        limits = _Limits(formats[0].row_end)
-        limits.add(head)
+        is_notebook = notebook.recognises(source)
+        # Text is measured as it passes. Other files are recognised once they are whole.
+        formats = _formats_of(source) if source.is_text and not is_notebook else []
+        limits = _Limits(formats[0].row_end if formats else None)
         if is_file and stream is raw:
-            for block in blocks if limits.row_end else ():
+            for block in chain([head], blocks if limits.row_end else ()):
                 limits.add(block)
         else:  # the formats go back and forth in a file, so they need an ordinary one
-            copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
-            with copy.open("wb") as file:
-                file.write(head)
-                for block in blocks:
-                    limits.add(block)
-                    file.write(block)
-            source = LogFile(path, copy, source.head, request)
-        yield source, formats
+            source = _copied(source, chain([head], blocks), limits, stack)
+        if is_notebook:
+            printed = (text.encode() for text in notebook.printed(source))
+            source = _copied(source, printed, _Limits(b"\n"), stack)
+            notes.append(RoutineNote("It is a notebook, and is read as what its cells printed."))
+        yield source, formats or _formats_of(source)
+
+
+def _copied(
+    source: LogFile, blocks: Iterable[bytes], limits: "_Limits", stack: ExitStack
+) -> LogFile:
+    """The source with those bytes as its content, in a temporary file."""
+    copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
+    with copy.open("w+b") as file:
+        for block in blocks:
+            limits.add(block)
+            file.write(block)
+        file.seek(0)
+        return replace(source, content=copy, head=file.read(HEAD_BYTES))
 
 
 def _unpacked(raw: Any, stack: ExitStack) -> Any:
@@ -91,7 +106,7 @@ def _formats_of(source: LogFile) -> list[Format]:
     formats = [each for each in FORMATS if each.recognises(source)]
     if not formats:
         raise NotALogError(
-            "it is neither text nor an event file, nor one of them in .gz, .xz or .bz2. "
+            "it is neither text nor a file of TensorBoard, W&B, MLflow or trackio. "
             "Export it as CSV."
         )
     return formats

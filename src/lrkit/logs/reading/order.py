@@ -191,6 +191,19 @@ def repeats_differ(positions: Floats, values: Floats) -> bool:
     return bool(np.count_nonzero(clashes) > _CLASHING_SHARE * len(positions))
 
 
+def hides_most_rates(positions: Floats, rates: Floats) -> bool:
+    """Whether the rate goes on to new values within one position more often than between two."""
+    stays = np.diff(positions) == 0
+    if np.count_nonzero(stays) <= max(len(positions) / 2, _FEWEST_COPIED):
+        return False
+    # Groups or ranks that print in turn repeat their rates, or each jump back to the first's.
+    moves = np.sign(np.diff(rates))
+    goes_on = stays[1:] & (moves[1:] == moves[:-1]) & (moves[1:] != 0)
+    turns_back = ~stays[1:] & (moves[1:] == -moves[:-1]) & (moves[1:] != 0)
+    count = np.count_nonzero(~stays) + 1
+    return bool(np.count_nonzero(goes_on) > count and np.count_nonzero(turns_back) < count / 2)
+
+
 def pass_starts(steps: Floats) -> Indices:
     """Where each pass begins, if the steps run over one range again and again; else nowhere."""
     starts = np.flatnonzero(np.diff(steps) < 0) + 1

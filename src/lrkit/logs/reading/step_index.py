@@ -15,6 +15,7 @@ from lrkit.logs.reading.table import Column, Table
 
 _FEWEST_CYCLES = 3  # passes over one range in a table, before they are too many to be restarts
 _LINES_OF_A_HEAD = 20  # between two rows of the first step: then they are not those of two ranks
+_LARGEST_POSITION = 1e15  # a float holds every whole number up to here
 _TIE_BREAK = 1e-12  # added to each further row of a rounded position, to keep them all
 _WHOLE_WITHIN = 0.2  # steps; a logging interval that is worked out from epochs must be so near one
 
@@ -95,6 +96,12 @@ class StepIndex:
         raw = self.at(rate.rows)
         if not (is_placed := np.isfinite(raw)).all():
             rate, raw = rate.only(is_placed), raw[is_placed]
+        if np.abs(raw).max(initial=0) > _LARGEST_POSITION:
+            row = int(rate.rows[np.abs(raw).argmax()])
+            raise ScheduleError(
+                f"{self.table.where(row)} has {np.abs(raw).max():g} in {self.position.step!r}, "
+                "which is no position in a run. Mend it, or name another with --step-column."
+            )
         is_fractional = by_epoch and (self.step.has_point or bool((raw != np.floor(raw)).any()))
         is_rounded = is_fractional or names.rounding_of(self.position.step) in self.columns
         if is_rounded:
@@ -166,13 +173,17 @@ class StepIndex:
     def _doubts(self, positions: Floats, rates: Floats) -> list[str]:
         name = self.position.step
         starts = order.pass_starts(positions)
-        cycles = len(starts) + 1 >= _FEWEST_CYCLES and not self.is_free_text
-        if cycles and not np.array_equal(rates[: starts[0]], rates[starts[0] : starts[1]]):
+        if len(starts) + 1 >= _FEWEST_CYCLES and self._may_be_epochs(starts, rates):
             raise ScheduleError(
-                f"{name!r} runs over the same range {len(starts) + 1} times, with other rates "
-                "each time. If these are epochs, add an 'epoch' column or name a count of the "
+                f"{name!r} runs over the same range {len(starts) + 1} times, so most rows would "
+                "be dropped. If these are epochs, add an 'epoch' column or name a count of the "
                 "whole run with --step-column. If they are runs, keep one, or tell them apart "
                 "by a 'run' column."
+            )
+        if name != names.BAR and order.hides_most_rates(positions, rates):
+            raise ScheduleError(
+                f"{name!r} stands still while the rate moves, so most rates would be dropped. Name "
+                f"a finer count with --step-column, or count with --step-column {names.ROW}."
             )
         if name != names.BAR and order.repeats_differ(positions, rates):
             return [
@@ -180,6 +191,15 @@ class StepIndex:
                 "If another column counts more finely, name it with --step-column."
             ]
         return []
+
+    def _may_be_epochs(self, starts: Indices, rates: Floats) -> bool:
+        """Whether passes over one range of steps may be epochs, and not only launches."""
+        first, second = rates[: starts[0]], rates[starts[0] : starts[1]]
+        if not self.is_free_text:
+            return not np.array_equal(first, second)
+        # Text is often appended to by new launches. A rate that moves within a pass tells which.
+        is_steady = all(np.ptp(each) == 0 for each in np.split(rates, starts))
+        return is_steady and self.epoch is None and not names.is_epoch(self.position.step)
 
     # The run's length.
 

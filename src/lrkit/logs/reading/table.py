@@ -100,7 +100,7 @@ class Table:
         self.rollbacks: list[Rollback] = []
         self.seen: dict[str, bool] = {}  # every name in the files, and whether it may matter
         self.line_kinds: list[LineKind] = []
-        self.run_name = ""
+        self.run_name = self.run_id = ""
         self.settings: dict[str, Any] | None = None
         self.columns: dict[str, Column] = {}  # once `finish` has joined them
         self.lines: Column | None = None  # in free text, each line's place in `line_kinds`
@@ -161,8 +161,8 @@ class Table:
                 self.rollbacks.append(Rollback(row + self.file_starts[-1], step))
             case StoredText(name, text):
                 self.texts[name] = text
-            case TrackedRun(settings, name):
-                self.settings, self.run_name = settings, name
+            case TrackedRun(settings, name, run_id):
+                self.settings, self.run_name, self.run_id = settings, name, run_id
 
     def finish(self) -> None:
         """Join the columns that hold anything. Among several runs, a name starts with its run."""
@@ -184,7 +184,7 @@ class Table:
         table.request, table.notes, table.columns = request, [*self.notes], {**self.columns}
         runs = self._run_names()
         if not any(runs):
-            table.run_name = request.run_among([self.run_name])
+            table.run_name = request.run_among([self.run_name], [self.run_id])
             return table
         run = table.run_name = request.run_among(runs)
         own = {name: each for name, each in self.columns.items() if names.run_of(name) == run}

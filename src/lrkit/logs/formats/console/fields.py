@@ -34,6 +34,7 @@ _QUALIFIERS |= _set("best per every skipped nan warmup start last save saving lo
 _QUALIFIERS |= _set("accumulation decay eval val valid validation test remaining time loaded")
 _TRAINING = _set("train training")
 _SUFFIXES = {"k": 1e3, "K": 1e3, "M": 1e6}
+_MOST_COUNTERS = 12  # a line with more bare numbers holds data, such as token ids
 _MOST_GROUPS = 64  # rates that are read from one list
 
 
@@ -125,7 +126,7 @@ class _Parser:
         self.phrase = []
 
     def _number(self, token: Token) -> None:
-        name = self._name_before(token) or self._name_after(token)
+        name = self._name_joined() or self._name_before(token) or self._name_after(token)
         if names.is_group(name) and token.is_whole_number:
             self._add(names.GROUP, token)
         elif names.words(name)[-1:] == (names.RANK,) and token.is_whole_number:
@@ -146,6 +147,14 @@ class _Parser:
         else:
             self.uses["number"] += 1
             self._add(name or f"number{self.uses['number']}", token)
+
+    def _name_joined(self) -> str:
+        """A position that is written right after its number, as in "7epoch"."""
+        word = self._next()
+        if not word or word.before or not names.is_position(word.text) or word.text == "it":
+            return ""
+        self.place += 1
+        return word.text
 
     def _name_before(self, token: Token) -> str:
         waiting, self.waiting_rate = self.waiting_rate, ""
@@ -179,9 +188,6 @@ class _Parser:
             if word.before not in ("", " "):
                 break
             phrase.append(word)
-            if not word.before and names.is_position(word.text):  # 7epoch
-                self.place += 1
-                return word.text
         if not phrase:
             return ""
         is_last = self._next(len(phrase)) is None
@@ -191,6 +197,8 @@ class _Parser:
 
     def _is_unnamed_count(self, name: str, token: Token) -> bool:
         """Whether a whole number stands bare, in brackets or before a total."""
+        if self.uses[names.COUNTER] >= _MOST_COUNTERS:
+            return False
         if token.after.lstrip().startswith("%") or names.words(name)[-1:] == ("gpu",):
             return False
         following = self._next()

@@ -34,6 +34,11 @@ _MAY_MATTER = re.compile(
 )
 # What differs between lines of one layout: digits, signs, padding and the blocks of a bar.
 _VARYING = b"0123456789+- #" + "█▉▊▋▌▍▎▏".encode()
+# An id on each row would make each a layout of its own. A sample shows whether the rows have one.
+_HEX_ID = re.compile(
+    rb"(?<![\w.,])(?:0x)?(?=[\d-]*[a-fA-F])[\da-fA-F]{7,}(?:-[\da-fA-F]{4,})*(?![\w.]|[-+]\d)"
+)
+_SAMPLE_BYTES = 4000
 _IRRELEVANT = 0  # the layout of lines that hold nothing of use
 _UNKNOWN = -1
 
@@ -171,6 +176,8 @@ def blocks(source: LogFile, wants: Wants) -> Iterator[Block]:
             if _looks_cut(last, whole):
                 lines = whole + b"\n"
                 yield Note("The last line looks half written and is left out.")
+        if _HEX_ID.search(lines, len(lines) // 2, len(lines) // 2 + _SAMPLE_BYTES):
+            lines = _HEX_ID.sub(b"...", lines)
         chunk = _Chunk.of(lines)
         found = layouts.of_lines(lines, chunk)
         relevant = np.flatnonzero(found != _IRRELEVANT)

@@ -14,7 +14,7 @@ _CLUTTER = re.compile(
     | (?<![\w.])\d+(?:\.\d+){2,}                              # versions and addresses
     | (?<![\w./\\=-])[\w./\\=-]+                              # a file, perhaps with a line
       \.(?:py|cc|cpp|pt|pth|ckpt|bin|tar|h5|safetensors|pdparams|json|yaml|yml|txt|log|png|jpg)
-      \b(?:(?::|[ ]|\[line:[ ]?|",[ ]line[ ])\d+(?=[\])\s:,]))?
+      \b(?:(?::|:\w+\(\):|[ ]|\[line:[ ]?|",[ ]line[ ])\d+(?=[\])\s:,]))?
     | (?<![^\s'"=])(?:\.{0,2}/|https?://)[A-Za-z_][^\s,'"]*   # paths and links
     | (?<=:)[\w<>]+:\d+(?=[ ]-[ ])                            # loguru's function:line
     """,

@@ -121,6 +121,7 @@ class _Text:
                 has_loss = any(map(names.loss_rank, report.kind.names))
                 refusals.append((not has_loss, len(refusals), refusal))
                 continue
+            self._refuse_part(report, reports)
             return self._as_table(report, reports, position, counts)
         raise min(refusals)[-1] if refusals else NotALogError(self._why_no_rates())
 
@@ -187,6 +188,8 @@ class _Text:
         for name, totals in self._totals(counts, rows).items():
             if len(rows) > _FEWEST_APART and np.mean(np.diff(totals) != 0) > 0.5:
                 counts[names.total_of(name)] = totals  # no total, but the 120 of epoch/step 3/120
+            elif names.is_counter(name) and np.array_equal(counts[name], totals):
+                del counts[name]  # Keras's 359/359 says only that the epoch is over
         if self.request.step is not None or (self.request.pattern and not self._has_counts()):
             return self._asked_position(rows, counts)
         position = counters.position_among(counts, self._totals(counts, rows))
@@ -263,12 +266,19 @@ class _Text:
         rows = report.column.rows
         reports = self._count_reports()
         counts = {each.name: _from_neighbours(each.column, rows) for each in reports}
+        if _stands_under_a_heading(report.kind):
+            counts |= {
+                each.name: _from_above(each.column, rows)
+                for each in reports
+                if each.column.rows[0] <= rows[0]
+            }
         counts = {name: values for name, values in counts.items() if choose.varies(values)}
         named = [name for name in counts if names.is_position(name) or name == names.BAR]
         advancing = {name: counts[name] for name in named if _advances(counts[name])}
         if len(rows) >= _FEWEST_APART:
             # If there is one rate to an epoch, it is the epoch's, whichever step came last.
-            for name in filter(names.is_epoch, advancing):
+            each_time = [name for name in advancing if _advances_each_time(counts[name])]
+            for name in filter(names.is_epoch, each_time or advancing):
                 return PositionColumns(name, name), counts
             position = counters.position_among(advancing, {})
             if position is not None:
@@ -421,6 +431,23 @@ class _Text:
 
     # Refusals.
 
+    def _refuse_part(self, report: _Report, reports: list[_Report]) -> None:
+        """Refuse rows that are not the run: a lone line, or a few among many more with a rate."""
+        rows = report.column.rows
+        if self.request.pattern is not None:
+            return
+        if len(rows) == 1:
+            raise NotALogError(
+                f"only one line has a rate: {_shown(report.kind)}. That is a summary or a "
+                "setting, or the run has only just begun."
+            )
+        for other in reports:
+            every = other.column.rows
+            passed_over = np.count_nonzero((every < rows[0]) | (every > rows[-1]))
+            is_rival = names.rate_rank(other.name) is RateRank.RATE and not other.kind.is_validation
+            if is_rival and passed_over > len(every) / 2 > len(rows):
+                raise NotALogError(self._why_no_position(other))
+
     def _why_no_position(self, report: _Report) -> str:
         rates = report.column.values
         if not choose.varies(rates) and not any(map(names.loss_rank, report.kind.names)):
@@ -491,17 +518,31 @@ def _whole_loss(reports: list[_Report], rate_rows: int) -> _Report:
     return reports[0]
 
 
+def _advances_each_time(steps: Floats) -> bool:
+    return bool(np.mean(np.diff(steps[np.isfinite(steps)]) > 0) >= _ADVANCING_SHARE)
+
+
 def _advances(steps: Floats) -> bool:
     """Whether most rows lie further on than the row before, or than its copies from other ranks."""
     steps = steps[np.isfinite(steps)]
     changes = np.diff(steps)
     if len(changes) < _FEWEST_APART - 1:
         return False
-    if np.mean(changes > 0) >= _ADVANCING_SHARE:
+    if _advances_each_time(steps):
         return True
     copies = np.diff(np.flatnonzero(changes))
     is_even = len(copies) >= _FEWEST_APART and np.mean(copies == np.median(copies)) > 0.5
     return bool(is_even and np.median(copies) <= _MOST_TRIED and choose.mostly_rises(steps))
+
+
+def _stands_under_a_heading(kind: LineKind) -> bool:
+    """A result, or an indented line, belongs to the position above it, however far that is."""
+    return kind.example.startswith(("  ", "\t")) or any(map(names.loss_rank, kind.names))
+
+
+def _from_above(column: Column, rows: Indices) -> Floats:
+    above = np.searchsorted(column.rows, rows, side="right") - 1
+    return np.where(above >= 0, column.values[above.clip(0)], np.nan)
 
 
 def _from_neighbours(column: Column, rows: Indices, by_distance: bool = True) -> Floats:
@@ -520,7 +561,7 @@ def _from_neighbours(column: Column, rows: Indices, by_distance: bool = True) ->
         if is_clear or not one_side_is_complete:
             use_below = bool(distance_below < distance_above)
     if not use_below:
-        return np.where(above >= 0, column.values[above.clip(0)], np.nan)
+        return _from_above(column, rows)
     values = column.values[below.clip(max=last)]
     # The steps below the last summary of an epoch belong to the next.
     return np.where(below <= last, values, np.nan if by_distance else values + 1)
