@@ -5,14 +5,16 @@ import json
 import math
 import os
 import pickle
+from dataclasses import replace
 
 import pytest
 from typer.testing import CliRunner
 
 import lrkit
 from lrkit.cli import app
-from lrkit.config import record
-from lrkit.logs import check
+from lrkit.logs import check, read
+from lrkit.logs.meant import settings_of
+from lrkit.stored import record
 
 ARGUMENTS = {
     "learning_rate": 2e-4,
@@ -74,13 +76,24 @@ def yaml(path, **changes):
     return write(path, "".join(f"{key}: {value}\n" for key, value in (ARGUMENTS | changes).items()))
 
 
-def recorded(folder, schedule=COSINE, trainer="transformers", **stage):
-    stage = record.Stage(**{"schedule": schedule, "peak": None, "run": {"steps": 200}} | stage)
-    record.write(folder, [stage], trainer=trainer)
+def stage(schedule=COSINE, **fields):
+    return record.Stage(**{"schedule": schedule, "peak": None, "run": {"steps": 200}} | fields)
+
+
+def run_record(*stages, **fields):
+    defaults = {"trainer": "transformers", "optimizers": [stages or [stage()]]}
+    return record.Record(**defaults | fields)
+
+
+def recorded(folder, *stages, **fields):
+    record.save(folder / "lrkit.json", run_record(*stages, **fields))
 
 
 def outcome(path, **options):
+    """The config that the log was judged by, and the findings; or that it was not checked."""
     report = check(path, **options)
+    if report.verdict == "not checked":
+        return report.verdict
     return report.meant and report.meant.source, [finding.code for finding in report.findings]
 
 
@@ -88,15 +101,19 @@ def notes(path):
     return " ".join(check(path).notes)
 
 
+def why_not_checked(path):
+    report = check(path)
+    assert (report.verdict, report.meant, report.ok) == ("not checked", None, False)
+    return report.reason
+
+
 def test_the_command_says_what_was_meant(tmp_path):
     state(tmp_path / "checkpoint-200")
     training_args(tmp_path / "checkpoint-200")
     result = CliRunner().invoke(app, ["check", str(tmp_path)])
     assert result.exit_code == 0
-    assert (
-        "Meant: cosine(peak=0.0002, warmup=20) over 200 steps, "
-        "from checkpoint-200/training_args.bin (transformers)."
-    ) in " ".join(result.output.split())
+    assert "Verdict: as meant." in result.output
+    assert "checkpoint-200/training_args.bin (transformers)" in " ".join(result.output.split())
     meant = json.loads(CliRunner().invoke(app, ["check", str(tmp_path), "--json"]).output)["meant"]
     assert (lrkit.load(meant["schedule"]), meant["steps"]) == (COSINE, 200)
     assert (meant["source"], meant["tool"]) == ("checkpoint-200/training_args.bin", "transformers")
@@ -123,7 +140,7 @@ def test_a_length_in_epochs_is_settled_by_the_log(tmp_path):
     state(tmp_path)
     training_args(tmp_path, max_steps=-1, num_train_epochs=2, warmup_steps=0, warmup_ratio=0.1)
     report = check(tmp_path)
-    assert report.ok and report.meant["steps"] == 200
+    assert report.ok and report.meant.steps == 200
     assert report.meant.schedule.over(200).values() == pytest.approx(list(map(cosine, range(200))))
 
 
@@ -163,6 +180,26 @@ def test_mlflow(tmp_path):
     for key, value in ARGUMENTS.items():
         write(tmp_path / "params" / key, str(value))
     assert outcome(tmp_path) == ("params", ["too-fast"])
+    faster = run_record(stage(lrkit.cosine(peak=2e-4, warmup=10, length=100, end=0)))
+    for key, part in record.for_tracker(faster, longest=100).items():
+        write(tmp_path / "tags" / key, part)
+    assert check(tmp_path).meant.tool == "lrkit"
+
+
+def test_a_trackers_config_and_the_record_in_it(tmp_path):
+    log = read(rows(cosine))
+    assert check(log).verdict == "no fault seen"
+    tracked = replace(log, settings=ARGUMENTS | {"learning_rate": 1e-4})
+    assert outcome(tracked) == ("the tracker's config", ["wrong-peak"])
+    assert settings_of(tracked)["per_device_train_batch_size"] == 8
+    attached = replace(log, settings=tracked.settings | record.for_tracker(run_record()))
+    assert (check(attached).verdict, check(attached).meant.tool) == ("as meant", "lrkit")
+
+
+def test_one_run_of_a_table_in_memory():
+    both = [row | {"run": run.__name__} for run in (cosine, too_fast) for row in rows(run)]
+    verdicts = [check(both, COSINE, 200, run=name).verdict for name in ("cosine", "too_fast")]
+    assert verdicts == ["as meant", "fault"]
 
 
 def test_our_own_schedule_in_hydras_folder(tmp_path):
@@ -170,8 +207,7 @@ def test_our_own_schedule_in_hydras_folder(tmp_path):
     config = "seed: 1\nschedule:\n  _target_: lrkit.cosine\n  peak: 2e-4\n  warmup: 20\n"
     write(tmp_path / ".hydra" / "config.yaml", config)
     assert outcome(tmp_path, steps=200) == (".hydra/config.yaml", ["wrong-peak"])
-    assert outcome(tmp_path) == (None, [])
-    assert "cannot be checked against .hydra/config.yaml" in notes(tmp_path)
+    assert outcome(tmp_path) == (".hydra/config.yaml", ["wrong-peak"])  # the warmup shows it
 
 
 # Which of several ---------------------------------------------------------------------------------
@@ -223,15 +259,40 @@ def test_a_config_that_may_be_another_runs_raises_no_finding(tmp_path, sign):
     else:
         changes |= {"lr_scheduler_type": "linear", "warmup_steps": 70}
     yaml(tmp_path / "sft.yaml", **changes)
-    assert outcome(log) == (None, [])
-    assert "may be another run's config" in notes(log)
+    assert "may be another run's config" in why_not_checked(log)
 
 
 def test_the_trainers_defaults_raise_no_finding(tmp_path):
     state(tmp_path)
     training_args(tmp_path, learning_rate=5e-5, lr_scheduler_type="linear", warmup_steps=0)
-    assert outcome(tmp_path) == (None, [])
-    assert "may have passed an optimizer" in notes(tmp_path)
+    assert "may have passed an optimizer" in why_not_checked(tmp_path)
+
+
+def test_a_log_that_contradicts_the_only_config_does_not_pass(tmp_path):
+    table(tmp_path / "log.csv", lambda t: 5e-5)
+    yaml(tmp_path / "sft.yaml")
+    result = CliRunner().invoke(app, ["check", str(tmp_path)])
+    assert result.exit_code == 3 and "does not follow" in result.output
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("sft.yaml", "utf-16"), ("metrics.yml", "utf-8-sig"), ("configs/dialog_config.json", "utf-8")],
+)
+def test_every_config_that_load_reads_is_found(tmp_path, name, encoding):
+    log = table(tmp_path / "checkpoints" / "log.csv", too_fast)
+    config = json.dumps({"notes": "x" * 400_000} | ARGUMENTS)
+    write(tmp_path / name, config.encode(encoding))
+    assert outcome(log) == (f"../{name}", ["too-fast"])
+
+
+def test_large_unrelated_configs_are_not_all_parsed(tmp_path):
+    log = table(tmp_path / "log.csv")
+    for number in range(9):
+        write(tmp_path / f"model{number}.yaml", f"lr: 0.1\nnotes: {'x' * 60_000}\n")
+    assert "7 large YAML files were not read" in notes(log)
+    yaml(tmp_path / "sft.yaml")
+    assert outcome(log) == ("sft.yaml", [])
 
 
 def test_another_logs_head_counts_only_if_it_may_be_this_runs(tmp_path):
@@ -266,12 +327,11 @@ def test_the_record_wins_over_the_trainers_arguments(tmp_path):
 def test_replaced_arguments_are_not_believed_without_the_record(tmp_path):
     state(tmp_path)
     training_args(tmp_path, lr_scheduler_type="linear", lrkit_attached=True)
-    assert outcome(tmp_path) == (None, [])
-    assert "lrkit.json is missing" in notes(tmp_path)
+    assert "lrkit.json is missing" in why_not_checked(tmp_path)
 
 
 def test_an_older_runs_record_is_passed_over(tmp_path):
-    recorded(tmp_path, lrkit.linear(peak=1e-3))
+    recorded(tmp_path, stage(lrkit.linear(peak=1e-3)))
     state(tmp_path / "checkpoint-200", too_fast)
     training_args(tmp_path / "checkpoint-200")
     assert outcome(tmp_path) == ("checkpoint-200/training_args.bin", ["too-fast"])
@@ -279,42 +339,72 @@ def test_an_older_runs_record_is_passed_over(tmp_path):
 
 def test_a_change_of_course_is_no_fault(tmp_path):
     table(tmp_path / "metrics.csv", lambda t: cosine(t) if t < 102 else cosine(t, steps=300) / 2)
-    recorded(tmp_path)
-    recorded(tmp_path, since=102, run={"steps": 300}, factor=0.5)
+    recorded(tmp_path, stage(), stage(since=102, run={"steps": 300}, factor=0.5))
     assert outcome(tmp_path) == ("lrkit.json", [])
+    meant = check(tmp_path).meant
+    assert (meant.first, meant.changes) == ((COSINE, 200), ((102, "cut on a plateau"),))
+
+
+@pytest.mark.parametrize("fields", [{}, {"until": 100}], ids=["followed", "rows unknown"])
+def test_a_fault_that_the_record_notes_fails_the_run(tmp_path, fields):
+    table(tmp_path / "metrics.csv")
+    recorded(tmp_path, faults=[record.LateFault(150, "Something else wrote the rate.")], **fields)
+    report = check(tmp_path)
+    assert report.verdict == "fault" and "Something else wrote" in report.findings[0].message
+
+
+@pytest.mark.parametrize(("peak", "verdict"), [(2e-4, "not checked"), (2e-3, "fault")])
+def test_a_timed_run_is_held_to_its_peak_and_never_passes(tmp_path, peak, verdict):
+    table(tmp_path / "metrics.csv", lambda t: cosine(t, peak))
+    recorded(tmp_path, stage(run={"duration": "9 s"}, group_peaks=[2e-4]))
+    assert check(tmp_path).verdict == verdict
 
 
 @pytest.mark.parametrize(("second", "codes"), [(1e-3, []), (2e-3, ["wrong-peak"])])
 def test_each_optimizers_rate_is_judged(tmp_path, second, codes):
     lines = [f"{t},{cosine(t)},{second * (1 - t / 200)}" for t in range(0, 200, 5)]
     write(tmp_path / "metrics.csv", "\n".join(["step,lr-Adam,lr-SGD", *lines, ""]))
-    stages = [
-        record.Stage(schedule=schedule, peak=None, run={"steps": 200})
-        for schedule in (COSINE, lrkit.linear(peak=1e-3))
-    ]
-    record.write(tmp_path, stages, trainer="Lightning")
+    optimizers = [[stage()], [stage(lrkit.linear(peak=1e-3))]]
+    recorded(tmp_path, optimizers=optimizers, trainer="Lightning")
     assert outcome(tmp_path) == ("lrkit.json", codes)
 
 
 @pytest.mark.parametrize(
-    ("stage", "cause"),
+    ("fields", "cause"),
     [({"schedule": None}, "Python function"), ({"run": {"duration": "9 s"}}, "clock")],
 )
-def test_a_record_that_settles_no_curve_says_why(tmp_path, stage, cause):
+def test_a_record_that_settles_no_curve_says_why(tmp_path, fields, cause):
     table(tmp_path / "metrics.csv")
     yaml(tmp_path / "sft.yaml", learning_rate=1e-4)
-    recorded(tmp_path, **stage)
-    assert outcome(tmp_path) == (None, [])
-    assert cause in notes(tmp_path)
+    recorded(tmp_path, stage(**fields))
+    assert cause in why_not_checked(tmp_path)
 
 
 def test_a_size_that_nothing_states_is_assumed_only_if_the_log_then_follows(tmp_path):
-    recorded(tmp_path, lrkit.cosine(peak=2e-4, warmup="20k tokens"), run={"tokens": "200k"})
+    recorded(tmp_path, stage(lrkit.cosine(peak=2e-4, warmup="20k tokens"), run={"tokens": "200k"}))
     table(tmp_path / "metrics.csv")
     assert outcome(tmp_path) == ("lrkit.json", [])
     assert "tokens_per_step=1000" in notes(tmp_path)
     table(tmp_path / "metrics.csv", lambda t: cosine(t, peak=1e-4))
-    assert outcome(tmp_path) == (None, [])
+    assert "tokens_per_step" in why_not_checked(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("rate", "last", "verdict", "steps"),
+    [
+        (cosine, 200, "as meant", 200),
+        (cosine, 15, "as meant", None),
+        (cosine, 100, "not checked", None),
+        (lambda t: 2e-4, 100, "fault", None),
+    ],
+    ids=["finished", "in the warmup", "halfway", "no warmup"],
+)
+def test_a_config_with_no_length(tmp_path, rate, last, verdict, steps):
+    table(tmp_path / "metrics.csv", rate, last)
+    write(tmp_path / ".hydra/config.yaml", "schedule: {type: cosine, peak: 2e-4, warmup: 20}\n")
+    report = check(tmp_path)
+    assert (report.verdict, report.meant and report.meant.steps) == (verdict, steps)
+    assert report.intended is None or len(report.intended) == last // 5
 
 
 @pytest.mark.parametrize("batches", [7, 500])
@@ -356,7 +446,14 @@ def test_settings_in_sections_are_shown_by_their_last_names(tmp_path):
     assert 'lr=0.001, lr_scheduler="poly", power=0.9.' in notes(log)
 
 
-def test_weak_evidence_is_never_used(tmp_path):
+def test_the_only_config_of_an_unknown_script_is_shown_from_nearby(tmp_path):
+    table(tmp_path / "checkpoints" / "log.csv")
+    write(tmp_path / "configs" / "default.yaml", "training:\n  learning_rate: 0.001\n")
+    assert outcome(tmp_path) == (None, [])
+    assert "From configs/default.yaml: learning_rate=0.001." in notes(tmp_path)
+
+
+def test_an_unknown_programs_config_is_not_given_the_trainers_defaults(tmp_path):
     table(tmp_path / "metrics.csv")
     write(tmp_path / "hparams.yaml", "learning_rate: 0.0002\nmax_steps: 200\nhidden: 64\n")
     assert outcome(tmp_path) == (None, [])
@@ -370,8 +467,7 @@ def test_broken_files_do_not_stop_the_check(tmp_path):
         write(tmp_path / name, b"lr: [\xff\x00")
     (tmp_path / "lrkit.json").mkdir()
     (tmp_path / "loop.yaml").symlink_to("loop.yaml")
-    assert outcome(tmp_path) == (None, [])
-    assert "Git LFS pointer" in notes(tmp_path)
+    assert "Git LFS pointer" in why_not_checked(tmp_path)
 
 
 def test_names_stay_text(tmp_path):

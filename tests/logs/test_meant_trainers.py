@@ -108,12 +108,12 @@ def test_the_rows_from_before_a_switch_to_the_adapter_are_not_judged(tmp_path):
     trainer(tmp_path / "a", **SAVING).train()
     attach(made := trainer(tmp_path / "b", **SAVING), lrkit.cosine())
     made.train(str(tmp_path / "a" / "checkpoint-20"))  # halfway down, the two curves meet
-    assert_only_a_note(tmp_path / "b", "begins at update 20")
+    assert_not_checked(tmp_path / "b", "begins at update 20")
 
 
-def assert_only_a_note(folder, words):
+def assert_not_checked(folder, words):
     report = check(folder)
-    assert report.findings == [] and any(words in note for note in report.notes)
+    assert report.verdict == "not checked" and words in report.reason
 
 
 @pytest.mark.parametrize(
@@ -198,7 +198,7 @@ def test_lightning_resumed_into_a_new_version(tmp_path):
 
 def test_lightning_whose_rate_weight_averaging_takes_over(tmp_path):
     fit(tmp_path, Configured(), more=[StochasticWeightAveraging(0.01, swa_epoch_start=11)])
-    assert_only_a_note(tmp_path, "took the rate over at update 20")
+    assert_not_checked(tmp_path, "took the rate over at update 20")
 
 
 class Gan(Module):
@@ -230,7 +230,7 @@ class Gan(Module):
 @pytest.mark.parametrize("turns", [{"start": 3}])
 def test_lightning_whose_optimizers_do_not_keep_step_with_the_log(tmp_path, turns):
     fit(tmp_path, Gan(**turns), max_epochs=6)
-    assert_only_a_note(tmp_path, "which update a row belongs to")
+    assert_not_checked(tmp_path, "which update a row belongs to")
 
 
 @pytest.mark.filterwarnings("ignore::lrkit.ScheduleWarning")  # the run itself warns too

@@ -15,7 +15,7 @@ from logs.files import write, write_events
 from lrkit import ScheduleError
 from lrkit.cli import main
 from lrkit.logs import read
-from lrkit.logs.folders import runs_in
+from lrkit.logs.folder import RunFolder
 from lrkit.logs.reading import opening
 
 
@@ -221,9 +221,21 @@ def test_the_folders_of_add_scalars_are_the_groups_of_one_run(tmp_path):
         ("a/log.csv b/log.csv other.csv summary.csv sweep.log", "a b other.csv"),
         ("a/log.csv crashed/config.yaml configs/base.yaml", "a crashed"),
         ("lr=1/0/train.log lr=1/1/train.log lr=2/0/train.log", "lr=1/0 lr=1/1 lr=2"),
+        ("a/files/output.log a/final/log.csv b/rank0/train.log b/rank1/train.log", "a b"),
     ],
 )
 def test_the_runs_in_a_folder(tmp_path, files, runs):
     for name in files.split():
         write(tmp_path / name, "")
-    assert runs_in(tmp_path) == [tmp_path / name for name in runs.split()]
+    assert RunFolder(tmp_path).runs() == [tmp_path / name for name in runs.split()]
+
+
+def test_a_run_in_a_folder_is_picked_by_its_name(tmp_path):
+    for name, rate in ("a/log.csv", 1), ("b/log.csv", 2), ("b/c.csv", 3):
+        write(tmp_path / name, table(range(9), rate))
+    (tmp_path / "latest").symlink_to("a")
+    with pytest.raises(ScheduleError, match=r"several logs.*a/log.csv.{1,9}b/log.csv.\.$"):
+        read(tmp_path)
+    assert [read(tmp_path, run=name).rates[0] for name in "abc"] == [1, 2, 3]
+    with pytest.raises(ScheduleError, match="no run named 'd'"):
+        read(tmp_path, run="d")

@@ -10,7 +10,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lrkit.logs import findings, positions
+from lrkit.logs import findings
+from lrkit.logs.align.epochs import epoch_length, planned_length
+from lrkit.logs.align.fractions import with_best_guess
 from lrkit.logs.fitting import tuning
 from lrkit.logs.fitting.rows import Grade, Rows
 from lrkit.logs.log import Floats, Log
@@ -59,9 +61,9 @@ def identify(log: Log | str | PathLike[str]) -> Identified:
     Args:
         log: A log, or the file or folder of one.
     """
-    log, are_updates_known = positions.with_best_guess(log if isinstance(log, Log) else read(log))
+    log, are_updates_known = with_best_guess(log if isinstance(log, Log) else read(log))
     rows = without_negative(Rows.of(log))
-    length = RunLength.of(rows, positions.planned_length(log), positions.epoch_length(log))
+    length = RunLength.of(rows, planned_length(log), epoch_length(log))
     found = preset_of(rows, length) or sketch_of(rows, length)
     identified = described(log, Rows.of(log), length, found)
     return identified if are_updates_known else _in_shares(identified)

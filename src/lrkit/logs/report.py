@@ -39,6 +39,9 @@ class Report:
         compared: The schedule that the log was compared with, whether it was found or given.
         log: The rates that were judged.
         not_ruled_out: The faults that these rates could not have shown.
+        certain: The faults that no later update can take back.
+        progress: The share of the planned run that will have passed by the log's next row. None
+            if no length is stated.
     """
 
     findings: list[Finding]
@@ -51,6 +54,8 @@ class Report:
     compared: Meant | None = field(default=None, compare=False)
     log: Log | None = field(default=None, compare=False)
     not_ruled_out: tuple[str, ...] = ()
+    certain: tuple[Finding, ...] = field(default=(), compare=False)
+    progress: float | None = field(default=None, compare=False)
 
     @staticmethod
     @np.errstate(all="ignore")
@@ -73,7 +78,9 @@ class Report:
             unchecked: Why the run cannot be vouched for, if it cannot. A fault still counts.
             rows: The log's rows at their updates, if several of them may share an update.
         """
-        rates = compared = None
+        rates = compared = progress = None
+        if observation.columns and observation.steps:
+            progress = (observation.rows.last + observation.rows.interval) / observation.steps
         if not observation.columns:
             unchecked = unchecked or "No update was seen."
         elif intended := diagnosis.intended or observation.intended:
@@ -92,6 +99,8 @@ class Report:
             compared=compared,
             log=log,
             not_ruled_out=tuple(diagnosis.not_ruled_out),
+            certain=tuple(diagnosis.certain),
+            progress=progress,
         )
 
     @property
@@ -138,6 +147,11 @@ class Report:
     def __repr__(self) -> str:
         names = ("verdict", "reason", "findings", "notes", "meant")
         return f"Report({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
+
+    def _repr_html_(self) -> str:
+        from lrkit.report.results import notebook_html
+
+        return notebook_html(self)
 
     @property
     def _faults(self) -> list[Finding]:

@@ -1,11 +1,12 @@
-"""Finds the schedule that a run was meant to follow, in what the run left behind.
+"""Lists the schedules that a run may have been meant to follow. It compares none with the log.
 
-`places` says where to look, `sources` reads the settings there, `candidates` makes schedules of
-them, and `choosing` takes the one that belongs to the run. `stated` words the settings of a script
-that lrkit does not know.
+`sources` reads the settings in and around the log, `candidates` makes schedules of them and ranks
+those, and `records` does so for lrkit's own run record. `blame` says when a config that the log
+does not follow may not be the run's. `unknown` words the settings of other programs.
 """
 
-from lrkit.logs.meant.choosing import Comparison, Search, search
+from lrkit.logs.meant.candidates import Statements, statements
 from lrkit.logs.meant.result import Meant
+from lrkit.logs.meant.unknown import settings_of
 
-__all__ = ["Comparison", "Meant", "Search", "search"]
+__all__ = ["Meant", "Statements", "settings_of", "statements"]

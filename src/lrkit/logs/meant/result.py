@@ -18,7 +18,7 @@ _LONGEST_SHOWN = 110  # characters of a schedule. A longer one is drawn, and is 
 
 @dataclass(frozen=True)
 class Meant:
-    """The schedule that a run was meant to follow. `meant["steps"]` reads as the JSON does.
+    """The schedule that a run was meant to follow.
 
     Args:
         schedule: The schedule, with its peak. Where the tool chooses that itself, it is the log's.
@@ -29,6 +29,8 @@ class Meant:
         run: The keywords for `schedule.over`, such as `steps` and `steps_per_epoch`.
         unit: What `steps` and the schedule's lengths count. It is "epoch" for a log with a row
             for each epoch, if the updates in an epoch are not known.
+        changes: From a run record, each position at which the run changed course, and how.
+        first: From a run record, the schedule that the run started with and its length then.
     """
 
     schedule: Schedule
@@ -37,6 +39,9 @@ class Meant:
     tool: str
     run: Mapping[str, Amount] = field(default_factory=dict, hash=False)
     unit: Literal["step", "epoch"] = "step"
+    # Older pickles lack the fields below, and find these plain defaults on the class.
+    changes: tuple[tuple[float, str], ...] = field(default=(), repr=False)
+    first: tuple[Schedule, int | None] | None = field(default=None, repr=False)
 
     @staticmethod
     def of(
@@ -65,9 +70,6 @@ class Meant:
             "run": dict(self.run),
             "unit": self.unit,
         }
-
-    def __getitem__(self, name: str) -> Any:
-        return self.to_dict()[name]
 
     def __str__(self) -> str:
         schedule = repr(self.schedule).replace("lrkit.", "")

@@ -5,204 +5,216 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from lrkit import config
-from lrkit.config import dumps, printed, record
-from lrkit.config import sources as config_sources
+from lrkit.config import printed_settings
+from lrkit.config.parsers import printed
+from lrkit.decoding import open_text, without_escape_codes
 from lrkit.errors import ScheduleError
+from lrkit.logs.folder import (
+    TEXT_SUFFIXES,
+    FileRole,
+    FolderRole,
+    RunFolder,
+    absolute,
+    file_role,
+    written,
+)
 from lrkit.logs.log import Log
-from lrkit.logs.meant import places
+from lrkit.plot import printable
 
-TRAINING_ARGS = "training_args.bin"
 MAX_FILES = 60  # of one folder, so that a log in a large project is still checked at once
 MAX_CHECKPOINTS = 12  # the last written; each is compared with the log, which takes time
 MAX_TEXTS = 4  # one run leaves a log, its errors and a script or two
 MAX_TRACKER_RUNS = 5
 MAX_PARAMETERS = 1_000  # of an MLflow run; the Trainer logs about 250
-_TEXT_BYTES = 300_000  # how much of another log, or of a script, is searched for settings
+# YAML parses slowly. Of files that no tool saves, the smallest are read until this much is spent.
+YAML_BUDGET = 100_000
+_TEXT_LENGTH = 300_000  # how much of another log, or of a script, is searched for settings
+_CONFIG_LENGTH = 4_000_000  # no config that `load` reads is longer
 
-_CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".py")
-_TEXT_SUFFIXES = (".txt", ".log", ".out", ".sh", ".slurm", ".sbatch")
-_SETTINGS_NAME = re.compile(r"(?i)config|cfg|param|setting|(?<![a-z])(conf|args?|opts?|hyp)$")
-_LOG_NAME = re.compile(r"(?i)trainer_state|metrics|scalars|results|log\.json")
-_TEXT_RANK = 3  # logs and scripts are read last
 _MLFLOW_FOLDER = "params"
-_HINT_OF_SCHEDULE = re.compile(r"(?i)lr|learning.?rate|schedul|warm|peak|_base_")
 _LOSS = re.compile(r"(?i)((train|total|eval|val|test)[_/])?loss")
-_ESCAPE_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 
 
-class Place(Enum):
+class Origin(Enum):
     """Where settings lie, as seen from the log."""
 
-    IN_LOG = auto()
-    RUN_FOLDER = auto()  # the log's own folder, or the tracker's record of this very run
+    IN_LOG = auto()  # printed in it
+    TRACKER = auto()  # stored with this very log
+    RUN_FOLDER = auto()  # the log's own folder
     CHECKPOINT = auto()
     NEARBY = auto()  # a folder that other runs may share
 
 
-@dataclass(frozen=True)
-class Source:
+@dataclass(frozen=True, eq=False)
+class FoundSettings:
     """Settings, and where they were found.
 
     Args:
         name: The place, in words for the user.
-        place: The place, relative to the log.
-        settings: The data. It is empty if there is a `problem`.
+        origin: The place, relative to the log.
         path: The file that holds nothing but these settings, if there is one.
-        is_tracked: Whether a tracker stored the settings with this very log.
+        settings: The data. It is empty until the file is read, and if there is a `problem`.
         is_command_line: Whether only typed settings are there, and the script's defaults are not.
         problem: Why the file cannot be read.
     """
 
     name: str
-    place: Place
-    settings: Mapping[Any, Any]
+    origin: Origin
     path: Path | None = None
-    is_tracked: bool = False
+    settings: Mapping[Any, Any] = field(default_factory=dict)
     is_command_line: bool = False
     problem: str | None = None
 
-
-def in_log(log: Log) -> Iterator[Source]:
-    """What the log's head holds, the last printed first."""
-    for dump in reversed(_without_rows(dumps.found_in(log.head))):
-        name = f"the {dump.kind} in the log"
-        yield Source(name, Place.IN_LOG, dump.settings, is_command_line=dump.is_command_line)
+    def is_named(self, name: str) -> bool:
+        return self.path is not None and self.path.name == name
 
 
-class File(NamedTuple):
-    """A file that may hold a run's settings, or MLflow's folder of them.
+class Surroundings:
+    """Reads the settings in and around one log, the nearest first.
 
     Args:
-        path: Its full path.
-        name: Its path from the run's folder.
-        place: Its place, relative to the log.
+        log: The log.
     """
 
-    path: Path
-    name: str
-    place: Place
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._log_files = [absolute(path) for path in log.files]
+        self._unread: dict[Path, FoundSettings] = {}
+        self.skipped: list[str] = []  # the files that were beyond the budget
+        if log.files:
+            self._folder = RunFolder(absolute(log.folder or log.files[-1].parent))
+            for path, origin in self._paths():
+                if path not in self._log_files:
+                    name = Path(os.path.relpath(path, self._folder.path)).as_posix()
+                    self._unread.setdefault(path, FoundSettings(printable(name), origin, path))
 
-    def has_saved_name(self) -> bool:
-        """Whether some tool saves its settings under this name."""
-        names = (record.FILE_NAME, _MLFLOW_FOLDER, *config.file_names())
-        return any(map(self.path.match, names))
+    def saved(self) -> Iterator[FoundSettings]:
+        """Those in the log, and in files with a name under which some tool saves them."""
+        if self._log.settings:
+            yield FoundSettings("the tracker's config", Origin.TRACKER, None, self._log.settings)
+        yield from _printed_in(self._log.head, FoundSettings("the log", Origin.IN_LOG))
+        for path in list(filter(_has_saved_name, self._unread)):
+            yield from self._read(path)
+
+    def others(self) -> Iterator[FoundSettings]:
+        """Those in the files that have not been read yet."""
+        spent = 0
+        yaml = [path for path in self._unread if path.suffix.lower() in ("", ".yaml", ".yml")]
+        for size, path in sorted((_size(path), path) for path in yaml if _may_hold_schedule(path)):
+            if spent > YAML_BUDGET:
+                self.skipped.append(self._unread.pop(path).name)
+            spent += size
+        for path in list(self._unread):
+            yield from self._read(path)
+
+    def is_shared(self, path: Path) -> bool:
+        """Whether a file lies where other runs have their logs too."""
+        return self._folder.is_shared(path.parent, self._log_files[-1])
+
+    def _paths(self) -> Iterator[tuple[Path, Origin]]:
+        scan = self._folder
+        folders = scan.around(self._log_files[-1])
+        for level, folder in enumerate(folders):
+            for path in self._files_of(folder):
+                yield path, Origin.NEARBY if level else Origin.RUN_FOLDER
+            if folder.name == "metrics":
+                yield folder.parent / _MLFLOW_FOLDER, Origin.TRACKER
+            checkpoints = [
+                each
+                for place in (folder, folder / "checkpoints")
+                for each in scan.folders_in(place, FolderRole.CHECKPOINT)
+            ]
+            checkpoints.sort(key=lambda each: (written(each), len(each.name), each.name))
+            for checkpoint in checkpoints[::-1][:MAX_CHECKPOINTS]:
+                files = (path for path in scan.files_in(checkpoint) if file_role(path) is not None)
+                yield from ((path, Origin.CHECKPOINT) for path in files if _has_saved_name(path))
+        for start in scan.folders_in(folders[-1] / "wandb", FolderRole.OUTPUT)[-MAX_TRACKER_RUNS:]:
+            yield start / "files" / "config.yaml", Origin.NEARBY
+
+    def _files_of(self, folder: Path) -> list[Path]:
+        """The files in a folder that may hold settings, the likeliest and newest first."""
+        places = [folder, *self._folder.folders_in(folder, FolderRole.SETTINGS)]
+        paths = (path for place in places for path in self._folder.files_in(place))
+        roles = {path: role for path in paths if (role := file_role(path)) is not None}
+        texts = [path for path, role in roles.items() if role is FileRole.TEXT]
+        if len(texts) > MAX_TEXTS:  # then only one with the log's own name is this run's
+            stem = self._log_files[-1].name.partition(".")[0]
+            for path in texts:
+                if path.name.partition(".")[0] != stem:
+                    del roles[path]
+        return sorted(roles, key=lambda path: (roles[path], -written(path)))[:MAX_FILES]
+
+    def _read(self, path: Path) -> Iterator[FoundSettings]:
+        """The settings in a file. There are none if it is missing, or is about something else."""
+        found = self._unread.pop(path)
+        if found.origin is Origin.TRACKER:  # MLflow has a file for each parameter and each tag
+            files = self._folder.files_in(path)[:MAX_PARAMETERS]
+            tags = self._folder.files_in(path.with_name("tags"))
+            settings = {each.name: printed.value(_start_of(each)) for each in files}
+            settings |= {each.name: _start_of(each) for each in tags if each.stem == "lrkit"}
+            yield replace(found, path=None, settings=settings)
+        elif path.suffix.lower() in TEXT_SUFFIXES:
+            own_file = path if file_role(path) is FileRole.SETTINGS else None
+            yield from _printed_in(_start_of(path), replace(found, path=own_file))
+        elif file_role(path) is FileRole.SAVED or _may_hold_schedule(path):
+            try:
+                settings = dict(config.read_settings(path))
+            except config.NotAConfig:
+                return
+            except ScheduleError as error:
+                yield replace(found, problem=str(error))
+                return
+            is_tracked = found.origin is Origin.RUN_FOLDER and path.match("files/config.yaml")
+            origin = Origin.TRACKER if is_tracked else found.origin
+            yield replace(found, origin=origin, settings=settings)
 
 
-def files_around(log: Log) -> list[File]:
-    """The files around a log that may hold settings, the nearest first. None is read yet."""
-    if not log.files:
-        return []
-    folders = places.folders_upward(log.files[-1], log.folder)
-    found: dict[Path, Place] = {}
-    for path, place in _paths_in(folders, log.files[-1]):
-        found.setdefault(path, place)
-    for path in log.files:
-        found.pop(places.absolute(path), None)
-    run_folder = places.absolute(log.folder) if log.folder else folders[0]
-    return [
-        File(path, Path(os.path.relpath(path, run_folder)).as_posix(), place)
-        for path, place in found.items()
-    ]
-
-
-def _paths_in(folders: list[Path], log_file: Path) -> Iterator[tuple[Path, Place]]:
-    for level, folder in enumerate(folders):
-        wanted = [path for path in places.files_in(folder) if _rank(path) is not None]
-        wanted = _without_other_runs_logs(wanted, log_file)
-        wanted.sort(key=lambda path: (_rank(path), -places.written(path)))
-        for path in wanted[:MAX_FILES]:
-            yield path, Place.NEARBY if level else Place.RUN_FOLDER
-        if folder.name == "metrics":
-            yield folder.parent / _MLFLOW_FOLDER, Place.RUN_FOLDER
-        for checkpoint in places.checkpoints_in(folder)[:MAX_CHECKPOINTS]:
-            for name in (record.FILE_NAME, TRAINING_ARGS, "config.yaml"):
-                yield checkpoint / name, Place.CHECKPOINT
-    for tracker in islice(places.trackers_in(folders[-1]), MAX_TRACKER_RUNS):
-        yield tracker / "config.yaml", Place.NEARBY
-
-
-def _without_other_runs_logs(paths: list[Path], log_file: Path) -> list[Path]:
-    """Of many logs and scripts in one folder, only one with the log's own name is this run's."""
-    texts = {path for path in paths if _rank(path) == _TEXT_RANK and not has_settings_name(path)}
-    if len(texts) <= MAX_TEXTS:
-        return paths
-    name = log_file.name.partition(".")[0]
-    return [path for path in paths if path not in texts or path.name.partition(".")[0] == name]
-
-
-def in_file(file: File) -> Iterator[Source]:
-    """The settings in a file. There are none if it is missing, or is about something else."""
-    path, name, place = file
-    if path.name == _MLFLOW_FOLDER:  # with one file for each parameter
-        paths = places.files_in(path)[:MAX_PARAMETERS]
-        parameters = {each.name: printed.value(_start_of(each)) for each in paths}
-        yield Source(name, place, parameters, is_tracked=True)
-    elif path.suffix.lower() in _TEXT_SUFFIXES:
-        yield from _in_text(file)
-    elif _may_hold_schedule(path):
-        try:
-            data, _ = config_sources.read(path)
-        except ScheduleError as error:
-            yield Source(name, place, {}, path, problem=str(error))
-            return
-        if isinstance(data, Mapping):
-            settings = config_sources.unwrapped(data)
-            is_tracked = settings is not data and place is Place.RUN_FOLDER
-            yield Source(name, place, settings, path, is_tracked)
+def _has_saved_name(path: Path) -> bool:
+    is_saved = file_role(path) is FileRole.SAVED or path.name == _MLFLOW_FOLDER
+    return is_saved or any(map(path.match, config.file_names()))
 
 
 def _may_hold_schedule(path: Path) -> bool:
     """A quick look, because parsing is slow and most files are about something else."""
-    if path.name in (record.FILE_NAME, TRAINING_ARGS):
-        return os.path.isfile(path)  # noqa: PTH113  Path.is_file raises without permission
-    return bool(_HINT_OF_SCHEDULE.search(_start_of(path)))
+    return _size(path) <= _CONFIG_LENGTH and config.may_hold_schedule(
+        _start_of(path, _CONFIG_LENGTH)
+    )
 
 
-def _rank(path: Path) -> int | None:
-    """How early a file is read, from 0 up. None if it holds no settings."""
-    suffix = path.suffix.lower()
-    if path.name in (record.FILE_NAME, TRAINING_ARGS):
-        return 0
-    if suffix in _CONFIG_SUFFIXES and not _LOG_NAME.search(path.name):
-        return 1 if _SETTINGS_NAME.search(path.stem) else 2
-    return _TEXT_RANK if suffix in _TEXT_SUFFIXES else None
+def _printed_in(text: str, place: FoundSettings) -> Iterator[FoundSettings]:
+    """The settings in a log or a launch script, the last printed first."""
+    for each in reversed(printed_settings.found_in(without_escape_codes(text))):
+        if not _is_row(each.settings):
+            yield replace(
+                place,
+                name=f"the {each.kind} in {place.name}",
+                settings=each.settings,
+                is_command_line=each.is_command_line,
+            )
 
 
-def has_settings_name(path: Path) -> bool:
-    """Whether a file is named as settings are, such as hparams.yaml or args.txt."""
-    return bool(_SETTINGS_NAME.search(path.stem))
-
-
-def _in_text(file: File) -> Iterator[Source]:
-    """The dumps in a launch script, or in another log of the run."""
-    path, name, place = file
-    found = dumps.found_in(_ESCAPE_CODE.sub("", _start_of(path)))
-    own_file = path if has_settings_name(path) else None
-    for dump in reversed(_without_rows(found)):
-        source = f"the {dump.kind} in {name}"
-        yield Source(source, place, dump.settings, own_file, is_command_line=dump.is_command_line)
-
-
-def _without_rows(found: list[dumps.Dump]) -> list[dumps.Dump]:
+def _is_row(settings: Mapping[Any, Any]) -> bool:
     """A row of metrics can be printed just as settings are, but it has a loss."""
-
-    def has_loss(settings: Mapping[Any, Any]) -> bool:
-        losses = (value for name, value in settings.items() if _LOSS.fullmatch(str(name)))
-        return any(isinstance(printed.scalar(str(loss)), float) for loss in losses)
-
-    return [dump for dump in found if not has_loss(dump.settings)]
+    losses = (value for name, value in settings.items() if _LOSS.fullmatch(str(name)))
+    return any(isinstance(printed.scalar(str(loss)), float) for loss in losses)
 
 
-def _start_of(path: Path) -> str:
+def _start_of(path: Path, length: int = _TEXT_LENGTH) -> str:
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return file.read(_TEXT_BYTES)
+        with open_text(path) as file:
+            return file.read(length)
     except OSError:
         return ""
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0

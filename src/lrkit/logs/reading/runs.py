@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from lrkit.errors import ScheduleError
-from lrkit.logs import folders
-from lrkit.logs.folders import Candidate
-from lrkit.logs.formats import names
-from lrkit.logs.formats.base import NotALogError, Request
-from lrkit.logs.log import Log
+from lrkit import names
+from lrkit.errors import ScheduleError, option
+from lrkit.logs.folder import LogFiles, RunFolder, natural
+from lrkit.logs.formats.base import NotALogError, ReadRequest, RunChoiceError
+from lrkit.logs.log import Log, RoutineNote
 from lrkit.logs.reading.files import read_files
 
 _MOST_RIVALS = 8  # different logs that are read to see whether they are parts of one run
@@ -24,28 +23,37 @@ _SAME_WITHIN = 0.02  # of the highest rate; two files of one run differ by a ste
 
 
 @dataclass(frozen=True)
-class _Found:
-    candidate: Candidate
+class _ReadLog:
+    candidate: LogFiles
     log: Log
     remark: str = ""
 
 
-def read_folder(folder: Path, request: Request) -> Log:
-    return _Search(folder, request).log()
+def read_folder(folder: Path, request: ReadRequest) -> Log:
+    return _LogChooser(folder, request).log()
 
 
-class _Search:
-    def __init__(self, folder: Path, request: Request) -> None:
+class _LogChooser:
+    def __init__(self, folder: Path, request: ReadRequest) -> None:
         self.folder, self.request = folder, request
-        self.ranks = folders.candidates(folder)
+        self.ranks = RunFolder(folder).ranked_logs()
         self.refusals: list[str] = []
+        # A run is known by the name of its folder or its file, or else by one inside a file.
+        named = [list(filter(self._has_runs_name, rivals)) for rivals in self.ranks]
+        if any(named):
+            self.ranks, self.request = named, replace(request, run=None)
+
+    def _has_runs_name(self, candidate: LogFiles) -> bool:
+        path = candidate.files[-1].relative_to(self.folder)
+        return self.request.run in (*path.parts, path.stem)
 
     def log(self) -> Log:
         for rivals in self.ranks:
             if found := self._among(rivals):
                 found = self._of_a_later_run(found) or found
                 used = names.listing(map(self._shown, found.log.files))
-                note = f"The log is {used}{found.remark}."
+                kind = str if found.remark else RoutineNote
+                note = kind(f"The log is {used}{found.remark}.")
                 return replace(found.log, notes=(note, *found.log.notes), folder=self.folder)
         hint = "Name a trainer_state.json, an event file, a table, or what the run printed."
         reason = self.refusals[0] if self.refusals else hint
@@ -54,25 +62,27 @@ class _Search:
     def _shown(self, path: Path) -> str:
         return str(path.relative_to(self.folder))
 
-    def _read(self, candidate: Candidate) -> _Found | None:
+    def _read(self, candidate: LogFiles) -> _ReadLog | None:
         name = self._shown(candidate.files[-1])
         try:
-            return _Found(candidate, read_files(list(candidate.files), self.request))
+            return _ReadLog(candidate, read_files(list(candidate.files), self.request))
         except NotALogError as error:
             self.refusals.append(f"In {name!r}, {error}")
             return None
+        except RunChoiceError:
+            raise
         except ScheduleError as error:
             raise ScheduleError(f"in {name!r}, {error}") from None
 
-    def _with_rates(self, candidates: list[Candidate]) -> Iterator[_Found]:
+    def _with_rates(self, candidates: list[LogFiles]) -> Iterator[_ReadLog]:
         return filter(None, map(self._read, candidates))
 
-    def _among(self, rivals: list[Candidate]) -> _Found | None:
+    def _among(self, rivals: list[LogFiles]) -> _ReadLog | None:
         """The log among equally likely files. They may be starts of one run, or several runs."""
-        series: dict[str, list[Candidate]] = {}
+        series: dict[str, list[LogFiles]] = {}
         for candidate in rivals:
             series.setdefault(candidate.series(self.folder), []).append(candidate)
-        found: list[_Found] = []
+        found: list[_ReadLog] = []
         for members in series.values():
             if latest := self._latest(members):
                 found.append(latest)
@@ -86,14 +96,16 @@ class _Search:
             found.sort(key=lambda each: float(each.log.steps[0]))
             if all(_continues(b.log, a.log) for a, b in pairwise(found)):
                 return self._joined(found)
-        offered = [self._shown(each.candidate.files[-1]) for each in found]
+        offered = names.listing([self._shown(each.candidate.files[-1]) for each in found])
         more = ", and perhaps others" if len(found) > _MOST_RIVALS else ""
-        raise ScheduleError(f"it holds several logs. Name one: {names.listing(offered)}{more}.")
+        runs = [each.log.run for each in found if each.log.run]
+        by_name = f" Or pick one with {option('run')}: {names.listing(runs)}." if runs else ""
+        raise ScheduleError(f"it holds several logs. Name one: {offered}{more}.{by_name}")
 
-    def _latest(self, members: list[Candidate]) -> _Found | None:
+    def _latest(self, members: list[LogFiles]) -> _ReadLog | None:
         """The last start with rates, joined to the earlier ones that it resumed."""
         if members[0].name.is_joined:  # event files have their time in their name
-            members = sorted(members, key=lambda each: folders.natural(each.files[-1].name))
+            members = sorted(members, key=lambda each: natural(each.files[-1].name))
         newest_first = self._with_rates(members[::-1])
         latest = next(newest_first, None)
         if latest is None or len(members) == 1:
@@ -107,20 +119,19 @@ class _Search:
             return self._joined(chain)
         return replace(latest, remark=", the last of its series")
 
-    def _joined(self, parts: list[_Found]) -> _Found:
+    def _joined(self, parts: list[_ReadLog]) -> _ReadLog:
         files = [path for part in parts for path in part.log.files]
-        candidate = replace(parts[-1].candidate, files=tuple(files))
-        return _Found(candidate, read_files(files, self.request), ", joined as parts of one run")
+        candidate = parts[-1].candidate._replace(files=tuple(files))
+        return _ReadLog(candidate, read_files(files, self.request), ", joined as parts of one run")
 
-    def _of_a_later_run(self, found: _Found) -> _Found | None:
+    def _of_a_later_run(self, found: _ReadLog) -> _ReadLog | None:
         """In a folder that was used again, the likeliest file may be left from an older run."""
         written = found.candidate.modified
-        home = _run_folder(found.candidate)
         others = [each for rivals in self.ranks for each in rivals]
         others = [each for each in others if each.files[-1] not in found.log.files]
-        others = [each for each in others if _run_folder(each) == home]
+        others = [each for each in others if each.home == found.candidate.home]
 
-        def is_newer(other: Candidate) -> bool:
+        def is_newer(other: LogFiles) -> bool:
             same_kind = other.files[-1].name == found.candidate.files[-1].name
             return other.modified > written + (0 if same_kind else _CLEARLY_LATER)
 
@@ -137,11 +148,6 @@ class _Search:
             older = self._shown(found.log.files[-1])
             return replace(later, remark=f", since {older!r} is left from an earlier start")
         return None
-
-
-def _run_folder(candidate: Candidate) -> Path:
-    folder = candidate.files[-1].parent
-    return folder.parent if candidate.is_checkpoint else folder
 
 
 def _is_resumed(log: Log) -> bool:

@@ -10,9 +10,9 @@ import math
 
 import numpy as np
 
-from lrkit.config import Config, ported
+from lrkit.config import Config, in_run, ported
 from lrkit.errors import ScheduleError, option
-from lrkit.logs import positions
+from lrkit.logs.align.epochs import stated_steps_per_epoch
 from lrkit.logs.fitting.rows import Rows
 from lrkit.logs.log import Log
 from lrkit.schedule import units
@@ -29,18 +29,17 @@ _SMALL_EPOCH = 12
 def seen_by_epoch(log: Log, config: Config) -> tuple[Config, list[str]]:
     """The config with a schedule whose positions are the log's epochs, and a note that says so.
 
-    It comes back unchanged if the log counts steps, or if the size of an epoch does not matter.
+    It comes back unchanged if the size of an epoch does not matter.
     """
-    is_by_epoch = log.unit == "epoch" and not log.fractional_epochs
     is_tools = config.schedule._kind == "ported" and uses_unit(config.schedule, units.EPOCHS)
-    if not (is_by_epoch and is_tools and config.epochs):
+    if not (is_tools and config.epochs):
         return config, []
     rows = Rows.of(log).sample
     # Inside a warmup, a larger epoch looks like a higher peak. So the stated peak is tried first.
-    search = _Search(rows, config.schedule, config.epochs, fits_peak=False)
+    search = _EpochSizes(rows, config.schedule, config.epochs, fits_peak=False)
     if config.schedule._plan.peak is None or not search.is_followed():
-        search = _Search(rows, config.schedule, config.epochs, fits_peak=True)
-    if stated := positions.stated_steps_per_epoch(log):
+        search = _EpochSizes(rows, config.schedule, config.epochs, fits_peak=True)
+    if stated := stated_steps_per_epoch(log):
         size = max(round(stated), 1)
         note = f"An epoch is taken from the log: {size} updates."
     else:
@@ -49,12 +48,13 @@ def seen_by_epoch(log: Log, config: Config) -> tuple[Config, list[str]]:
             "The curve depends on the updates in an epoch, so their number is fitted to the log. "
             f"To have it checked, pass {option('steps_per_epoch')}."
         )
-    if size == 1 or search.error(size) >= search.error(1):
+    if search.error(size) >= search.error(2 if size == 1 else 1):
         return config, []
-    return config._replace(schedule=search.schedule(size)), [note]
+    ignored = in_run(config, math.ceil(config.epochs * size)).ignored
+    return config._replace(schedule=search.schedule(size), ignored=ignored), [note]
 
 
-class _Search:
+class _EpochSizes:
     """Finds the size of an epoch with which a schedule comes closest to the rows."""
 
     def __init__(self, rows: Rows, schedule: Schedule, epochs: float, fits_peak: bool) -> None:

@@ -1,18 +1,19 @@
-"""Values to try for a size of the run that neither the config nor the log states.
+"""The sizes that a run would have if it ended with its log, for those that nothing states.
 
-A guess counts only if the log then follows the schedule. It never leads to a finding.
+Such a size counts only if the log then follows the schedule. It never leads to a finding.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
+from lrkit.logs.align.alignment import Sizes
 from lrkit.logs.log import Log
 from lrkit.schedule import units
-from lrkit.schedule.timeline import Amount, Timeline
+from lrkit.schedule.timeline import Timeline
 
 
-def guesses(log: Log, keyword: str, run: Mapping[str, Amount]) -> Iterator[Mapping[str, Amount]]:
+def sizes_if_finished(log: Log, keyword: str, run: Sizes) -> Iterator[Sizes]:
     """Keywords to add to a run that lacks one.
 
     Args:

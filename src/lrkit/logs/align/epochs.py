@@ -1,0 +1,55 @@
+"""What a log states of its epochs and its length, and rows that stand for whole epochs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lrkit.logs.fitting.roundness import roundest
+from lrkit.logs.fitting.rows import Rows
+from lrkit.logs.log import Log
+
+
+def epoch_length(log: Log) -> float | None:
+    """The updates in an epoch, as the log states it or its column of epochs shows it."""
+    if log.unit == "epoch":
+        return None
+    if log.steps_per_epoch:
+        return log.steps_per_epoch
+    epochs = log.epochs
+    if epochs is None or not np.isfinite(epochs).all():
+        return None
+    if (epochs % 1).any():
+        return float(log.steps[-1] / epochs[-1]) if epochs[-1] > 0 else None
+    last_rows = np.flatnonzero(np.diff(epochs) > 0)
+    done = epochs[last_rows + 1] - min(epochs[0], 1)
+    if not len(last_rows) or not done.all():
+        return None
+    low = (log.steps[last_rows] / done).max()
+    high = ((log.steps[last_rows + 1] + 1) / done).min()
+    return float(roundest(low, high)) if 0 < low <= high else None
+
+
+def planned_length(log: Log) -> float | None:
+    """The run's length in the log's unit, if the log states it."""
+    if log.unit == "epoch":
+        return log.total_epochs
+    epoch = epoch_length(log)
+    if not log.total_steps and log.total_epochs and epoch:
+        return log.total_epochs * epoch
+    return log.total_steps
+
+
+def stated_steps_per_epoch(log: Log) -> float | None:
+    """The updates in an epoch, if the log states them or its length in both units."""
+    if not log.steps_per_epoch and log.total_steps and log.total_epochs:
+        return log.total_steps / log.total_epochs
+    return log.steps_per_epoch
+
+
+def rows_in_epochs(rows: Rows, steps_per_epoch: float) -> Rows:
+    """Rows that stand for whole epochs, at the updates where those start."""
+    # An epoch's row may hold its first rate, its last, their mean, or the next epoch's first.
+    within = (0, steps_per_epoch - 1, steps_per_epoch, (steps_per_epoch - 1) / 2)
+    # Epochs may be counted from 0 or from 1.
+    offsets = [offset - early for early in (0, steps_per_epoch) for offset in within]
+    return replace(rows, steps=rows.steps * steps_per_epoch, offsets=tuple(dict.fromkeys(offsets)))

@@ -1,0 +1,171 @@
+"""`align`: of the ways in which a log's positions may count, the one that its rows follow."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lrkit.config import Config
+from lrkit.errors import MissingArgument, ScheduleError, option, typed
+from lrkit.logs.align import fractions
+from lrkit.logs.align.alignment import Alignment, StatedRun
+from lrkit.logs.align.assumed import sizes_if_finished
+from lrkit.logs.align.batches import accumulations
+from lrkit.logs.align.by_epoch import seen_by_epoch
+from lrkit.logs.align.epochs import stated_steps_per_epoch
+from lrkit.logs.diagnose import grade_of
+from lrkit.logs.fitting.rows import Grade
+from lrkit.logs.intended import IntendedCurve
+from lrkit.logs.log import Log
+from lrkit.logs.observation import Observation
+from lrkit.schedule import units
+from lrkit.schedule.base import uses_unit
+from lrkit.schedule.timeline import Timeline
+
+NO_FIT = math.inf  # sorts after every `Grade`
+_FAR = 1000  # times the log's own length: a run so long shows what does not depend on the length
+_FEWEST_ROWS = 3
+_ROW_FIELDS = ("steps", "rates", "resolution", "epochs", "skipped")
+
+
+def align(log: Log, config: Config | None, stated: StatedRun) -> Alignment:
+    """The alignment with which the rows follow the config best, or else the likeliest."""
+    ways = list(_alignments(log, config, stated))
+    likeliest = ways[0]
+    if config is None or len(ways) == 1:
+        return likeliest
+    best, best_grade = _best_of(ways)
+    if best_grade == NO_FIT and likeliest.accumulation.batches > 1:
+        # The peak may be wrong, and the way of counting should not become a second finding.
+        return next((way for way in ways if grade(way, any_peak=True) == Grade.EXACT), likeliest)
+    # A curve on another clock can come near by chance, which must not outweigh what the log shows.
+    if best_grade == Grade.NEAR and log.fractional_epochs and fractions.interval_from_warmup(log):
+        return likeliest
+    return best
+
+
+def align_as_finished(
+    log: Log, config: Config, stated: StatedRun, missing: MissingArgument
+) -> Alignment | None:
+    """For a run that lacks a size: the alignment of a finished run, if the rows follow it."""
+    ways = []
+    for sizes in sizes_if_finished(log, missing.argument, stated.sizes):
+        ((keyword, value),) = sizes.items()
+        with suppress(ScheduleError):
+            way = align(log, config, stated.beside(sizes)).noted(
+                f"The run does not state its {keyword}. The log follows the schedule with "
+                f"{typed(keyword, value)}, so that is assumed."
+            )
+            ways.append(replace(way, is_assumed=True))
+    if not ways:
+        return None
+    best, best_grade = _best_of(ways)
+    return None if best_grade == NO_FIT else best
+
+
+def align_start(log: Log, config: Config, stated: StatedRun) -> Alignment | None:
+    """For a run with no length: the first rows, if any length gives them, as in a warmup."""
+    if log.unit != "step":
+        return None
+
+    def in_run(steps: float) -> tuple[Alignment, IntendedCurve]:
+        way = align(log, config, stated.beside({"steps": math.ceil(steps) + 2}))
+        assert way.intended is not None
+        return way, way.intended
+
+    last = float(log.steps[-1])
+    try:
+        way, long = in_run(_FAR * (last + 1))
+        _, short = in_run(max(last, long.warmup))
+    except ScheduleError:
+        return None
+    updates = way.rows(log).steps + 1  # a row may hold the next update's rate
+    agree = np.isclose(long.rate(updates), short.rate(updates), rtol=1e-9, atol=0)
+    count = int(np.append(agree & (updates <= long.warmup), False).argmin())
+    if count < _FEWEST_ROWS:
+        return None
+    note = "The run does not state its length, so only the rows of the warmup are compared."
+    return replace(way, log=_first_rows(log, count), is_assumed=True, is_start=True).noted(note)
+
+
+def _first_rows(log: Log, count: int) -> Log:
+    if count == len(log.steps):
+        return log
+    arrays = {name: getattr(log, name) for name in _ROW_FIELDS}
+    cut: dict[str, Any] = {key: rows[:count] for key, rows in arrays.items() if rows is not None}
+    return replace(log, other_rates=(), **cut)
+
+
+def _best_of(ways: list[Alignment]) -> tuple[Alignment, float]:
+    """The first of the alignments that fit best, and its grade."""
+    best, best_grade = ways[0], NO_FIT
+    for way in ways:
+        if (its_grade := grade(way)) < best_grade:
+            best, best_grade = way, its_grade
+        if best_grade == Grade.EXACT:
+            break
+    return best, best_grade
+
+
+def grade(way: Alignment, any_peak: bool = False) -> float:
+    """The `Grade` with which the log's main column fits the schedule, or `NO_FIT`."""
+    try:
+        main = Observation.of(replace(way.log, other_rates=()), way.rows, intended=way.intended)
+        found = grade_of(main, any_peak)
+    except ScheduleError:  # the schedule does not fit into a run of this size
+        return NO_FIT
+    return NO_FIT if found is None else found
+
+
+def _alignments(log: Log, config: Config | None, stated: StatedRun) -> Iterator[Alignment]:
+    """The ways in which the log's positions may count, the likeliest first."""
+    if log.fractional_epochs:
+        return _of_fractions(log, config, stated._replace(batches_per_update=1))
+    if log.unit == "epoch":
+        return _of_epochs(log, config, stated)
+    if config and stated.batches_per_update == 1:
+        stated = stated._replace(batches_per_update=config.batches_per_update)
+    way = Alignment.of(log, config, stated)
+    if stated.batches_per_update == 1:
+        return iter([way])
+    ways = accumulations(log, stated.batches_per_update)
+    return (replace(way, accumulation=each) for each in ways)
+
+
+def _of_fractions(log: Log, config: Config | None, stated: StatedRun) -> Iterator[Alignment]:
+    run = Timeline.of(**stated.sizes)
+    size = run.updates_per.get(units.EPOCHS.name)
+    steps = run.updates or log.total_steps or (config.steps if config else None)
+    epochs = stated.sizes.get("epochs") or log.total_epochs or (config and config.epochs)
+    for converted in fractions.conversions(
+        log, float(size) if size else None, steps, float(epochs) if epochs else None
+    ):
+        yield Alignment.of(converted, config, stated)
+
+
+def _of_epochs(log: Log, config: Config | None, stated: StatedRun) -> Iterator[Alignment]:
+    if stated.batches_per_update > 1:
+        raise ScheduleError(
+            f"{option('batches_per_update')} is for a log whose steps count batches, but this one "
+            f"has a row for each epoch. Leave it out, and pass {option('steps_per_epoch')}."
+        )
+    notes: list[str] = []
+    if config and stated.sizes.keys() <= {"epochs"}:
+        config, notes = seen_by_epoch(log, config)
+    way = Alignment.of(log, config, stated)
+    if way.counts_epochs and config and not notes and not uses_unit(config.schedule, units.EPOCHS):
+        yield way.noted(
+            "The log has a row for each epoch, so the schedule's lengths are taken as epochs. "
+            f"If they count updates, pass {option('steps_per_epoch')}."
+        )
+    else:
+        yield way.noted(*notes)
+    if way.counts_epochs and not notes and (size := stated_steps_per_epoch(log)):
+        sizes = {**stated.sizes, "steps_per_epoch": size}
+        way = Alignment.of(log, config, stated._replace(sizes=sizes))
+        yield way.noted(f"An epoch is taken from the log: {size:.12g} updates.")
