@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
-from lrkit.plot import Line, Panel, Picture, thin
+from lrkit.plot import Line, Mark, Panel, Picture, thin
 from lrkit.plot.labels import tick
 
 ODD = "_a $x^$ [red]b[/red] :smile: \x1b[31m"
@@ -70,6 +70,13 @@ def test_a_power_law_is_a_diagonal_on_log_axes():
     assert starts == pytest.approx(np.linspace(0, 1, len(rows)), abs=0.06)
 
 
+def test_a_mark_stands_upright_behind_the_lines():
+    picture = Picture([Panel([Line([0, 100], [1, 1])])], marks=[Mark([25], "resumed")])
+    rows = canvas(picture)
+    assert [row.find("┊") for row in rows].count(round(0.25 * (len(rows[0]) - 1))) == len(rows) - 1
+    assert "┊ resumed" in text(picture)
+
+
 def test_dots_are_not_joined():
     rows = canvas(Picture([Panel([Line([0, 1, 2], [0, 5, 1], style="dots")])]))
     assert "".join(rows).replace(" ", "") == "•••"
@@ -125,8 +132,8 @@ def test_ticks(value, name):
 def test_libraries_load_on_first_use_and_pyplot_never():
     code = """
 import sys, lrkit.cli
-assert not {"matplotlib", "plotext", "scipy", "torch"} & sys.modules.keys()
+assert not {"matplotlib", "scipy", "torch"} & sys.modules.keys()
 assert lrkit.cosine().over(10, peak=1)._repr_png_().startswith(b"\\x89PNG")
-assert not {"matplotlib.pyplot", "plotext"} & sys.modules.keys()
+assert "matplotlib.pyplot" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 # Starting a process takes as long as reading some twenty short logs. So processes take over only
-# once the work has lasted this many seconds, and what is left of it would last as long again.
+# once the work has taken this many CPU seconds, and what is left of it would take as many.
 SECONDS_ALONE, MOST_PROCESSES = 2.0, 8
 PROGRESS_EVERY = 5.0  # seconds between two lines, where there is no terminal for a bar
 
@@ -81,10 +81,10 @@ def compare(
 def _summaries(sources: list["RunSource"], reading: ReadOptions) -> Iterator["Summaries"]:
     """The summaries of each source, in order. Long work is shared among processes."""
     summarise = partial(_summarise, reading=reading)
-    start = time.monotonic()
+    start = time.process_time()
     for done, source in enumerate(sources, 1):
         yield summarise(source)
-        elapsed, rest = time.monotonic() - start, sources[done:]
+        elapsed, rest = time.process_time() - start, sources[done:]
         processes = min(len(rest), os.cpu_count() or 1, MOST_PROCESSES)
         if processes > 1 and min(elapsed, elapsed * len(rest) / done) > SECONDS_ALONE:
             from concurrent.futures import ProcessPoolExecutor

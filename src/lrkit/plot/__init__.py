@@ -1,4 +1,4 @@
-"""Pictures from plain arrays and labels. plotext and matplotlib load when one is drawn."""
+"""Pictures from plain arrays and labels. matplotlib loads when a file is drawn."""
 
 from lrkit.plot.content import Line, Mark, Panel
 from lrkit.plot.labels import printable

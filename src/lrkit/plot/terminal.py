@@ -1,31 +1,53 @@
-"""Pictures as text. plotext draws the lines; every word is set by Rich, as plain text."""
+"""Pictures as text. Every word is set by Rich, as plain text.
+
+The lines are drawn here, since importing a library for that takes twice as long as NumPy does.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
-import plotext
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from rich.text import Text
 
 from lrkit.plot.content import Content, Coordinates, Panel
 from lrkit.plot.labels import label, tick
 
 _HEIGHT_ALONE, _HEIGHT_STACKED = 18, 12  # of a panel, in rows
+_FRAME_COLUMNS, _FRAME_ROWS = 2, 3
 _COLUMNS_PER_TICK, _ROWS_PER_TICK = 10, 2
 _ROUNDING = 1e-9  # a relative difference that is no more than the error of floats
 _COLORS = (12, 208, 10, 9, 13, 14, 11)  # of the terminal's 256
-# A line has a mark of its own, so that overlays can be told apart in a pipe, without colour.
-_MARKS: dict[str, tuple[str, ...]] = {
-    "solid": ("hd", "*", "+", "x", "o", "#"),
-    "dashed": ("braille", "-", "="),
-    "dots": ("•", "◦", "×"),
-}
-_MARKS["marked"] = _MARKS["solid"]  # a terminal has no room for marks on a line
 _UPRIGHT = "┊"
-_KEYS = {"hd": "▀▀", "braille": "⠒⠒"}
+
+
+class _Pen(NamedTuple):
+    """A cell is a grid of dots, each with a bit. Those that are set choose its character."""
+
+    key: str  # in the legend
+    characters: str
+    bits: Sequence[Sequence[int]] = ((1,),)
+
+
+def _plain(characters: str) -> list[_Pen]:
+    return [_Pen(each * 2, f" {each}") for each in characters]
+
+
+_QUARTERS = _Pen("▀▀", " ▘▝▀▖▌▞▛▗▚▐▜▄▙▟█", ((1, 2), (4, 8)))
+_BRAILLE = _Pen(
+    "⠒⠒", "".join(map(chr, range(0x2800, 0x2900))), ((1, 8), (2, 16), (4, 32), (64, 128))
+)
+# A line has a pen of its own, so that overlays can be told apart in a pipe, without colour.
+_PENS = {
+    "solid": [_QUARTERS, *_plain("*+xo#")],
+    "dashed": [_BRAILLE, *_plain("-=")],
+    "dots": _plain("•◦×"),
+}
+_PENS["marked"] = _PENS["solid"]  # a terminal has no room for marks on a line
 
 
 class _Axis:
@@ -58,6 +80,12 @@ class _Axis:
     def place(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.log10(np.maximum(values, self.least)) if self.log else values
 
+    def cells(self, placed: ArrayLike, count: int) -> NDArray[np.intp]:
+        """For values that have been placed, which of `count` equal cells each is nearest to."""
+        low, high = self.limits
+        shares = (np.asarray(placed) - low) / (high - low)
+        return np.round(shares * (count - 1)).clip(0, count - 1).astype(np.intp)
+
 
 def _lowest_on_a_log_scale(values: NDArray[np.float64]) -> float:
     """Values of 0 or less are drawn a little below the lowest positive one."""
@@ -86,48 +114,75 @@ def render(picture: Content, width: int) -> Iterator[Text]:
     if picture.title:
         yield Text(label(picture.title), style="bold")
     for panel, lines, up in zip(picture.panels, points, ups, strict=True):
-        up.names = [name.rjust(margin) for name in up.names]  # so that the panels line up
         if panel.ylabel:
             yield Text(label(panel.ylabel) + (" (log scale)" if up.log else ""), style="dim")
-        yield _canvas(panel, lines, marked, across, up, (width, height))
+        grid = _Grid(max(width - margin - _FRAME_COLUMNS, 1), height - _FRAME_ROWS, across, up)
+        grid.draw_upright(np.concatenate([[], *marked]))
+        pens = list(_pens(panel))
+        for line, each, (pen, color) in zip(panel.lines, lines, pens, strict=True):
+            grid.draw(each, pen, color, is_joined=line.style != "dots")
+        yield _frame(grid, across, up, margin)
         if panel is picture.panels[-1] and picture.xlabel:
             yield Text(label(picture.xlabel).center(width).rstrip(), style="dim")
-        for line, (mark, color) in zip(panel.lines, _marks(panel), strict=True):
+        for line, (pen, color) in zip(panel.lines, pens, strict=True):
             if line.label:
-                key = _KEYS.get(mark, mark * 2), f"color({color})"
+                key = pen.key, f"color({color})"
                 yield Text.assemble(" " * margin, key, " ", label(line.label))
-    for each in picture.marks:
-        yield Text(f"{' ' * margin} {_UPRIGHT} {label(each.label)}")
+    for mark in picture.marks:
+        yield Text(f"{' ' * margin} {_UPRIGHT} {label(mark.label)}")
 
 
-def _marks(panel: Panel) -> Iterator[tuple[str, int]]:
+def _pens(panel: Panel) -> Iterator[tuple[_Pen, int]]:
     for i, line in enumerate(panel.lines):
-        marks = _MARKS[line.style]
+        pens = _PENS[line.style]
         before = sum(other.style == line.style for other in panel.lines[:i])
-        yield marks[before % len(marks)], _COLORS[i % len(_COLORS)]
+        yield pens[before % len(pens)], _COLORS[i % len(_COLORS)]
 
 
-def _canvas(
-    panel: Panel,
-    lines: Sequence[Coordinates],
-    marked: Sequence[NDArray[np.float64]],
-    across: _Axis,
-    up: _Axis,
-    size: tuple[int, int],
-) -> Text:
-    figure = plotext.figure
-    figure.clear()
-    plotext.terminal.limit(False, False)
-    figure.plot_size(*size).theme("colorless")
-    for name, axis in ("x", across), ("y", up):
-        figure.ruler(name).lim(*axis.limits).ticks(axis.positions, axis.names)
-    for position in across.place(np.concatenate([[], *marked])).tolist():
-        figure.draw(figure.signal([position] * 2, list(up.limits), marker=_UPRIGHT).lines(True))
-    for line, (x, y), (mark, color) in zip(panel.lines, lines, _marks(panel), strict=True):
-        if len(x):
-            marker = plotext.marker(mark, plotext.pixel(foreground=color))
-            signal = figure.signal(across.place(x).tolist(), up.place(y).tolist(), marker=marker)
-            figure.draw(signal.lines(line.style != "dots"))
-    text = Text.from_ansi(figure.build().string().rstrip("\n"), no_wrap=True, overflow="crop")
-    figure.clear()
-    return text
+def _frame(grid: _Grid, across: _Axis, up: _Axis, margin: int) -> Text:
+    """The cells in a frame, with the axes' ticks and their names."""
+    rows, columns = grid.characters.shape
+    row_names = dict(zip(rows - 1 - up.cells(up.positions, rows), up.names, strict=True))
+    text = Text(f"{'':{margin}}┌{'─' * columns}┐\n", no_wrap=True, overflow="crop")
+    for row in range(rows):
+        text.append(f"{row_names[row]:>{margin}}┤" if row in row_names else f"{'':{margin}}│")
+        cells = zip(grid.colors[row].tolist(), grid.characters[row].tolist(), strict=True)
+        for color, run in groupby(cells, key=lambda cell: cell[0]):
+            text.append("".join(each for _, each in run), f"color({color})" if color else None)
+        text.append("│\n")
+    rule, names = ["─"] * columns, ""
+    for column, name in zip(across.cells(across.positions, columns), across.names, strict=True):
+        rule[column] = "┬"
+        start = min(margin + 1 + column - (len(name) - 1) // 2, margin + columns + 2 - len(name))
+        if start > len(names):
+            names = names.ljust(start) + name
+    return text.append(f"{'':{margin}}└{''.join(rule)}┘\n{names}")
+
+
+class _Grid:
+    """The characters inside a panel's frame, top row first, and their colours."""
+
+    def __init__(self, columns: int, rows: int, across: _Axis, up: _Axis) -> None:
+        self.characters = np.full((rows, columns), " ")
+        self.colors = np.zeros((rows, columns), int)
+        self._across, self._up = across, up
+
+    def draw(self, points: Coordinates, pen: _Pen, color: int, is_joined: bool) -> None:
+        """Draw over what is there."""
+        rows, columns = self.characters.shape
+        high, wide = np.shape(pen.bits)
+        x = self._across.cells(self._across.place(points[0]), wide * columns)
+        y = high * rows - 1 - self._up.cells(self._up.place(points[1]), high * rows)
+        if is_joined and len(x) > 1:
+            # Walk along the line, one dot at a time.
+            walked = np.cumsum([0, *np.maximum(np.abs(np.diff(x)), np.abs(np.diff(y)))])
+            x, y = (np.interp(range(walked[-1] + 1), walked, z).round().astype(int) for z in (x, y))
+        cells = np.zeros((rows, columns), int)
+        np.bitwise_or.at(cells, (y // high, x // wide), np.array(pen.bits)[y % high, x % wide])
+        inked = cells > 0
+        self.characters[inked] = np.array(list(pen.characters))[cells[inked]]
+        self.colors[inked] = color
+
+    def draw_upright(self, positions: NDArray[np.float64]) -> None:
+        columns = self._across.cells(self._across.place(positions), self.characters.shape[1])
+        self.characters[:, columns] = _UPRIGHT
