@@ -150,6 +150,20 @@ class Settings:
         """A list of whole numbers from 0 up, as a tuple."""
         return self.get(key, _whole_numbers, default)
 
+    def numbers(self, key: str, default: Any = REQUIRED) -> Any:
+        """A list of numbers from 0 up, as a tuple. A lone number is a list of one."""
+
+        def parse(name: str, value: Any) -> tuple[float, ...]:
+            values = value if is_list(value) and value else [value]
+            return tuple(units.not_negative(name, each) for each in values)
+
+        return self.get(key, parse, default)
+
+    def limit(self, key: str) -> int | None:
+        """A count such as `max_steps`, for which 0 or -1 means that there is no limit."""
+        limit = self.get(key, units.number, None)
+        return units.whole(key, limit) if limit is not None and limit > 0 else None
+
     def share(self, key: str, default: Any = REQUIRED) -> Any:
         """A number from 0 to 1."""
         value = self.number(key, default)

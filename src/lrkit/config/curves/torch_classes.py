@@ -15,6 +15,12 @@ from lrkit.schedule.primitives import chain, hold, ramp
 
 WITH_OWN_PEAK = ("OneCycleLR", "CyclicLR")  # they overwrite the optimizer's rate
 _DEFAULT_GAMMA, _DEFAULT_FACTOR, _DEFAULT_ITERS = 0.1, 1 / 3, 5
+_DEFAULT_RATES = {
+    **dict.fromkeys(("sgd", "adam", "adamw", "radam", "sparseadam"), 1e-3),
+    **dict.fromkeys(("adagrad", "rmsprop", "asgd", "rprop", "adafactor"), 1e-2),
+    **dict.fromkeys(("adamax", "nadam"), 2e-3),
+    **dict.fromkeys(("adadelta", "lbfgs"), 1.0),
+}
 
 
 class _Call(NamedTuple):
@@ -36,6 +42,13 @@ class _Call(NamedTuple):
     def number(self, argument: str, default: Any = REQUIRED) -> Any:
         """An argument that is a number from 0 up."""
         return self.settings.number(self.key(argument), default)
+
+
+def default_rate(optimizer: Any) -> float | None:
+    """The default `lr` of one of torch's optimizers, named with or without its path."""
+    module, _, name = str(optimizer).rpartition(".")
+    is_torchs = not module or module.startswith("torch.optim")
+    return _DEFAULT_RATES.get(name.lower()) if is_torchs else None
 
 
 def class_name(key: str, value: Any) -> str:

@@ -4,25 +4,16 @@ import math
 from collections.abc import Mapping
 
 from lrkit.config.curves import torch_classes
-from lrkit.config.curves.clocks import by_epoch
+from lrkit.config.curves.clocks import by_epoch, lasting, over_epochs
 from lrkit.config.settings import Settings
 from lrkit.config.tool import Confidence, Data, Tool, has_any, has_only
 from lrkit.errors import ScheduleError
-from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.presets import endless
-from lrkit.schedule.primitives import chain
 
 _ARGUMENTS = "lr_scheduler.init_args"
 _SECTIONS = ("optimizer", "lr_scheduler", "model", "data", "ckpt_path")
 _DEFAULT_EPOCHS = 1000
-# The default `lr` of torch's optimizers.
-_DEFAULT_RATES = {
-    **dict.fromkeys(("SGD", "Adam", "AdamW", "RAdam", "SparseAdam"), 1e-3),
-    **dict.fromkeys(("Adagrad", "RMSprop", "ASGD", "Rprop", "Adafactor"), 1e-2),
-    **dict.fromkeys(("Adamax", "NAdam"), 2e-3),
-    **dict.fromkeys(("Adadelta", "LBFGS"), 1.0),
-}
 
 
 def recognises(data: Data) -> Confidence:
@@ -51,18 +42,14 @@ def read(settings: Settings) -> Schedule:
             "The callback StochasticWeightAveraging replaces the scheduler during the run, which "
             "is not modelled. Write the schedule with lrkit."
         )
-    steps, epochs = (_limit(settings, f"trainer.max_{unit}") for unit in ("steps", "epochs"))
+    steps, epochs = (settings.limit(f"trainer.max_{unit}") for unit in ("steps", "epochs"))
     if steps is None and settings.raw("trainer.max_epochs") is None:
         epochs = settings.count("trainer.max_epochs", _DEFAULT_EPOCHS)
     settings.note_length(steps=None if epochs else steps, epochs=epochs)
     peak = _peak(settings)
     if not settings.section("lr_scheduler"):
         settings.note("the rate is constant, since the config has no lr_scheduler")
-        return (
-            chain(endless.constant(peak=peak), length=steps)
-            if steps
-            else endless.constant(peak=peak)
-        )
+        return lasting(endless.constant(peak=peak), steps)
     kind = settings.get("lr_scheduler.class_path", torch_classes.class_name)
     schedule = torch_classes.curve(settings, kind, _ARGUMENTS, peak, None if steps else epochs)
     if kind in torch_classes.WITH_OWN_PEAK:
@@ -71,8 +58,7 @@ def read(settings: Settings) -> Schedule:
     settings.allow(_ARGUMENTS)
     settings.refuse_unread_in("lr_scheduler")
     if epochs and not steps:
-        total = settings.run_steps(epochs)
-        return by_epoch(schedule.until(epochs), total / epochs)
+        return over_epochs(settings, schedule, epochs)
     epoch_length = settings.epoch_length()
     total = steps or settings.run_steps()
     if epochs:  # the run ends at whichever limit comes first
@@ -80,18 +66,10 @@ def read(settings: Settings) -> Schedule:
     return by_epoch(schedule.until(math.ceil(total / epoch_length)), epoch_length).until(total)
 
 
-def _limit(settings: Settings, key: str) -> int | None:
-    """`max_steps` or `max_epochs`, for which -1 means that there is no limit."""
-    limit = settings.get(key, units.number, None)
-    return units.whole(key, limit) if limit is not None and limit > 0 else None
-
-
 def _peak(settings: Settings) -> float | None:
     if settings.raw("optimizer.class_path") is None and settings.raw("optimizer.init_args") is None:
         return None
-    module, _, name = str(settings.raw("optimizer.class_path")).rpartition(".")
-    is_torchs = not module or module.startswith("torch.optim")
-    default = _DEFAULT_RATES.get(name) if is_torchs else None
+    default = torch_classes.default_rate(settings.raw("optimizer.class_path"))
     peak: float | None = settings.number("optimizer.init_args.lr", default)
     return peak
 

@@ -7,6 +7,7 @@ TiTok and maskbit took over the layout of its configs. None of the scripts passe
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from lrkit.config.curves.clocks import lasting
 from lrkit.config.settings import Settings, without_zeros
 from lrkit.config.tool import Confidence, Data, Tool, has_all
 from lrkit.errors import ScheduleError
@@ -14,7 +15,6 @@ from lrkit.schedule import units
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.presets.decays import cosine, linear
 from lrkit.schedule.presets.endless import constant
-from lrkit.schedule.primitives import chain
 
 RATE = "optimizer.params.learning_rate"
 TYPE = "lr_scheduler.scheduler"
@@ -75,13 +75,6 @@ def run_length(settings: Settings) -> int | None:
     steps: int | None = settings.count(_STEPS, None, least=1)
     settings.note_length(steps=steps)
     return steps
-
-
-def lasting(schedule: Schedule, steps: int | None) -> Schedule:
-    """An endless schedule, cut to the run's length if that is known."""
-    if steps is None:
-        return schedule
-    return chain(schedule, length=steps)
 
 
 def note_unread_params(settings: Settings, *read: str) -> None:

@@ -4,6 +4,7 @@ Its scripts multiply both lengths by the processes, and Accelerate steps once fo
 So in updates the curve is the same for any number of processes.
 """
 
+from lrkit.config.curves.clocks import lasting
 from lrkit.config.settings import Settings, without_zeros
 from lrkit.config.tool import Confidence, Data, Tool, has_any
 from lrkit.config.tools import open_muse
@@ -22,7 +23,7 @@ def read(settings: Settings) -> Schedule:
     open_muse.note_unread_params(settings, "learning_rate", "warmup_steps", "end_lr")
     if kind == "constant":  # unlike open-muse's, it warms up
         settings.note_ignored(f"{PARAMS}.end_lr", "the constant schedule has no decay")
-        return open_muse.lasting(constant(peak=peak, **without_zeros(warmup=warmup)), steps)
+        return lasting(constant(peak=peak, **without_zeros(warmup=warmup)), steps)
     # The scheduler's own rate sets no peak. It only turns `end_lr` into a share of the peak.
     base = settings.get(f"{PARAMS}.learning_rate", units.positive, None) or peak
     end = settings.number(f"{PARAMS}.end_lr")

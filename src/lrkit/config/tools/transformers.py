@@ -79,8 +79,7 @@ def read_basics(
         except ScheduleError:
             raise ScheduleError(f"{KWARGS}={shown(text)} is not a JSON object.") from None
     settings.allow(KWARGS)
-    max_steps = settings.get("max_steps", units.number, None)
-    steps = units.whole("max_steps", max_steps) if max_steps and max_steps > 0 else None
+    steps = settings.limit("max_steps")
     settings.note_length(steps=steps, epochs=settings.raw(epochs_key))
     return Basics(peak, warmup, steps, settings.run_steps)
 
