@@ -1,5 +1,6 @@
 """The two ways to find open numbers: least squares for smooth curves, and a grid for any."""
 
+import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -10,6 +11,10 @@ Values = dict[str, float]
 
 # Beside errors of about 1, this keeps numbers that the log does not settle where they started.
 _WEAK_PULL = 0.03
+_NUDGE = 1.5e-8  # for a slope: about the square root of a float's precision
+_FIRST_RADIUS, _SMALLEST_RADIUS = 200.0, 1e-11
+_SMALL_GAIN = 1e-4  # a share of the cost
+_DAMPING_ROUNDS = 10
 _FINER_POINTS = 8  # on each side of the best point of a grid
 
 
@@ -24,8 +29,6 @@ def least_squares(
         scales: For each number that may move, the size of a large move if it starts near 0.
         rounds: About how many steps to take at most.
     """
-    from scipy.optimize import leastsq
-
     if not scales:
         return values
     names = list(scales)
@@ -39,11 +42,57 @@ def least_squares(
     def residuals(x: Floats) -> Floats:
         return np.concatenate([errors(moved(x)), _WEAK_PULL * (x - 1)])
 
-    ones, calls = np.ones(len(names)), rounds * (len(names) + 1)
-    best = leastsq(
-        residuals, ones, full_output=True, ftol=1e-4, xtol=1e-11, maxfev=calls, diag=ones
-    )
-    return moved(best[0])
+    return moved(_levenberg_marquardt(residuals, np.ones(len(names)), rounds * (len(names) + 1)))
+
+
+def _levenberg_marquardt(residuals: Callable[[Floats], Floats], x: Floats, calls: int) -> Floats:
+    """Least squares in a trust region, after Moré (1978), in about so many calls of `residuals`.
+
+    SciPy has this, but takes longer to import than all the fits of a log take to run.
+    """
+    errors, radius = residuals(x), _FIRST_RADIUS
+    while calls > 0:
+        nudges = _NUDGE * np.where(x == 0, 1, np.abs(x))
+        slopes = np.array([residuals(x + each) - errors for each in np.diag(nudges)]).T / nudges
+        calls -= len(x)
+        cost = float(errors @ errors)
+        if not (0 < cost < math.inf and np.isfinite(slopes).all()):
+            break
+        left, sizes, right = np.linalg.svd(slopes, full_matrices=False)
+        pulls = sizes * (errors @ left)
+        while True:
+            step = _damped_step(pulls, sizes, radius) @ right
+            length = float(np.linalg.norm(step))
+            trial = residuals(x + step)
+            calls -= 1
+            predicted = errors + slopes @ step
+            hoped, gain = cost - float(predicted @ predicted), cost - float(trial @ trial)
+            agreement = gain / hoped if hoped > 0 and math.isfinite(gain) else -math.inf
+            if agreement < 1 / 4:
+                radius = length * min(max(1 / (2 - agreement), 0.1), 0.5)
+            elif agreement > 3 / 4:
+                radius = 2 * length
+            if agreement > _SMALL_GAIN:
+                x, errors = x + step, trial
+            is_settled = max(abs(gain), hoped) <= _SMALL_GAIN * cost
+            if is_settled or not radius > _SMALLEST_RADIUS or calls <= 0:
+                return x
+            if agreement > _SMALL_GAIN:
+                break
+    return x
+
+
+def _damped_step(pulls: Floats, sizes: Floats, radius: float) -> Floats:
+    """The best step no longer than about `radius`, along the Jacobian's singular vectors."""
+    damping = 0.0
+    for _ in range(_DAMPING_ROUNDS):
+        stiffness = sizes**2 + damping
+        step = -pulls / stiffness
+        length = math.sqrt(step @ step)
+        if length <= 1.1 * radius:
+            break
+        damping += (length / radius - 1) * length**2 / float(step**2 @ (1 / stiffness))  # Newton
+    return step
 
 
 def grid_search(costs_of: Callable[[Floats], Floats], grid: Floats, rounds: int) -> float:
