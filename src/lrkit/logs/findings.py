@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-HARMLESS = frozenset({"lagging"})
-
 STEP_ONCE = "Call scheduler.step() once after each optimizer.step()"
 GIVE_LENGTH = "Give the scheduler the number of optimizer updates"
 _NEARLY_WHOLE = 0.02  # a share of the ratio; skipped updates and a short last batch move it less

@@ -66,8 +66,6 @@ class IntendedCurve:
         """The warnings that `Schedule.over` would give."""
         return self._resolved[1]
 
-    doubts = warnings
-
     @cached_property
     def rate(self) -> Rate:
         return self._in_updates(self.curve)
@@ -130,9 +128,6 @@ class IntendedCurve:
         if self.run.axis == units.UPDATES.name:
             return curve
         return lambda updates: curve(np.rint(updates / self._updates_per_position))
-
-
-Intended = IntendedCurve
 
 
 def _without_last_hold(node: Node) -> Node:

@@ -10,7 +10,7 @@ import numpy as np
 from lrkit.logs.fitting import patterns, tuning
 from lrkit.logs.fitting.explain import Explanation, Hypothesis, explain
 from lrkit.logs.fitting.rows import Grade, Match, Rows
-from lrkit.logs.presets import cycles, families, smooth, stairs
+from lrkit.logs.presets import cycles, families, plainest, smooth, stairs
 from lrkit.logs.presets.fit import Fit, RunLength, proposed
 from lrkit.schedule.kinds import from_dict
 
@@ -92,5 +92,6 @@ def sketch_of(rows: Rows, length: RunLength) -> Found | None:
 
 
 def _likeliest(rows: Rows, length: RunLength) -> Explanation[Fit] | None:
-    found = explain(rows, hypotheses(rows, length))
+    plain = Hypothesis(partial(plainest.candidates, rows, length), worst_grade=Grade.EXACT)
+    found = explain(rows, [plain]) or explain(rows, hypotheses(rows, length))
     return found[0] if found else None

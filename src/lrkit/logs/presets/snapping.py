@@ -40,7 +40,6 @@ _LEAST_NEAR_LIMIT = 0.1  # tolerances; rounding may always cost this much
 _FAR_BETTER = 0.01  # of the tolerance
 _RATES_PER_NUMBER = 3  # with fewer distinct rates, a perfect fit proves nothing
 _LAG_DISTORTION = 0.03  # the share by which skipped updates may move a fitted level
-_USUAL_FLOORS = (0, 0.1, 0.01)  # as shares of the peak
 
 
 class Snapped(NamedTuple):
@@ -209,7 +208,7 @@ def lagged(fitter: Fitter, rough: Values, length: RunLength) -> list[Snapped]:
     if fitter.rows.summit[0] == 0:
         warmups.append({"start": 0.0, "warmup": 0})
     ends: list[Values] = [{"steps": length.steps}, {}]
-    ends += [{"end": share * rough["peak"]} for share in _USUAL_FLOORS]
+    ends += [{"end": share * rough["peak"]} for share in unknowns.USUAL_FLOORS]
     numbers: dict[tuple[float, ...], None] = {}
     for pinned in [*(warmup | end for warmup, end in product(warmups, ends)), {}]:
         if pinned.keys() <= rough.keys():

@@ -11,6 +11,7 @@ from lrkit.logs.presets.fit import RunLength, level_cost
 from lrkit.logs.presets.fitter import Fitter
 from lrkit.schedule.units import MAX_LENGTH
 
+USUAL_FLOORS = (0, 0.1, 0.01)  # as shares of the peak
 _TORCH_WARMUP_SHARE = 0.3  # the default of OneCycleLR
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from lrkit.logs.findings import (
     Finding,
 )
+from lrkit.logs.fitting import tuning
 from lrkit.logs.fitting.rows import Rows
 from lrkit.logs.rule import Remarks, Role, Rule
 from lrkit.logs.views.column import RateColumn
@@ -34,13 +35,17 @@ _LEAST_AT_HALF = 0.2  # of the last rate: a square has 0.25 there, and a range t
 def from_rates(column: RateColumn) -> Remarks:
     observation, rows = column.observation, column.rows
     intended, length = observation.intended, observation.length
-    if not length or not column.length.is_stated or not _is_warming_up(rows):
+    if not length or not column.length.is_stated:
         return
     if intended:
-        if intended.warmup > length:
-            yield _finding(
-                f"The warmup lasts {intended.warmup:,.0f} updates and the run {length:,.0f}", rows
-            )
+        # A warmup that multiplies a decay turns the curve down before it has ended itself.
+        is_cut_short = intended.warmup >= length and rows.top < intended.peak * (
+            1 - tuning.NEGLIGIBLE_OF_RATE
+        )
+        if len(rows) > _FEWEST_RISES and (intended.warmup > length or is_cut_short):
+            yield _finding(f"The schedule's warmup outlasts the run's {length:,.0f} updates", rows)
+    elif not _is_warming_up(rows):
+        return
     elif run := run_to_measure(observation):
         if min(run.shape.warmup_end, run.shape.seen) > run.steps and _is_no_range_test(run):
             end = after_steps(run.shape.warmup_end, run.shape)

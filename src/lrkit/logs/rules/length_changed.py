@@ -29,7 +29,7 @@ CODE = "length-changed"
 
 _MOST_NEW_LENGTHS = 3  # bounds the time that a search takes
 _FEWEST_ROWS = 3  # fewer fit a curve of almost any length
-_LENGTH_FACTORS = np.union1d(np.geomspace(1 / 30, 30, 120), [1])
+_LENGTH_FACTORS = np.sort([*np.geomspace(1 / 30, 30, 120), 1])
 _LENGTH_ROOM = 0.1  # the share by which a round length may differ from the fitted one
 
 

@@ -26,9 +26,11 @@ from lrkit.logs.views.deviation import (
     is_noticeable,
 )
 
-FACTORS = np.union1d(np.geomspace(1, 10_000, 120), [*np.arange(1.25, 4, 0.25), *range(4, 33)])
+FACTORS = np.array(
+    sorted({*np.geomspace(1, 10_000, 120), *np.arange(1.25, 4, 0.25), *range(4, 33)})
+)
 # Where each trial resolves the schedule anew, the grid has to be coarser.
-FEW_FACTORS = np.union1d(np.geomspace(1, 64, 13), [1.2, 3, 5, 6, 10])
+FEW_FACTORS = np.array(sorted({*np.geomspace(1, 64, 13), 1.2, 3, 5, 6, 10}))
 TIE = 0.1  # a cost that only decides between candidates that are otherwise equal
 # The presets whose decay is meant to end with the run.
 ENDING_WITH_RUN = ("linear", "cosine", "wsd", "polynomial", "one_cycle")
