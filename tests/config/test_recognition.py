@@ -96,7 +96,11 @@ def test_a_trackers_flat_strings(separator):
 
 
 OTHER_TOOLS = {
-    "LitGPT": {"optimizer": {"class_path": "torch.optim.AdamW"}, "train": {"lr_warmup_steps": 9}},
+    "an ImageNet script": {"arch": "a", "lr": 1, "lr_scheduler": "cosine", "criterion": "ce"},
+    "jsonargparse": {
+        "optimizer": {"class_path": "torch.optim.AdamW"},
+        "train": {"lr_warmup_steps": 9},
+    },
     "maskrcnn-benchmark": {"MODEL": {"WEIGHT": "a"}, "SOLVER": {"BASE_LR": 1, "MAX_ITER": 9}},
     "TransReID": {"SOLVER": {"BASE_LR": 1, "MAX_EPOCHS": 9, "STEPS": [3]}},
     "nanoGPT": {"learning_rate": 1, "warmup_iters": 2, "lr_decay_iters": 9, "min_lr": 0},

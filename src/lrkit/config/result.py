@@ -68,7 +68,6 @@ class Config(NamedTuple):
     caveats: tuple[Remark, ...] = ()
     batches_per_update: int = 1
     file_names: tuple[str, ...] = ()
-    weak: bool = False
 
     def notes(self, *, with_slips: bool = True) -> list[str]:
         """Sentences that name the tool, its defaults, and the settings that it ignores."""
@@ -86,9 +85,6 @@ class Config(NamedTuple):
         """Whether the tool itself saves its config under this name."""
         # A pattern such as "*.toml" also matches files that people write.
         return any(path.match(name) for name in self.file_names if "*" not in Path(name).name)
-
-    def assumption(self) -> str:
-        return ""
 
     def _with_defaults(self) -> str:
         if not self.defaults:

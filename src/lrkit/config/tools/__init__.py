@@ -1,11 +1,11 @@
 """The trainers whose configs lrkit reads.
 
 To add one, write a file in this folder that defines `TOOL = Tool(...)`. It is found from here.
+Its docstring is its entry in the manual: what is read, and what may surprise, in at most 50 words.
 """
 
 import pkgutil
 from importlib import import_module
-from types import SimpleNamespace
 
 from lrkit.config.tool import Confidence, Data, Tool
 from lrkit.errors import ScheduleError, shown, suggestion
@@ -27,8 +27,3 @@ def likeliest(data: Data) -> tuple[list[Tool], Confidence]:
     confidence = {tool: tool.recognises(data) for tool in TOOLS}
     best = max(confidence.values())
     return [tool for tool in TOOLS if best and confidence[tool] is best], best
-
-
-def recognise(data: Data) -> SimpleNamespace | None:
-    found, _ = likeliest(data)
-    return SimpleNamespace(tool=found[0]) if found else None

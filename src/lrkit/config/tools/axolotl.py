@@ -1,4 +1,10 @@
-"""axolotl 0.21: `core/builders/base.py` and `core/trainers/mixins/scheduler.py`."""
+"""axolotl's YAML, with transformers' types, `one_cycle`, and its own options for the cosine.
+
+A share of warmup is rounded down. The default is 3% of the run, up to 100 updates, and a warmup of
+1 becomes 2. `rex` and jagged restarts are refused.
+"""
+
+# Source: axolotl 0.21, `core/builders/base.py` and `core/trainers/mixins/scheduler.py`.
 
 from lrkit.config.curves import one_cycle as torch_cycle
 from lrkit.config.curves.transformers import Basics

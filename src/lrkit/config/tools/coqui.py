@@ -1,8 +1,7 @@
-"""Coqui TTS's `config.json`: `lr` and `lr_scheduler`, or a GAN's `lr_gen` and `lr_scheduler_gen`,
-with `NoamLR` or one of torch's classes.
+"""Coqui TTS's `config.json`, with `NoamLR` or one of torch's schedulers.
 
-Unless `scheduler_after_epoch` is false, the scheduler is stepped once an epoch, so NoamLR's
-`warmup_steps` are epochs.
+A GAN uses `lr_gen` and `lr_scheduler_gen`, and not `lr`. Unless `scheduler_after_epoch` is false,
+the scheduler is stepped once an epoch, so NoamLR's `warmup_steps` are epochs.
 """
 
 # Source: `trainer/trainer.py` and `trainer/torch.py` of coqui-ai/Trainer.

@@ -1,7 +1,12 @@
-"""DeepSpeed 0.20: `deepspeed/runtime/lr_schedules.py`.
+"""DeepSpeed's `scheduler`: `WarmupLR`, `WarmupDecayLR`, `WarmupCosineLR`, `OneCycle` or
+`LRRangeTest`.
 
-Its counter starts at -1, so the three warmup schedulers run one update behind their formulas.
+Warmup is logarithmic by default, and runs one update behind its formula. `warmup_max_lr` replaces
+the optimizer's rate, and `WarmupDecayLR` ends at `warmup_min_lr`. A file with "auto" is read only
+through the Trainer's config that names it.
 """
+
+# Source: DeepSpeed 0.20, `deepspeed/runtime/lr_schedules.py`. Its counter starts at -1.
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,10 @@
-"""detectron2 0.6: `solver/build.py` with fvcore's schedulers, and DeepLab's `WarmupPolyLR`."""
+"""detectron2's `SOLVER`, with `_BASE_` followed: `WarmupMultiStepLR`, `WarmupCosineLR`,
+`WarmupStepWithFixedGammaLR` or `WarmupPolyLR`.
+
+The decay spans the whole run, and the warmup rises to where the decay is by then.
+"""
+
+# Source: detectron2 0.6, `solver/build.py` with fvcore's schedulers, and DeepLab's.
 
 import math
 import re

@@ -1,4 +1,12 @@
-"""The training scripts of diffusers: `examples/`, and `get_scheduler` in `optimization.py`."""
+"""The arguments of diffusers' training scripts.
+
+The default type is `constant`, which ignores the warmup. `lr_num_cycles` reaches only
+`cosine_with_restarts`, and `lr_power` only `polynomial`. With `scale_lr` the config gives no peak.
+Some scripts wrongly multiply the lengths by the gradient accumulation, which the config does not
+show.
+"""
+
+# Source: `examples/`, and `get_scheduler` in `optimization.py`.
 
 from collections.abc import Mapping
 

@@ -1,9 +1,9 @@
-"""ESPnet 2's `config.yaml`: `optim_conf.lr`, `scheduler` and `scheduler_conf`, of the first
-optimizer.
+"""ESPnet 2's `config.yaml`: the first optimizer's `optim_conf.lr`, `scheduler` and
+`scheduler_conf`.
 
 `warmup_steps` counts updates, but the log counts batches: `accum_grad` of them to an update. Under
-`noamlr`, `lr` is a factor and not the peak. torch's step, exponential and cosine schedulers count
-epochs.
+`noamlr`, `lr` is a factor and not the peak. torch's step, exponential and plain cosine schedulers
+count epochs.
 """
 
 # Source: `espnet2/schedulers/`, and `espnet2/train/trainer.py` for when each is stepped.
@@ -40,6 +40,8 @@ def read(settings: Settings) -> Schedule:
     settings.allow(
         SECTION, *(str(key) for key in settings.data if str(key).startswith("scheduler"))
     )
+    if settings.raw("use_deepspeed"):
+        raise ScheduleError("With use_deepspeed, the scheduler is in deepspeed_config. Load that.")
     default = torch_classes.default_rate(settings.raw("optim") or "adadelta")
     peak = settings.number("optim_conf.lr", default or REQUIRED)
     settings.batches_per_update = settings.count("accum_grad", None, least=1) or 1

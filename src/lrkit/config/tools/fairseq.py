@@ -1,5 +1,4 @@
-"""fairseq's `optimization` and `lr_scheduler`, from a Hydra config or a log's head, or the same
-settings as flags.
+"""fairseq's `optimization` and `lr_scheduler`, from a Hydra config, a log's head or flags.
 
 `cosine` restarts at a tenth of its rate after `lr_period_updates`. `polynomial_decay` ends at
 `total_num_update`, whatever `max_update` is. A list with a rate for each epoch is refused.
@@ -49,9 +48,7 @@ class _Arguments(NamedTuple):
 
 def recognises(data: Data) -> Confidence:
     """A scheduler beside `optimization`, or beside `arch` and a flag of its own."""
-    has_flags = has_all(data, "arch", "lr") and has_any(
-        data, "max_update", "max_tokens", "criterion"
-    )
+    has_flags = has_all(data, "arch", "lr") and has_any(data, "max_update", "max_tokens")
     if has_any(data, "lr_scheduler") and (has_flags or has_any(data, "optimization.lr")):
         return Confidence.OWN if has_flags or has_any(data, *_HYDRA_KEYS) else Confidence.WEAK
     return Confidence.NONE

@@ -1,8 +1,10 @@
-"""GPT-SoVITS's first stage: `AR/modules/lr_schedulers.py` of RVC-Boss/GPT-SoVITS at 48b1a01.
+"""The config of GPT-SoVITS's first stage, which has SoundStorm's keys.
 
 The schedule is the curve that the config describes, and not the constant that the project then
 writes over it. So `check` reports that constant as a fault.
 """
+
+# Source: `AR/modules/lr_schedulers.py` of RVC-Boss/GPT-SoVITS at 48b1a01.
 
 from lrkit.config.settings import Settings
 from lrkit.config.tool import Confidence, Data, Tool, has_any

@@ -1,8 +1,7 @@
-"""The settings that icefall prints at its log's head: Eden's `base_lr`, `lr_batches` and
-`lr_epochs`, or Noam's `lr_factor`.
+"""The settings that icefall prints at its log's head, for Eden or for Noam.
 
 Eden falls with both the updates and the epochs, so it needs the updates in an epoch. Its warmup is
-fixed in each recipe's script, so fine-tuning recipes are refused.
+fixed in each recipe's script, and fine-tuning recipes, whose warmups differ, are refused.
 """
 
 # Source: each recipe's `optim.py` and `train.py`.

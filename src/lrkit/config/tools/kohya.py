@@ -1,4 +1,10 @@
-"""kohya's sd-scripts: `get_scheduler_fix` in `library/train_util.py`. Also its GUI's presets."""
+"""The configs of kohya's sd-scripts and GUI, with transformers' types or torch's classes.
+
+The peak is `unet_lr`, if set. A float in `lr_warmup_steps` is a share, rounded down. A whole number
+is divided by `num_processes`, which is 1 if absent. Adafactor with its own rate is refused.
+"""
+
+# Source: `get_scheduler_fix` in `library/train_util.py`, and the GUI's presets.
 
 from collections.abc import Mapping
 from typing import Any

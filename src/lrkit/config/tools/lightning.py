@@ -1,4 +1,7 @@
-"""LightningCLI's `config.yaml`, with one of torch's schedulers. It steps that once an epoch."""
+"""LightningCLI's `config.yaml`, with one of torch's schedulers under `lr_scheduler`.
+
+The scheduler steps once an epoch, even `OneCycleLR`. `CosineAnnealingLR` rises again after `T_max`.
+"""
 
 import math
 from collections.abc import Mapping

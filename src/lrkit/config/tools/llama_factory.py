@@ -1,4 +1,9 @@
-"""LLaMA-Factory 0.9: transformers' arguments, and `create_custom_scheduler` for one type."""
+"""LLaMA-Factory's YAML, which has the Trainer's arguments.
+
+By default, `warmup_stable_decay` holds for a third of what follows the warmup.
+"""
+
+# Source: LLaMA-Factory 0.9, `create_custom_scheduler`.
 
 from lrkit.config.settings import Settings
 from lrkit.config.tool import Confidence, Data, Tool

@@ -1,4 +1,6 @@
-"""LLaMA-Factory's v1 trainer: `v1/core/base_trainer.py`. Its rate is constant."""
+"""The YAML of LLaMA-Factory's v1 trainer. Its rate is constant."""
+
+# Source: `v1/core/base_trainer.py`.
 
 from lrkit.config.curves import transformers as curves
 from lrkit.config.settings import Settings

@@ -1,4 +1,6 @@
-"""maskbit: `utils/lr_schedulers.py` of markweberdev/maskbit at 5ea3d73. It adds to open-muse's."""
+"""maskbit's config, which has open-muse's layout and adds to its types."""
+
+# Source: `utils/lr_schedulers.py` of markweberdev/maskbit at 5ea3d73.
 
 from functools import partial
 

@@ -1,4 +1,11 @@
-"""Megatron-LM's arguments: `core/optimizer_param_scheduler.py`. Its clock counts samples."""
+"""Megatron-LM's arguments, with `train_iters` or `train_samples`, and `rampup_batch_size`.
+
+Its clock counts samples, so a boundary may lie between two updates. `lr_warmup_fraction` is a share
+of the decay's length. WSD's `exponential` is lrkit's shape `halving`. `step_batch_size_schedule`
+and lengths in tokens are refused.
+"""
+
+# Source: `core/optimizer_param_scheduler.py`.
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,10 @@
-"""mmcv 1, as in MMDetection 2: `lr_config`, and `runner/hooks/lr_updater.py`."""
+"""`lr_config` in a Python config of mmcv 1, as in MMDetection 2.
+
+A step is a batch, even if gradients are accumulated. With `auto_scale_lr.enable` the config gives
+no peak.
+"""
+
+# Source: `runner/hooks/lr_updater.py`.
 
 from collections.abc import Callable
 

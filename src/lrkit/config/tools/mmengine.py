@@ -1,4 +1,11 @@
-"""mmengine 0.10, as in MMDetection 3: `optim/scheduler/param_scheduler.py` and the `Runner`."""
+"""mmengine's `param_scheduler`, as in MMDetection 3. A step is a batch.
+
+Each entry acts on the rate as it finds it, and counts milestones from its own `begin`. `LinearLR`
+starts at a third; it and `PolyLR` arrive one tick before `end`. With `auto_scale_lr.enable` the
+config gives no peak.
+"""
+
+# Source: mmengine 0.10, `optim/scheduler/param_scheduler.py` and the `Runner`.
 
 from typing import Any
 

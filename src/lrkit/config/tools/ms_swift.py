@@ -1,4 +1,7 @@
-"""ms-swift 3 and 4: transformers' arguments or Megatron's, with a cosine by default."""
+"""The arguments of ms-swift 3 and 4, which are the Trainer's or Megatron's.
+
+The default type is the cosine. The default rate is 1e-5 for full training, and else 1e-4.
+"""
 
 from lrkit.config.settings import Settings
 from lrkit.config.tool import Confidence, Data, Tool, has_all, has_any

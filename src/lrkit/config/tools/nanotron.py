@@ -1,4 +1,10 @@
-"""nanotron: `lr_scheduler_builder` in `nanotron/helpers.py`."""
+"""nanotron's `optimizer.learning_rate_scheduler`: `linear`, `cosine` or `1-sqrt`.
+
+With no `min_decay_lr` nothing decays. With no `lr_decay_steps`, both the warmup and
+`lr_decay_starting_step` are taken off the run.
+"""
+
+# Source: `lr_scheduler_builder` in `nanotron/helpers.py`.
 
 from lrkit.config.settings import Settings
 from lrkit.config.tool import Confidence, Data, Tool, has_any

@@ -1,8 +1,10 @@
-"""open-muse: `muse/lr_schedulers.py` of huggingface/open-muse at 64e1afe.
+"""open-muse's `lr_scheduler`, a layout that TiTok and maskbit took over.
 
-TiTok and maskbit took over the layout of its configs. None of the scripts passes on `num_cycles`,
-`power` or `minimum_rate`, so those always have their defaults.
+None of the scripts passes on `num_cycles`, `power` or `minimum_rate`, so those always have their
+defaults.
 """
+
+# Source: `muse/lr_schedulers.py` of huggingface/open-muse at 64e1afe.
 
 from collections.abc import Callable, Mapping
 from functools import partial

@@ -1,7 +1,9 @@
-"""SoundStorm's first stage: `s1/AR/modules/lr_schedulers.py` of yangdongchao/SoundStorm at da29b72.
+"""`optimizer.lr_init`, `lr` and `lr_end` in the config of SoundStorm's first stage.
 
-GPT-SoVITS took over the scheduler and the layout of the config.
+Its log counts batches, and not updates. GPT-SoVITS took over the scheduler and the layout.
 """
+
+# Source: `s1/AR/modules/lr_schedulers.py` of yangdongchao/SoundStorm at da29b72.
 
 from lrkit.config.settings import Settings, without_zeros
 from lrkit.config.tool import Confidence, Data, Tool, has_all

@@ -1,8 +1,8 @@
-"""SpeechBrain's `hyperparams.yaml`, with one scheduler: Noam, LinearNoam, WarmAndExpDecay,
-LinearWarmup or Cyclic after each update, and Linear or Step after each epoch.
+"""SpeechBrain's `hyperparams.yaml`, if it has one scheduler.
 
-The recipes call a scheduler only afterwards, so the first update has the optimizer's own rate, even
-before a warmup. NewBob follows a metric and has no curve.
+`LinearScheduler` and `StepScheduler` count epochs, and the others updates. The recipes call a
+scheduler only afterwards, so the first update has the optimizer's own rate, even before a warmup.
+NewBob follows a metric, and has no curve.
 """
 
 # Source: `speechbrain/nnet/schedulers.py`, and `recipes/` for when each is called.

@@ -1,8 +1,12 @@
-"""timm 1.0's `args.yaml`: `timm/scheduler/scheduler_factory.py`, stepped as `train.py` does.
+"""timm's `args.yaml`. A missing key has the default of its `scheduler_kwargs`.
 
-The schedule is first written in ticks of timm's clock, which are epochs unless `sched_on_updates`
-is set, and then stretched to the run.
+The rate changes once an epoch, unless `sched_on_updates`. Without `warmup_prefix` it jumps where
+warmup ends. `multistep` drops one epoch early. With `lr: null` the peak needs `world_size` or
+`samples_per_step`. `lr_noise` is refused.
 """
+
+# Source: timm 1.0, `timm/scheduler/scheduler_factory.py`, stepped as `train.py` does. The schedule
+# is first written in ticks of timm's clock, and then stretched to the run.
 
 import math
 from fractions import Fraction
@@ -32,7 +36,10 @@ _OWN_KEYS = (
     *("cooldown_epochs", "patience_epochs", "warmup_prefix", "sched_on_updates", "warmup_lr"),
     *("decay_milestones", "lr_decay_fn", "lr_stable_timescale"),
 )
-_COMMON_KEYS = ("sched", "lr", "epochs", "warmup_epochs", "min_lr", "decay_epochs", "decay_rate")
+_COMMON_KEYS = (
+    *("sched", "lr", "epochs", "warmup_epochs", "min_lr"),
+    *("decay_epochs", "decay_rate", "layer_decay"),
+)
 # DeiT and its many copies have timm's arguments, but scale the rate and step an epoch late.
 _DEIT_KEYS = ("repeated_aug", "distillation_type", "unscale_lr")
 

@@ -1,8 +1,10 @@
-"""TiTok, RAR and MaskGen: `utils/lr_schedulers.py` of bytedance/1d-tokenizer at 942a96f.
+"""The configs of TiTok, RAR and MaskGen, which have open-muse's layout.
 
-Its scripts multiply both lengths by the processes, and Accelerate steps once for each of them.
-So in updates the curve is the same for any number of processes.
+The scripts multiply both lengths by the processes, and Accelerate steps once for each of them. So
+in updates the curve is the same for any number of processes.
 """
+
+# Source: `utils/lr_schedulers.py` of bytedance/1d-tokenizer at 942a96f.
 
 from lrkit.config.curves.clocks import lasting
 from lrkit.config.settings import Settings, without_zeros

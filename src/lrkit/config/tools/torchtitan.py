@@ -1,7 +1,9 @@
-"""torchtitan: `lr_scheduler.py` in `torchtitan/components`. Its warmup counts from 1.
+"""torchtitan's TOML files, or the JSON that `debug.save_config_file` saves.
 
-Up to 0.2 a config is a TOML file. Later ones are Python, and a run can save its own as JSON.
+Warmup counts from 1, and is 200 steps by default. `sqrt` is `1 - √p`.
 """
+
+# Source: `lr_scheduler.py` in `torchtitan/components`. Since 0.2 its configs are Python.
 
 from collections.abc import Mapping
 

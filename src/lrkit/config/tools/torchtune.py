@@ -1,4 +1,9 @@
-"""torchtune 0.6: `training/lr_schedulers.py`, as its recipes call it."""
+"""torchtune's YAML: its cosine over all epochs, or a constant rate if there is no `lr_scheduler`.
+
+The config does not give the run's length, since `max_steps_per_epoch` is only a cap.
+"""
+
+# Source: torchtune 0.6, `training/lr_schedulers.py`, as its recipes call it.
 
 from typing import Any
 

@@ -1,4 +1,11 @@
-"""`TrainingArguments`, as in transformers 5 and TRL: `optimization.py`, `training_args.py`."""
+"""`TrainingArguments` of transformers 5 and TRL, with `lr_scheduler_kwargs`.
+
+`constant` ignores the warmup. A share of warmup is rounded up as a float: 0.07 of 100 is 8. A
+scheduler in the `deepspeed` config replaces the Trainer's. A missing `learning_rate` is 5e-5,
+though TRL's trainers have their own.
+"""
+
+# Source: `optimization.py` and `training_args.py`.
 
 from collections.abc import Callable
 

@@ -1,4 +1,12 @@
-"""Ultralytics 8: `engine/trainer.py`."""
+"""Ultralytics' `args.yaml`. A step is a batch.
+
+The warmup moves with each batch, and the decay with each epoch. `optimizer: auto` ignores `lr0`, so
+the config gives no peak. Older versions, told by their keys, warm up for at least 100 batches.
+`time` is refused.
+"""
+
+# Source: Ultralytics 8, `engine/trainer.py`. 8.4.120 and 8.4.150 leave a warmup that ends within an
+# epoch one batch short of the peak, which is not modelled.
 
 from lrkit.config.curves import yolo
 from lrkit.config.settings import Settings, is_auto

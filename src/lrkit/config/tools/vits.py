@@ -1,8 +1,7 @@
-"""The `config.json` of VITS and its forks, such as so-vits-svc and RVC: `train.learning_rate`,
-times `train.lr_decay` after each epoch.
+"""The `config.json` of VITS and its forks, such as so-vits-svc.
 
-It needs the updates in an epoch. A `warmup_epochs` above 0 is refused, since some forks use it and
-VITS itself does not.
+`train.lr_decay` multiplies the rate after each epoch, so the curve needs the updates in an epoch. A
+`warmup_epochs` above 0 is refused, since some forks use it and VITS itself does not.
 """
 
 # Source: `train.py` of jaywalnut310/vits and of svc-develop-team/so-vits-svc.

@@ -26,6 +26,8 @@ def read(settings: Settings) -> Schedule:
     peak = settings.numbers("optim_conf.lr", (0.001,))[-1]
     settings.note_length(epochs=settings.raw("max_epoch"))
     settings.batches_per_update = settings.count("accum_grad", None, least=1) or 1
+    if settings.raw("train_engine") == "deepspeed":
+        settings.note_caveat("train_engine", "a scheduler in DeepSpeed's config replaces this one")
     if settings.choice("scheduler", ("warmuplr", "NoamHoldAnnealing")) == "warmuplr":
         schedule = espnet.warmup_lr(settings, peak)
     else:

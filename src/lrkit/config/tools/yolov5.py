@@ -1,4 +1,9 @@
-"""YOLOv5: `train.py`. A run saves its options in `opt.yaml`, and its rates in `hyp.yaml`."""
+"""YOLOv5's `opt.yaml` or `hyp.yaml`, each read with the other beside it. A step is a batch.
+
+The warmup lasts at least 100 batches. After it, each epoch has the rate of the epoch before.
+"""
+
+# Source: `train.py`.
 
 from collections.abc import Mapping
 
