@@ -20,8 +20,8 @@ def test_a_module_imports_no_trainer_but_its_own(path):
         if isinstance(node, ast.Import | ast.ImportFrom):
             modules = [node.module] if hasattr(node, "module") else [a.name for a in node.names]
             names.update(part for module in modules for part in module.split("."))
-    if "callback" in names:  # our base class, which imports Lightning
-        names.add("lightning")
+            if "lrkit.training.callback" in modules:  # our base class, which imports Lightning
+                names.add("lightning")
     assert names & TRAINERS <= {Path(path).parts[0]}
 
 

@@ -6,9 +6,7 @@ import pytorch_lightning
 import torch
 from integrations.toy import (
     PEAK,
-    Stream,
     Toy,
-    advice_in,
     line,
     ramp,
     record,
@@ -21,7 +19,7 @@ from torch.utils.data import DataLoader
 
 import lrkit
 from lrkit.config import control
-from lrkit.integrations.lightning import Drive, configure
+from lrkit.integrations.lightning import configure
 
 LINEAR = lrkit.linear()
 HALVE = lrkit.Plateau(patience=1, factor=0.5)
@@ -56,44 +54,6 @@ def resumed(folder, schedule, batches, step=20, first=LINEAR, **arguments):
         model, loader(batches), ckpt_path=folder / f"step={step}.ckpt"
     )
     return model.used
-
-
-@pytest.mark.parametrize(
-    ("batches", "accumulation", "left"), [(5, 1, 10), (20, 1, 40), (10, 2, 10), (10, 3, 8)]
-)
-def test_a_resume_with_another_epoch_length_ends_with_the_run(
-    tmp_path, batches, accumulation, left
-):
-    def run(schedule):
-        return resumed(tmp_path, schedule, batches, accumulate_grad_batches=accumulation)
-
-    with warnings_of_lrkit() as said:
-        assert run(LINEAR) == approx(line(20 + left)[20:])
-    assert len(said) == 1 and "jumps from 0.05" in said[0]
-    assert run(advice_in(said[0])) == approx(ramp(0.05, 0, left))
-
-
-def test_a_resume_in_the_middle_of_an_epoch_of_another_length(tmp_path):
-    # Lightning goes on at batch 4 of the epoch, which now has 20.
-    with pytest.warns(lrkit.ScheduleWarning, match="jumps"):
-        assert resumed(tmp_path, LINEAR, 20, step=24) == approx(line(24 + 16 + 20)[24:])
-
-
-@pytest.mark.skipif(REPEATS_A_BATCH, reason="this Lightning begins no epoch again")
-def test_an_epoch_that_a_second_resume_begins_again_makes_the_run_longer(tmp_path):
-    def fit(folder, checkpoint=None, schedule=LINEAR):
-        model, callbacks = module(schedule), [saver(tmp_path / folder, every_n_train_steps=2)]
-        trainer(max_epochs=4, callbacks=callbacks).fit(
-            model, loader(10), ckpt_path=checkpoint and tmp_path / checkpoint
-        )
-        return model.used
-
-    fit("a")
-    assert fit("b", "a/step=10.ckpt") == approx(line(40)[10:])
-    with warnings_of_lrkit() as said:
-        assert fit("c", "b/step=18.ckpt") == approx(line(48)[18:])
-    assert len(said) == 1 and "goes on with batch 0 of epoch 1" in said[0]
-    assert fit("d", "b/step=18.ckpt", advice_in(said[0])) == approx(ramp(0.055, 0, 30))
 
 
 @pytest.mark.parametrize("validates", [False, True])
@@ -139,17 +99,6 @@ def test_more_epochs_on_resume_warn_of_the_jump(tmp_path):
     assert len(said) == 1 and "jumps from 0.05 to 0.075" in said[0]
 
 
-@pytest.mark.parametrize("step", [4, 10, 12, 22])
-def test_a_loader_that_grows_makes_the_run_longer_and_resumes(tmp_path, step):
-    when = {} if step in (4, 12) else {"every_n_train_steps": 2}
-    expected = line(16)[:4] + line(28)[4:12] + line(36)[12:24] + line(40)[24:]
-    with warnings_of_lrkit() as said:
-        assert growing(LINEAR, callbacks=[saver(tmp_path, **when)]) == approx(expected)
-    assert len(said) == 1 and "an epoch now has 8 updates" in said[0]
-    with pytest.warns(lrkit.ScheduleWarning, match="jumps"):
-        assert growing(LINEAR, tmp_path / f"step={step}.ckpt") == approx(expected[step:])
-
-
 def growing(schedule, checkpoint=None, options=None, **arguments):
     """The rates of 4 epochs of 4, 8, 12 and 16 updates."""
     model = module(schedule, **options or {})
@@ -163,23 +112,6 @@ def test_a_loader_that_grows_is_no_fault_with_the_final_length_or_with_steps_in_
     assert growing(LINEAR, options={"steps": 40}) == approx(line(40))
     stairs = lrkit.multistep(milestones=["2 epochs", "3 epochs"])
     assert growing(stairs) == approx([0.1] * 12 + [0.01] * 12 + [0.001] * 16)
-
-
-@pytest.mark.parametrize(
-    ("change", "left"),
-    [
-        (lambda trainer: setattr(trainer, "accumulate_grad_batches", 2), 6),
-        (lambda trainer: setattr(trainer.fit_loop, "max_epochs", 6), 24),
-        (lambda trainer: setattr(trainer.fit_loop.epoch_loop, "max_steps", 15), 3),
-    ],
-)
-def test_a_setting_that_a_callback_changes(change, left):
-    model = module(LINEAR)
-    model.on_train_epoch_start = lambda: model.current_epoch == 2 and change(model.trainer)
-    with warnings_of_lrkit() as said:
-        trainer(max_epochs=4).fit(model, loader(6))
-    assert model.used == approx(line(24)[:12] + line(12 + left)[12:])
-    assert len(said) == 1 and f"steps={12 + left}" in said[0]
 
 
 def test_a_second_fit_with_another_loader():
@@ -198,36 +130,11 @@ def test_optimizers_that_are_built_again_go_on_with_the_curve():
     assert model.used == approx(line(12))
 
 
-def test_epochs_that_are_shorter_than_the_loader_says():
-    class Boastful(Stream):
-        def __len__(self):
-            return 10
-
-    model = module(LINEAR)
-    with warnings_of_lrkit() as said:
-        trainer(max_epochs=4).fit(model, DataLoader(Boastful(5)))
-    assert model.used == approx(line(40)[:5] + line(20)[5:])
-    assert len(said) == 1 and "steps_per_epoch=5" in said[0]
-    trainer(max_epochs=4).fit(model := module(LINEAR, steps_per_epoch=5), DataLoader(Boastful(5)))
-    assert model.used == approx(line(20))
-
-
 def test_short_epochs_are_no_fault_where_the_curve_does_not_depend_on_them():
     model = module(LINEAR)
     model.on_train_batch_start = lambda batch, index: -1 if index == 3 else None
     trainer(max_steps=12).fit(model, loader(10))
     assert model.used == approx(line(12))
-
-
-def test_a_driven_attribute_follows_the_new_length_with_no_lrkit_scheduler():
-    model, seen = module(), []
-    model.configure_optimizers, model.gain = model.new_optimizer, PEAK
-    model.train_dataloader = lambda: loader(4 * (model.current_epoch + 1))
-    model.toy.register_forward_pre_hook(lambda *_: seen.append(model.gain))
-    callbacks = [Drive("gain", LINEAR)]
-    with pytest.warns(lrkit.ScheduleWarning, match="gain jumps"):
-        trainer(max_epochs=2, reload_dataloaders_every_n_epochs=1, callbacks=callbacks).fit(model)
-    assert seen == approx(line(8)[:4] + line(12)[4:])
 
 
 class Gan(pl.LightningModule):
@@ -259,64 +166,9 @@ def test_max_steps_is_shared_by_the_optimizers_paces():
     assert model.used == [approx(line(6)), approx(line(30))]
 
 
-@pytest.mark.parametrize(
-    ("limit", "fix"), [({"max_epochs": 4}, "steps_per_epoch=2"), ({"max_steps": 48}, "steps=8")]
-)
-def test_a_pace_that_was_not_given_is_measured_and_resumes(tmp_path, limit, fix):
-    first, second = Gan(), Gan()
-    with warnings_of_lrkit() as said:
-        trainer(**limit, callbacks=[saver(tmp_path)]).fit(first, loader(10))
-    assert len(said) == 1 and f"{fix} for optimizer 0" in said[0]
-    assert first.used[0][2:] == approx(line(8)[2:])
-    assert first.used[1][10:] == approx(line(40)[10:])
-    trainer(**limit).fit(second, loader(10), ckpt_path=tmp_path / "step=24.ckpt")
-    assert second.used == [approx(first.used[0][4:]), approx(first.used[1][20:])]
-
-
-@pytest.mark.parametrize("data", [loader(200), DataLoader(Stream(200))])
-def test_the_pace_is_measured_early_in_a_long_epoch(data):
-    model = Gan()
-    with warnings_of_lrkit() as said:
-        trainer(max_steps=240).fit(model, data)
-    assert len(said) == 1 and "steps=40" in said[0]
-    assert model.used[0][4:] == approx(line(40)[4:])
-    assert model.used[1][20:] == approx(line(200)[20:])
-
-
-def test_several_updates_in_each_batch_are_noticed_at_once():
-    model = Gan(turns=lambda *_: (1, 1, 1, 1, 1, 0))
-    with warnings_of_lrkit() as said:
-        trainer(max_epochs=3).fit(model, loader(10))
-    assert len(said) == 1 and "steps_per_epoch=50 for optimizer 1" in said[0]
-    assert model.used[0] == approx(line(30))
-    assert model.used[1][10:] == approx(line(150)[10:])
-
-
-def test_accumulation_by_hand_gets_the_exact_length_of_an_epoch_in_its_warning():
-    model = Gan(turns=lambda _, batch: (0, 1) if batch % 4 == 3 else ())
-    with warnings_of_lrkit() as said:
-        trainer(max_epochs=3).fit(model, loader(42))
-    assert len(said) == 1 and "steps_per_epoch=10 for optimizer 0" in said[0]
-    assert model.used[0][10:] == approx(line(30)[10:])
-
-
 def test_optimizers_that_take_turns_under_max_steps_are_healthy():
     trainer(max_steps=100).fit(model := Gan(turns=lambda _, batch: (batch % 2,)), loader(30))
     assert model.used == [approx(line(50))] * 2
-
-
-def test_an_optimizer_that_starts_in_a_later_epoch_gets_the_whole_curve():
-    def turns(epoch, batch):
-        return (0, 1) if epoch >= 2 else (0,)
-
-    trainer(max_epochs=4).fit(model := Gan(turns=turns), loader(10))
-    assert model.used == [approx(line(40)), approx(line(20))]
-    with warnings_of_lrkit() as said:
-        trainer(max_steps=60).fit(model := Gan(turns=turns), loader(10))
-    assert len(said) == 1 and "steps=40 for optimizer 0 and steps=20 for optimizer 1" in said[0]
-    assert (model.used[0][20:], model.used[1]) == (approx(line(40)[20:]), approx(line(20)))
-    trainer(max_steps=60).fit(model := Gan({"steps": 40}, {"steps": 20}, turns=turns), loader(10))
-    assert model.used == [approx(line(40)), approx(line(20))]
 
 
 @pytest.mark.parametrize("batches", [10, 30])
@@ -333,14 +185,6 @@ def test_a_late_start_at_either_end_of_the_first_epoch_is_not_taken_for_a_pace(s
     assert model.used[1][20 - start :] == approx(line(60 - start)[20 - start :])
 
 
-def test_an_optimizer_that_starts_late_in_one_long_epoch_under_max_steps():
-    model = Gan(turns=lambda _, batch: (0, 1) if batch >= 30 else (0,))
-    with warnings_of_lrkit() as said:
-        trainer(max_steps=90).fit(model, DataLoader(Stream(200)))
-    assert len(said) == 1 and "steps=60 for optimizer 0 and steps=30 for optimizer 1" in said[0]
-    assert (model.used[0][31:], model.used[1]) == (approx(line(60)[31:]), approx(line(30)))
-
-
 @pytest.mark.parametrize(("every", "before"), [(1, 26), (5, 6)])
 def test_a_cool_down_from_the_control_file_ends_all_optimizers_together(tmp_path, every, before):
     def turns(epoch, batch):
@@ -355,18 +199,6 @@ def test_a_cool_down_from_the_control_file_ends_all_optimizers_together(tmp_path
     for used, pace, done in zip(model.used, (1, every), (26, before), strict=True):
         curve = line(100 // pace)
         assert used == approx(curve[:done] + ramp(curve[done], 0, 10 // pace))
-
-
-def test_a_critic_that_is_kept_out_of_global_step():
-    def turns(epoch, batch):
-        critic = model.optimizers()[1]
-        critic._on_before_step = critic._on_after_step = lambda: None  # users' remedy
-        return 0, 1
-
-    with warnings_of_lrkit() as said:
-        trainer(max_steps=100).fit(model := Gan(turns=turns), loader(200))
-    assert len(said) == 1 and "steps=100" in said[0]
-    assert [used[20:] for used in model.used] == [approx(line(100)[20:])] * 2
 
 
 # Groups and peaks

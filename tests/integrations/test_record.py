@@ -9,7 +9,7 @@ from pytest import approx
 
 import lrkit
 from lrkit import logs
-from lrkit.config import record
+from lrkit.stored import record
 
 SCHEDULE = lrkit.cosine(warmup="1 epoch")
 

@@ -167,7 +167,7 @@ def test_a_plateau_on_one_of_several_datasets(tmp_path):
 
 
 def test_a_plateau_that_cannot_work_is_reported_at_once(tmp_path):
-    with pytest.warns(lrkit.ScheduleWarning, match="eval_strategy"):
+    with pytest.raises(lrkit.ScheduleError, match="eval_strategy"):
         attach(trainer(tmp_path), LINEAR, plateau=HALVE)
     with pytest.raises(lrkit.ScheduleError, match='mode="max"'):
         attach(trainer(tmp_path, metric_for_best_model="f1", **EVALUATING), LINEAR, plateau=HALVE)

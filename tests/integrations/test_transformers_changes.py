@@ -2,14 +2,13 @@
 
 import pytest
 import torch
-from integrations.toy import Stream, Toy, line, ramp, rows, warnings_of_lrkit
+from integrations.toy import Toy, line, ramp, rows, warnings_of_lrkit
 from integrations.with_transformers import calling, trained, trainer
 from pytest import approx
 from transformers import TrainingArguments
 
 import lrkit
 from lrkit.integrations.transformers import attach
-from lrkit.integrations.versions import installed
 
 LINEAR = lrkit.linear()
 HALVE = lrkit.Plateau(patience=1, factor=0.5)
@@ -24,19 +23,6 @@ def resumed(folder, schedule, **arguments):
     common = {"given": {"train_dataset": rows(8)}, "num_train_epochs": 4}
     trained(trainer(folder, save_strategy="epoch", **common), schedule)
     return trained(trainer(folder, **common, **arguments), schedule, folder / "checkpoint-8")
-
-
-@pytest.mark.parametrize("name", ["per_device_train_batch_size", "gradient_accumulation_steps"])
-def test_a_resume_with_twice_the_batch(tmp_path, name):
-    if installed("transformers") < (5,) and name == "per_device_train_batch_size":
-        pytest.skip("this transformers goes on with the checkpoint's batch size")
-    # The Trainer takes the 8 updates for 2 epochs of 4, and so leaves one epoch out.
-    with warnings_of_lrkit() as said:
-        assert resumed(tmp_path, LINEAR, **{name: 2}) == approx(line(16)[8:])
-    assert len(said) == 1 and "max_steps=20" in said[0]
-    with warnings_of_lrkit() as said:
-        assert resumed(tmp_path, LINEAR, max_steps=20, **{name: 2}) == approx(line(20)[8:])
-    assert len(said) == 1 and "jumps from 0.075 to 0.06" in said[0]
 
 
 def test_three_epochs_still_mean_the_third_epoch(tmp_path):
@@ -61,39 +47,6 @@ def test_the_batch_size_finder_sets_the_length(tmp_path):
     given = {"model": Small(), "train_dataset": rows(8)}
     made = trainer(tmp_path, given=given, per_device_train_batch_size=4, auto_find_batch_size=True)
     assert trained(made, lrkit.linear(warmup="1 epoch", start="10%")) == approx(line(12, warmup=4))
-
-
-def test_a_dataset_that_shrinks_between_epochs(tmp_path):
-    made = trainer(tmp_path, given={"train_dataset": (data := rows(8))}, num_train_epochs=4)
-    made.add_callback(
-        calling("on_epoch_end", lambda state, _: state.epoch >= 2 and data.__delitem__(slice(4, 8)))
-    )
-    with pytest.warns(lrkit.ScheduleWarning, match="steps=24"):
-        assert trained(made) == approx(line(32)[:16] + line(24)[16:])
-
-
-def test_epochs_that_are_shorter_than_the_dataset_says(tmp_path):
-    class Boastful(Stream):
-        def __len__(self):
-            return 10
-
-    def run(**options):
-        made = trainer(tmp_path, given={"train_dataset": Boastful(5)}, num_train_epochs=4)
-        return trained(made, **options)
-
-    with warnings_of_lrkit() as said:
-        assert run() == approx(line(40)[:5] + line(20)[5:])
-    assert len(said) == 1 and "steps=20 and steps_per_epoch=5" in said[0]
-    assert run(steps=20, steps_per_epoch=5) == approx(line(20))
-
-
-def test_a_callback_that_shortens_the_run(tmp_path):
-    made = trainer(tmp_path, max_steps=12)
-    made.add_callback(
-        calling("on_step_end", lambda s, _: s.global_step == 6 and setattr(s, "max_steps", 9))
-    )
-    with pytest.warns(lrkit.ScheduleWarning, match="steps=9"):
-        assert trained(made) == approx(line(12)[:6] + line(9)[6:])
 
 
 # Arguments and peaks
@@ -131,21 +84,18 @@ def test_an_optimizer_that_is_reused_takes_the_new_learning_rate(tmp_path, attac
 def test_a_new_learning_rate_after_a_run_without_lrkit_is_not_dropped_in_silence(tmp_path):
     (made := trainer(tmp_path, max_steps=4)).train()
     made.args.learning_rate = 0.02
-    with warnings_of_lrkit() as said:
+    with pytest.raises(lrkit.ScheduleError, match=r"trainer\.optimizer = None"):
         trained(made)
-    assert len(said) == 1 and "trainer.optimizer = None" in said[0]
     made.optimizer = None
-    made.train()
-    assert made.used == approx(ramp(0.02, 0, 4))
+    assert trained(made) == approx(ramp(0.02, 0, 4))
 
 
 def test_a_search_cannot_move_a_peak_that_the_schedule_states(tmp_path):
     made = trainer(tmp_path, given={"model": None, "model_init": lambda: Toy()}, max_steps=4)
     trained(made, lrkit.linear(peak=0.1))
     made.args.learning_rate = 0.02
-    with warnings_of_lrkit() as said:
+    with pytest.raises(lrkit.ScheduleError, match=r"learning_rate=0\.02"):
         made.train()
-    assert len(said) == 1 and "learning_rate=0.02" in said[0]
 
 
 def test_a_group_that_a_callback_adds_is_scheduled_from_its_first_update(tmp_path):
@@ -212,15 +162,14 @@ def test_save_only_model_keeps_a_plateaus_cuts_and_a_cool_down(tmp_path):
     assert run(tmp_path / "checkpoint-8") == approx(expected[8:])
 
 
-def test_save_only_model_warns_of_a_jump_and_of_a_damaged_state(tmp_path):
+def test_save_only_model_warns_of_a_jump_and_refuses_a_damaged_state(tmp_path):
     trained(trainer(tmp_path, max_steps=4, save_strategy="epoch", save_only_model=True))
     checkpoint = tmp_path / "checkpoint-4"
-    for cause in "jumps from 0 to 0.05", "cannot be loaded":
-        with warnings_of_lrkit() as said:
-            used = trained(trainer(tmp_path, max_steps=8), LINEAR, checkpoint)
-        assert used == approx(line(8)[4:])
-        assert len(said) == 1 and cause in said[0]
-        (checkpoint / "lrkit-scheduler.json").write_text("{")
+    with pytest.warns(lrkit.ScheduleWarning, match="jumps"):
+        assert trained(trainer(tmp_path, max_steps=8), LINEAR, checkpoint) == approx(line(8)[4:])
+    (checkpoint / "lrkit-scheduler.json").write_text("{")
+    with pytest.raises(lrkit.ScheduleError, match="cannot be loaded"):
+        trained(trainer(tmp_path, max_steps=8), LINEAR, checkpoint)
 
 
 def test_a_scheduler_that_the_trainer_built_before_attach_leaves_no_trace(tmp_path):

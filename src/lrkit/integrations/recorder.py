@@ -1,72 +1,96 @@
-"""Keeps `lrkit.json` in the run's folder true to what the schedulers follow."""
+"""Puts the run record where the run's logs are: into folders, and into trackers."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lrkit.errors import ScheduleError, warn
-from lrkit.integrations.follower import Follower
+from lrkit.files import PathLike
 from lrkit.stored import record
-from lrkit.stored.record import Batches, Record, Stage
+from lrkit.stored.record import Record
 
-# A scheduler's state holds its stages, so that a resume into another folder records the whole run.
-_STAGES = "stages"
-_MOST_STAGES = 100  # a loader that grows makes one in every epoch
+_LONGEST_TAG = 5000  # of older MLflow servers
 
 
-class Logging(NamedTuple):
-    """How the rows of the run's log relate to its updates. See `Record` for the fields."""
+class Destination(NamedTuple):
+    """A place for the record: what a warning calls it, and the function that writes there."""
 
-    steps_per_update: int | None = 1
-    batches: Batches | None = None
-    until: int | None = None
+    name: str
+    write: Callable[[Record], object]
+
+
+def in_folders(folders: Iterable[PathLike]) -> list[Destination]:
+    """`lrkit.json` in each. A URL such as s3://bucket/run is no folder of this machine."""
+    local = dict.fromkeys(str(folder) for folder in folders if "://" not in str(folder))
+    return [_in_file(Path(folder, record.FILE_NAME)) for folder in local]
+
+
+def _in_file(path: Path) -> Destination:
+    def write(run: Record) -> None:
+        # A state holds only the latest stages. The file may still have those before them.
+        with suppress(ScheduleError, OSError, ValueError):
+            pairs = zip(record.read(path).optimizers, run.optimizers, strict=True)
+            joined = [[*record.continued(past, first), *rest] for past, (first, *rest) in pairs]
+            run = replace(run, optimizers=joined)
+        record.save(path, run)
+
+    return Destination(str(path), write)
+
+
+def in_config(name: str, update: Callable[[dict[str, str]], object]) -> Destination:
+    """A tracker's config, whose values `update` adds or replaces."""
+    return Destination(name, lambda run: update(record.for_tracker(run)))
+
+
+def in_mlflow(set_tag: Callable[[str, str], object]) -> Destination:
+    """The tags of a run in MLflow, whose params cannot change."""
+
+    def write(run: Record) -> None:
+        for key, text in record.for_tracker(run, _LONGEST_TAG).items():
+            set_tag(key, text)
+
+    return Destination("MLflow", write)
+
+
+def in_client(client: Any) -> Destination:
+    """The current run of the module `wandb`, or of one that copies its interface."""
+
+    def update(entries: dict[str, str]) -> None:
+        if client.__name__ != "trackio":
+            client.config.update(entries, allow_val_change=True)
+            return
+        run = client.context_vars.current_run.get()
+        run.config.update(entries)
+        run._config_logged = False  # or it sends its config only with the first row
+
+    return in_config(client.__name__, update)
 
 
 class Recorder:
-    """Writes the record when training starts, and again whenever a curve changes.
+    """Writes records, and gives up on a destination that fails.
 
-    Args:
-        trainer: The trainer's name, for the record.
-        folders: Where to write it. On all ranks but the first there are none.
+    Attributes:
+        revision: What the caller said of the last record, to tell whether there is a new one.
     """
 
-    def __init__(self, trainer: str, folders: Iterable[str | os.PathLike[str]]) -> None:
-        self._trainer = trainer
-        # A logger may write to a URL such as s3://bucket/run, which is no folder of this machine.
-        self._folders = [folder for folder in folders if "://" not in str(folder)]
-        self._logging = Logging()
-        self._written: list[Any] = []
+    def __init__(self) -> None:
+        self.revision: object = None
+        self._failed: set[str] = set()
 
-    def update(self, schedulers: Sequence[Follower], logging: Logging | None = None) -> None:
-        """Write the record, if anything in it has changed. It is cheap enough for every update."""
-        self._logging = logging = logging or self._logging
-        current = [logging, *(scheduler._revision() for scheduler in schedulers)]
-        if current == self._written:
-            return
-        self._written = current
-        histories = [_stages_of(scheduler) for scheduler in schedulers]
-        run = Record(trainer=self._trainer, optimizers=histories, **logging._asdict())
-        for folder in list(self._folders):
+    def write(self, run: Record, revision: object, destinations: Iterable[Destination]) -> None:
+        self.revision = revision
+        for name, write in destinations:
+            if name in self._failed:
+                continue
             try:
-                record.save(Path(folder, record.FILE_NAME), run)
-            except (ScheduleError, OSError) as error:
-                self._folders.remove(folder)
-                warn(f"The run record cannot be written, and training goes on. {error}")
-
-    def hand_over(self, schedulers: Sequence[Follower]) -> None:
-        """Record that another scheduler has the rate from now on."""
-        self.update(schedulers, self._logging._replace(until=schedulers[0]._updates))
-
-
-def _stages_of(scheduler: Follower) -> list[Stage]:
-    """The run's stages up to the current one. All ranks keep them, so that their states agree."""
-    past: list[Stage] = []
-    with suppress(ValueError):  # a damaged past only leaves the record shorter
-        past = record.from_data(scheduler._notes.get(_STAGES, []), list[Stage])
-    stages = record.continued(past, scheduler._take_stage())[-_MOST_STAGES:]
-    scheduler._notes[_STAGES] = record.to_data(stages)
-    return stages
+                write(run)
+            except Exception as error:  # a tracker's may be of any kind, and must not end the job
+                self._failed.add(name)
+                warn(
+                    f"The run record cannot be written to {name}. Training goes on, but to check "
+                    f"this run you will have to give `lrkit check` the schedule. ({error})"
+                )

@@ -11,6 +11,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, TypeVar
@@ -142,13 +143,15 @@ def continued(past: Sequence[Stage], current: Stage) -> list[Stage]:
 
 
 def to_data(value: Any) -> Any:
-    """Any of these types as builtin values."""
+    """Dataclasses, with any schedules and fractions in them, as builtin values."""
     import msgspec
 
     return msgspec.to_builtins(value, str_keys=True, enc_hook=_encoded)
 
 
 def _encoded(value: Any) -> Any:
+    if isinstance(value, Fraction):
+        return value.as_integer_ratio()
     if not isinstance(value, Schedule):
         return units.number("size", value)  # of NumPy or torch
     try:
@@ -167,7 +170,10 @@ def from_data(data: Any, kind: type[T]) -> T:
         raise ValueError(str(error)) from None
 
 
-def _decoded(kind: type, data: Any) -> Schedule:
+def _decoded(kind: type, data: Any) -> Schedule | Fraction:
+    if kind is Fraction:
+        top, bottom = data
+        return Fraction(top, units.whole("A ratio's denominator", bottom))
     if not isinstance(data, Mapping):
         raise ValueError("Expected a schedule")
     return kinds.from_dict(data)

@@ -12,10 +12,12 @@ from torch.optim import Optimizer
 from lrkit import legacy
 from lrkit.errors import ScheduleError, shown
 from lrkit.integrations import versions
-from lrkit.integrations.accelerate.loop import Loop
-from lrkit.integrations.accelerate.scheduler import AccelerateScheduler, schedulers_of
-from lrkit.integrations.plan import explaining, own_epoch, stated
+from lrkit.integrations.accelerate.adapter import AccelerateAdapter
+from lrkit.integrations.accelerate.passes import length_of
+from lrkit.integrations.adapter import TrainerScheduler
+from lrkit.integrations.options import exact_epochs, explaining, stated
 from lrkit.training.scheduler import Scheduler, Written
+from lrkit.training.updates import on_updates
 
 __all__ = ["prepare"]
 
@@ -59,13 +61,26 @@ def prepare(
     given = stated(options)
     if "steps_per_epoch" in given:
         dataloader = None
-    loop = Loop(accelerator, dataloader, epochs, own_epoch(given))
-    if epochs is not None and "steps" in given and not loop.plan().steps_per_epoch:
+    if length_of(dataloader) is not None:
+        _refuse_unprepared(accelerator, dataloader)
+    elif epochs is not None and "steps" in given and "steps_per_epoch" not in given:
         given["epochs"] = epochs  # together they give an epoch's length
+    limit = None if epochs is None else exact_epochs(epochs)
+    adapter = AccelerateAdapter(accelerator, dataloader, limit, given)
     with explaining(_ADVICE):
-        scheduler = AccelerateScheduler(optimizer, schedule, given, loop)
+        scheduler = TrainerScheduler(optimizer, schedule, given, adapter)
+    on_updates(optimizer, before=adapter.before_update, first=True)
     # An earlier scheduler of this optimizer would otherwise take its place in a checkpoint.
-    replaced = [each for each in schedulers_of(accelerator) if each.optimizer is optimizer]
+    replaced = [each for each in adapter.schedulers() if each.optimizer is optimizer]
     accelerator._schedulers[:] = [each for each in accelerator._schedulers if each not in replaced]
     accelerator.prepare_scheduler(scheduler)
     return scheduler
+
+
+def _refuse_unprepared(accelerator: Accelerator, dataloader: Any) -> None:
+    batches_per_update = accelerator.gradient_accumulation_steps * accelerator.num_processes
+    if batches_per_update > 1 and not getattr(dataloader, "_is_accelerate_prepared", False):
+        raise ScheduleError(
+            "dataloader= is not prepared, so its length is not that of an epoch. Pass the one "
+            "that accelerator.prepare() returned, or steps_per_epoch= if you shard it yourself."
+        )

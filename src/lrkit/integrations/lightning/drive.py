@@ -2,34 +2,45 @@
 
 from __future__ import annotations
 
-import weakref
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
 
 import torch
 
 from lrkit.config import as_schedule
 from lrkit.errors import ScheduleError, shown
-from lrkit.integrations.follower import Follower
-from lrkit.integrations.lightning import length, place
-from lrkit.integrations.plan import Plan, explaining
+from lrkit.integrations.adapter import Adapter, TrainerScheduler
+from lrkit.integrations.length import Progress
+from lrkit.integrations.lightning.adapter import ADVICE, LightningAdapter, updates_so_far
+from lrkit.integrations.options import explaining
 from lrkit.schedule import units
 from lrkit.schedule.presets.endless import constant
 from lrkit.training.callback import Callback
 from lrkit.training.cell import set_number
 from lrkit.training.scheduler import Scheduler, Written
+from lrkit.training.updates import Seen
+
+# An attribute of the nearest module, which its copies have too. For each driven name it holds the
+# value before a fit, and the one that the fit left. A later fit must not take that for its peak.
+_DRIVEN = "_lrkit_driven"
 
 
-class _Driven(NamedTuple):
-    """An attribute's value before a fit, and the one that the fit left, once it has ended."""
+class _StepAdapter(Adapter):
+    """Follows the trainer's own step, for a `Drive` with no scheduler to follow."""
 
-    found: float
-    left: float | None = None
+    name = LightningAdapter.name
 
+    def __init__(self, trainer: Any) -> None:
+        self.loop = LightningAdapter(trainer)
 
-# By the nearest module, and then by the attribute. A second trainer has a new `Drive`, and must not
-# take the end of the first one's curve for its peak.
-_DRIVEN: weakref.WeakKeyDictionary[Any, dict[str, _Driven]] = weakref.WeakKeyDictionary()
+    def progress(self) -> Progress:
+        optimizers = len(self.loop.trainer.optimizers)
+        return replace(self.loop.of_the_loop(), step_size=Fraction(1, optimizers))
+
+    def judge(self, seen: Seen) -> Seen:
+        return Seen.UPDATE
 
 
 class Drive(Callback):
@@ -45,9 +56,8 @@ class Drive(Callback):
 
     def __init__(self, attribute: str, schedule: Written) -> None:
         self.attribute, self.schedule = attribute, as_schedule("schedule", schedule)
-        self._clock: Follower | None = None  # our own, where the trainer has none
+        self._clock: TrainerScheduler | None = None  # our own, where the trainer has none
         self._saved: dict[str, Any] | None = None
-        self._settings: tuple[Any, ...] | None = None  # the trainer's, as the clock last saw them
 
     @property
     def state_key(self) -> str:
@@ -62,27 +72,26 @@ class Drive(Callback):
             pl_module: The module that has the attribute.
         """
         owner, name, driven, key = self._find(pl_module)
-        earlier = driven.get(key)
-        if earlier and earlier.left in (None, getattr(owner, name, None)):  # or it was edited since
-            set_number(owner, name, earlier.found)
+        found, left = driven.get(key, (None, None))
+        if found is not None and left in (None, getattr(owner, name, None)):  # and not edited since
+            set_number(owner, name, found)
         schedulers = (config.scheduler for config in trainer.lr_scheduler_configs)
         leader = next((each for each in schedulers if isinstance(each, Scheduler)), None)
-        self._clock = self._settings = None
-        with explaining(length.ADVICE):
+        self._clock = None
+        with explaining(ADVICE):
             if leader is None:
                 leader = self._clock = self._own_clock(trainer)
             leader.drive(owner, name, self.schedule, name=self.attribute)
-        (base,) = leader._outcome.tracks[-1].declared.bases  # on a resume, the checkpoint's
-        driven[key] = _Driven(base or 0.0)
-        self._move_on(trainer)
+        (base,) = leader.bases(self.attribute)  # on a resume, the checkpoint's
+        driven[key] = base or 0.0, None
 
-    def _find(self, pl_module: Any) -> tuple[Any, str, dict[str, _Driven], str]:
+    def _find(self, pl_module: Any) -> tuple[Any, str, dict[str, Any], str]:
         """The attribute's owner and name, and the mapping and the key that remember it."""
         *path, name = self.attribute.split(".")
         owner = _reach(pl_module, path, self.attribute)
         if isinstance(owner, torch.nn.Module):
-            return owner, name, _DRIVEN.setdefault(owner, {}), name
-        return owner, name, _DRIVEN.setdefault(pl_module, {}), self.attribute
+            return owner, name, vars(owner).setdefault(_DRIVEN, {}), name
+        return owner, name, vars(pl_module).setdefault(_DRIVEN, {}), self.attribute
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         """Remember the attribute's last value, by which a later fit tells whether it was edited.
@@ -92,8 +101,8 @@ class Drive(Callback):
             pl_module: The module that has the attribute.
         """
         owner, name, driven, key = self._find(pl_module)
-        if key in driven and driven[key].left is None:
-            driven[key] = driven[key]._replace(left=units.number(name, getattr(owner, name)))
+        if key in driven and driven[key][1] is None:
+            driven[key] = driven[key][0], units.number(name, getattr(owner, name))
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         """Do as at the end of training.
@@ -106,12 +115,13 @@ class Drive(Callback):
         with suppress(ScheduleError):  # the error may be that there is no such attribute
             self.on_train_end(trainer, pl_module)
 
-    def _own_clock(self, trainer: Any) -> Follower:
+    def _own_clock(self, trainer: Any) -> TrainerScheduler:
         optimizer = torch.optim.SGD([torch.zeros(1)], lr=1)  # never stepped
-        clock = Follower(optimizer, constant(), {"guards": False}, _plan(trainer))
+        clock = TrainerScheduler(optimizer, constant(), {"guards": False}, _StepAdapter(trainer))
         if saved := self._saved:
             self._saved = None
             clock.load_state_dict(saved)
+        clock.join(updates_so_far(trainer))
         return clock
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, index: int) -> None:
@@ -123,12 +133,9 @@ class Drive(Callback):
             batch: The batch that comes next.
             index: That batch's number in its epoch.
         """
-        if self._clock and length.settings(trainer) != self._settings:
-            self._settings, plan = length.settings(trainer), _plan(trainer)
-            measured, is_resumed = length.Measured(), self._clock._starting
-            self._clock._follow_plan(plan, length.epochs_done(trainer, index, plan, measured))
-            if is_resumed:
-                place.follow(self._clock, trainer, index, measured)
+        if self._clock and isinstance(self._clock.adapter, _StepAdapter):
+            self._clock.adapter.loop.stand_at(index)
+            self._clock.sync()
 
     def on_train_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
         """Move to the trainer's step, unless a scheduler of the trainer does the moving.
@@ -138,13 +145,8 @@ class Drive(Callback):
             *args: The rest of what Lightning passes.
             **kwargs: Likewise.
         """
-        self._move_on(trainer)
-        if self._clock:
-            place.note_batch(self._clock, trainer, trainer.fit_loop.batch_idx + 1)
-
-    def _move_on(self, trainer: Any) -> None:
-        if self._clock:
-            self._clock.seek(length.updates_so_far(trainer))
+        while self._clock and self._clock.updates < updates_so_far(trainer):
+            self._clock.step()
 
     def state_dict(self) -> dict[str, Any]:
         """The attribute's peak and position, unless a scheduler of the trainer saves them."""
@@ -157,10 +159,6 @@ class Drive(Callback):
             state_dict: What `state_dict()` returned.
         """
         self._saved = state_dict
-
-
-def _plan(trainer: Any) -> Plan:
-    return length.plans(trainer, [{}] * len(trainer.optimizers), length.Measured())[0]
 
 
 def _reach(owner: Any, path: list[str], attribute: str) -> Any:

@@ -9,9 +9,9 @@ from itertools import pairwise
 from typing import Any
 
 from lrkit.errors import warn
-from lrkit.integrations.follower import have_finished
-from lrkit.integrations.lightning.scheduler import LightningScheduler
-from lrkit.integrations.plan import TOLERANCE
+from lrkit.integrations.adapter import TrainerScheduler, have_finished
+from lrkit.integrations.length import TOLERANCE
+from lrkit.integrations.lightning.adapter import has_default_limit
 from lrkit.schedule import units
 
 # The run's speed is the median time of the latest updates, which leaves out a slow start and
@@ -36,65 +36,73 @@ def max_time(trainer: Any) -> dict[str, Any]:
     return {"duration": f"{timer._duration!r} s", "timer": timer.time_elapsed}
 
 
+def lift_default_limit(trainer: Any) -> None:
+    """Let a timed run go on beyond the epochs that Lightning makes by default."""
+    if has_default_limit(trainer):
+        trainer.fit_loop.max_epochs = -1
+
+
 class Ending:
-    """Stops and saves when the schedules have finished, and warns if `max_time` will come first.
+    """Saves a run that its schedules have ended, and warns if `max_time` will come first.
 
     Args:
         trainer: Lightning's trainer, as training starts.
         schedulers: Those that follow it.
     """
 
-    def __init__(self, trainer: Any, schedulers: list[LightningScheduler]) -> None:
+    def __init__(self, trainer: Any, schedulers: list[TrainerScheduler]) -> None:
         self.trainer, self.schedulers = trainer, schedulers
         self._timer = _timer_of(trainer)  # None too once the warning has been given
         self._times: deque[float] = deque(maxlen=_TIMED_UPDATES)  # as each update ended
-        self._first_update = self._last_update = schedulers[0]._updates
+        self._first_update = self._last_update = schedulers[0].updates
         self._next_check = _FIRST_CHECK
         self._checked_the_mean = False
 
     def start(self) -> None:
         for scheduler in self.schedulers:
-            scheduler._restart_timer()  # loading and the sanity check are not training
-            if self._timer and scheduler._given.get("timer") == self._timer.time_elapsed:
-                # Lightning has also counted the time from the last update to the checkpoint.
-                scheduler._use_up_time(self._timer._offset)
-        self._stop_if_finished()
+            # Loading and the sanity check are not training. Lightning's own timer has also
+            # counted the time from the last update to the checkpoint.
+            is_timer = self._timer and scheduler.given.get("timer") == self._timer.time_elapsed
+            scheduler.restart_timer(self._timer._offset if is_timer else 0.0)
+        # Any other run's length is still a guess.
+        is_known = any(
+            each.has_changed_course or each.timeline.is_timed for each in self.schedulers
+        )
+        if is_known and self._has_finished():
+            self.trainer.should_stop = True
+            for scheduler in self.schedulers:
+                scheduler.start()  # its warnings wait for an update, and there will be none
 
     def after_batch(self) -> None:
-        self._stop_if_finished()
         scheduler = self.schedulers[0]
-        if self._timer and scheduler._updates > self._last_update:
-            self._last_update = scheduler._updates
+        if self._timer and scheduler.updates > self._last_update:
+            self._last_update = scheduler.updates
             self._check_max_time(scheduler)
 
     def _has_finished(self) -> bool:
         return have_finished(self.schedulers)
 
-    def _stop_if_finished(self) -> None:
-        if self._has_finished():
-            self.trainer.should_stop = True
-
-    def _check_max_time(self, scheduler: LightningScheduler) -> None:
+    def _check_max_time(self, scheduler: TrainerScheduler) -> None:
         elapsed, remaining = self._timer.time_elapsed(), self._timer.time_remaining()
         self._times.append(elapsed)
-        updates = scheduler._updates - self._first_update
+        updates = scheduler.updates - self._first_update
         settled = elapsed >= _SETTLED * (elapsed + remaining) and updates >= _FIRST_CHECK
         if remaining <= 0 or (settled and not self._checked_the_mean):
             self._checked_the_mean = True
-            seconds = elapsed / scheduler._updates
+            seconds = elapsed / scheduler.updates
         elif updates >= self._next_check and len(self._times) > 1:
             self._next_check *= 2
             seconds = statistics.median(after - before for before, after in pairwise(self._times))
         else:
             return
         if seconds > 0:
-            self._warn_if_cut_short(scheduler, scheduler._updates + max(remaining, 0) / seconds)
+            self._warn_if_cut_short(scheduler, scheduler.updates + max(remaining, 0) / seconds)
 
-    def _warn_if_cut_short(self, scheduler: LightningScheduler, updates_in_time: float) -> None:
+    def _warn_if_cut_short(self, scheduler: TrainerScheduler, updates_in_time: float) -> None:
         curve = scheduler.curve
         if curve.axis == units.SECONDS.name or not curve.steps or not curve.peak:
             return
-        reached = math.floor(updates_in_time * scheduler.position / scheduler._updates)
+        reached = math.floor(updates_in_time * scheduler.position / scheduler.updates)
         if reached >= (1 - TOLERANCE) * curve.steps:
             return
         if abs(curve(reached) - curve(curve.steps)) > TOLERANCE * curve.peak:
@@ -110,7 +118,7 @@ class Ending:
         """Save a run that a schedule has ended, unless a `ModelCheckpoint` has just done so."""
         trainer = self.trainer
         timed_out = trainer.should_stop and self._ended_by_max_time()
-        has_trained = self.schedulers[0]._updates > self._first_update
+        has_trained = self.schedulers[0].updates > self._first_update
         if trainer.fast_dev_run or not has_trained or not (self._has_finished() or timed_out):
             return
         savers = [each for each in trainer.checkpoint_callbacks if hasattr(each, "save_last")]
@@ -126,6 +134,6 @@ class Ending:
     def _ended_by_max_time(self) -> bool:
         """Lightning's timer may stop a timed run just before its schedule has finished."""
         timer = _timer_of(self.trainer)
-        if timer is None or not any("duration" in each._given for each in self.schedulers):
+        if timer is None or not any("duration" in each.given for each in self.schedulers):
             return False
         return bool(self.trainer.strategy.broadcast(timer.time_remaining() <= 0))

@@ -8,7 +8,9 @@ from functools import partial
 from typing import Any
 
 from lrkit.errors import warn
-from lrkit.integrations.lightning.scheduler import LightningScheduler, schedulers_of
+from lrkit.integrations.adapter import TrainerScheduler
+from lrkit.integrations.lightning.adapter import schedulers_of
+from lrkit.schedule.inspect import states_peak
 
 
 def show_peaks_to_finetuning(trainer: Any) -> None:
@@ -35,7 +37,8 @@ def _finetune(function: Callable[..., None], module: Any, epoch: int, optimizer:
     if scheduler is None:
         function(module, epoch, optimizer)
         return
-    scheduler._adopt_groups()
+    if len(scheduler.base_lrs) != len(optimizer.param_groups):
+        scheduler.set_bases(scheduler.base_lrs)  # it takes on the groups that were added
     groups, peaks = list(optimizer.param_groups), scheduler.base_lrs
     scheduled = [group["lr"] for group in groups]
     for group, peak in zip(groups, peaks, strict=True):
@@ -46,8 +49,10 @@ def _finetune(function: Callable[..., None], module: Any, epoch: int, optimizer:
     finally:
         for group, rate in zip(groups, scheduled, strict=True):
             group["lr"] = rate  # the same object, which may be a tensor
+    for group in optimizer.param_groups[len(groups) :]:
+        group["initial_lr"] = float(group["lr"])  # it is a peak, whatever it was computed from
     if new_peaks != peaks:
-        scheduler._set_bases(new_peaks)
+        scheduler.set_bases(new_peaks)
 
 
 class FinderWatch:
@@ -60,7 +65,7 @@ class FinderWatch:
     def __init__(self) -> None:
         self._results: list[Any] = []  # those that have been dealt with
 
-    def check(self, trainer: Any, schedulers: list[LightningScheduler]) -> None:
+    def check(self, trainer: Any, schedulers: list[TrainerScheduler]) -> None:
         results = _finder_results(trainer)
         for result in results:
             if result not in self._results and (rate := result.suggestion()) is not None:
@@ -73,13 +78,13 @@ def _finder_results(trainer: Any) -> list[Any]:
     return [finder.optimal_lr for finder in finders if getattr(finder, "optimal_lr", None)]
 
 
-def _set_peak(scheduler: LightningScheduler, rate: float) -> None:
+def _set_peak(scheduler: TrainerScheduler, rate: float) -> None:
     """Give `rate` to the groups that had the optimizer's own rate. The others keep their ratios."""
     peaks = scheduler.base_lrs
     default = float(scheduler.optimizer.defaults.get("lr", math.nan))
     old = default if default in peaks else max(peaks)
-    scheduler._set_bases([rate * (peak / old) if old else rate for peak in peaks])
-    if scheduler._states_its_peak:
+    scheduler.set_bases([rate * (peak / old) if old else rate for peak in peaks])
+    if states_peak(scheduler.schedule):
         warn(
             f"The rate finder suggests {rate:g}, but the schedule keeps its own peak of "
             f"{scheduler.curve.peak:g}. Leave peak= out of the schedule to use the finder's."

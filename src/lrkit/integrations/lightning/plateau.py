@@ -6,12 +6,9 @@ import copy
 from typing import Any
 
 from lrkit.errors import shown, warn
-from lrkit.integrations.lightning.scheduler import LightningScheduler
-from lrkit.integrations.monitor import missing
-
-# Keys of a scheduler's notes, which are saved with its state.
-_DUE = "observation_due"  # an update has been made, and its metric has not been observed yet
-_FROM_TRAINING = "monitors_training"  # the metric is logged in training, not in validation
+from lrkit.integrations.adapter import TrainerScheduler
+from lrkit.integrations.lightning.adapter import LightningAdapter
+from lrkit.integrations.options import missing_monitor
 
 
 class Observer:
@@ -19,12 +16,12 @@ class Observer:
 
     Args:
         trainer: Lightning's trainer, with its checkpoint restored.
-        schedulers: Those that follow it. Only the ones with a plateau rule matter here.
+        adapters: Those of its schedulers. Only the ones with a plateau rule matter here.
     """
 
-    def __init__(self, trainer: Any, schedulers: list[LightningScheduler]) -> None:
+    def __init__(self, trainer: Any, adapters: list[LightningAdapter]) -> None:
         self.trainer = trainer
-        self.schedulers = [scheduler for scheduler in schedulers if scheduler.monitor]
+        self._monitors = {each.scheduler: each.monitor for each in adapters if each.monitor}
         self._earlier: dict[str, Any] = {}  # the metrics as the validation began
         self._validated: set[str] | None = None  # the names that validations have logged
         # Some versions repeat a validation, or the end of an epoch, as the first act of a resume.
@@ -33,17 +30,20 @@ class Observer:
 
     def catch_up(self) -> None:
         """Make the observation that fell between a checkpoint and the resume from it."""
-        due = [scheduler for scheduler in self.schedulers if scheduler._notes.pop(_DUE, False)]
+        due = [scheduler for scheduler in self._monitors if scheduler.stored.observation_due]
+        for scheduler in due:
+            scheduler.stored.observation_due = False
         if _repeats_last_batch(self.trainer):
             return  # and so comes to the observation by itself
         for scheduler in due:
-            if scheduler._notes.get(_FROM_TRAINING):
+            if scheduler.stored.monitors_training:
+                monitor = shown(self._monitors[scheduler])
                 warn(
-                    f"The checkpoint was saved before its epoch's {shown(scheduler.monitor)} was "
+                    f"The checkpoint was saved before its epoch's {monitor} was "
                     "logged, so the plateau misses that value. Resume from a checkpoint of an "
                     "epoch's end: leave every_n_train_steps out of ModelCheckpoint."
                 )
-        if self.trainer.enable_validation and any(not s._notes.get(_FROM_TRAINING) for s in due):
+        if self.trainer.enable_validation and any(not s.stored.monitors_training for s in due):
             self._has_trained = True
             _validate(self.trainer)
             self._has_trained = False
@@ -51,11 +51,12 @@ class Observer:
     def after_batch(self) -> None:
         self._has_trained = True
         loop = self.trainer.fit_loop
-        for scheduler in self.schedulers:
-            if scheduler._notes.get(_FROM_TRAINING):
-                scheduler._notes[_DUE] = bool(self.trainer.is_last_batch)
+        for scheduler in self._monitors:
+            if scheduler.stored.monitors_training:
+                scheduler.stored.observation_due = bool(self.trainer.is_last_batch)
             else:
-                scheduler._notes[_DUE] = loop.epoch_loop._should_check_val_fx(loop._data_fetcher)
+                is_due = loop.epoch_loop._should_check_val_fx(loop._data_fetcher)
+                scheduler.stored.observation_due = bool(is_due)
 
     def before_validation(self) -> None:
         self._earlier = dict(self.trainer.callback_metrics)
@@ -66,8 +67,8 @@ class Observer:
         metrics = self.trainer.callback_metrics
         fresh = {name for name, value in metrics.items() if value is not self._earlier.get(name)}
         self._validated = fresh | (self._validated or set())
-        for scheduler in self.schedulers:
-            if scheduler.monitor in fresh:
+        for scheduler, monitor in self._monitors.items():
+            if monitor in fresh:
                 self._observe(scheduler)
 
     def after_epoch(self) -> None:
@@ -80,23 +81,19 @@ class Observer:
             return False
         self._epoch_has_ended, observed = False, False
         metrics = self.trainer.callback_metrics
-        for scheduler in self.schedulers:
-            if scheduler.monitor in (self._validated or ()):
+        for scheduler, monitor in self._monitors.items():
+            if monitor in (self._validated or ()):
                 continue
-            if scheduler.monitor in metrics:
-                scheduler._notes[_FROM_TRAINING] = observed = True
+            if monitor in metrics:
+                scheduler.stored.monitors_training = observed = True
                 self._observe(scheduler)
             elif self._validated is not None or not self.trainer.enable_validation:
-                raise missing(str(scheduler.monitor), metrics)
+                raise missing_monitor(monitor, metrics)
         return observed
 
-    def _observe(self, scheduler: LightningScheduler) -> None:
-        # Without sync_dist=True each rank has logged a value of its own.
-        # A logged tensor stays on its device, and NCCL cannot reduce one on the CPU.
-        metric = self.trainer.callback_metrics[scheduler.monitor]
-        metric = metric.to(self.trainer.strategy.root_device, copy=True)
-        scheduler.observe(self.trainer.strategy.reduce(metric, reduce_op="mean"))
-        scheduler._notes[_DUE] = False
+    def _observe(self, scheduler: TrainerScheduler) -> None:
+        scheduler.observe(self.trainer.callback_metrics[self._monitors[scheduler]])
+        scheduler.stored.observation_due = False
 
 
 def _repeats_last_batch(trainer: Any) -> bool:

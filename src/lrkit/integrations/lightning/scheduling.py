@@ -11,11 +11,9 @@ from torch.optim import Optimizer
 from lrkit.config import as_schedule
 from lrkit.errors import MissingArgument, ScheduleError, shown
 from lrkit.integrations import versions
-from lrkit.integrations.lightning import ending, keeper
-from lrkit.integrations.lightning.length import ADVICE
-from lrkit.integrations.lightning.scheduler import LightningScheduler, schedulers_of
-from lrkit.integrations.monitor import chosen
-from lrkit.integrations.plan import explaining, has_length, stated
+from lrkit.integrations.lightning import callback, ending
+from lrkit.integrations.lightning.adapter import ADVICE, new_scheduler, schedulers_of
+from lrkit.integrations.options import chosen_monitor, explaining, has_length, stated
 from lrkit.training.callback import PACKAGES, Callback
 from lrkit.training.plateau import Plateau
 from lrkit.training.scheduler import Written
@@ -44,16 +42,18 @@ def configure(
     """
     versions.require(_package_of(trainer))
     given = stated(options)
-    monitor = chosen(monitor, given, default="val_loss")
+    monitor = chosen_monitor(monitor, given, default="val_loss")
+    if "duration" in given:
+        ending.lift_default_limit(trainer)
     with explaining(ADVICE):
         try:
-            scheduler = LightningScheduler(trainer, optimizer, schedule, monitor, given)
+            scheduler = new_scheduler(trainer, optimizer, schedule, monitor, given)
         except MissingArgument as error:
             deadline = ending.max_time(trainer)
             if not deadline or has_length(given) or error.argument not in ("steps", "duration"):
                 raise
-            scheduler = LightningScheduler(trainer, optimizer, schedule, monitor, deadline | given)
-    keeper.install(trainer)
+            scheduler = new_scheduler(trainer, optimizer, schedule, monitor, deadline | given)
+    callback.install(trainer)
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
 
@@ -90,7 +90,7 @@ class ScheduleCallback(Callback):
         momentum: A schedule for the momentum.
         beta1: A schedule for the first of Adam's betas.
         beta2: A schedule for the second.
-        guards: False turns off the warnings about the clock and about other writers of the rate.
+        guards: False turns off the checks for faults in the run, as in `Scheduler`.
         **options: Any other keyword for `Scheduler`.
     """
 
@@ -142,7 +142,7 @@ class ScheduleCallback(Callback):
             }
             | options
         )
-        self.monitor = chosen(monitor, self.options, default="val_loss")
+        self.monitor = chosen_monitor(monitor, self.options, default="val_loss")
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
         """Add the schedulers, before Lightning restores those of a checkpoint.
@@ -171,7 +171,7 @@ class ScheduleCallback(Callback):
         """
         if not trainer.lr_scheduler_configs:
             self._schedule(trainer)
-            keeper.install(trainer).on_train_batch_start(trainer, *args)  # its turn is over
+            callback.install(trainer).on_train_batch_start(trainer, *args)  # its turn is over
 
     def _schedule(self, trainer: Any) -> None:
         types = import_module(f"{PACKAGES[_package_of(trainer)]}.utilities.types")

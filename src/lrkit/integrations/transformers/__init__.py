@@ -10,9 +10,9 @@ from lrkit import legacy
 from lrkit.config import as_schedule
 from lrkit.errors import ScheduleError, shown
 from lrkit.integrations import versions
-from lrkit.integrations.plan import stated
+from lrkit.integrations.options import stated
 from lrkit.integrations.replaced import keep_peaks_of
-from lrkit.integrations.transformers.attachment import Attachment
+from lrkit.integrations.transformers.callback import Attachment
 from lrkit.training.scheduler import Written
 
 if TYPE_CHECKING:

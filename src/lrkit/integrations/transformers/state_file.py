@@ -6,32 +6,29 @@ Under `save_only_model=True` it saves no scheduler, and it loads one only with i
 from __future__ import annotations
 
 import json
-from contextlib import suppress
 from pathlib import Path
 
-from lrkit.config import files
-from lrkit.errors import ScheduleError, warn
-from lrkit.integrations.transformers.scheduler import TrainerScheduler
+from lrkit.errors import ScheduleError
+from lrkit.files import FileKind, Output
+from lrkit.training.scheduler import Scheduler
 
 FILE_NAME = "lrkit-scheduler.json"
+_KIND = FileKind("a scheduler's state", lambda head: head.startswith(b'{"format_version"'))
 
 
-def save(scheduler: TrainerScheduler, checkpoint: Path) -> None:
-    with suppress(OSError):  # where the Trainer could not write either, it has said so
-        if checkpoint.is_dir():
-            files.replace(checkpoint / FILE_NAME, json.dumps(scheduler.state_dict()) + "\n")
+def save(scheduler: Scheduler, checkpoint: Path) -> None:
+    Output(checkpoint / FILE_NAME, _KIND).write(json.dumps(scheduler.state_dict()) + "\n")
 
 
-def load(scheduler: TrainerScheduler, checkpoint: Path) -> None:
+def load(scheduler: Scheduler, checkpoint: Path) -> None:
     """Load the checkpoint's state, if it has one."""
     path = checkpoint / FILE_NAME
     try:
-        state = json.loads(path.read_text(encoding="utf-8"))
-        scheduler.load_state_dict(state)
+        scheduler.load_state_dict(json.loads(path.read_text(encoding="utf-8")))
     except FileNotFoundError:
         return
-    except (OSError, ValueError, RecursionError, ScheduleError) as error:
-        warn(
-            f"{path} cannot be loaded, so the schedule goes on without any plateau cuts and "
-            f"changes of course that the run had. Resume from another checkpoint. ({error})"
-        )
+    except (OSError, ValueError, RecursionError) as error:
+        raise ScheduleError(
+            f"{path} cannot be loaded ({error}). Resume from another checkpoint, or delete that "
+            "file to go on without the run's plateau cuts and changes of course."
+        ) from None

@@ -1,0 +1,214 @@
+"""One rule for a run's length: the updates that are done, plus those that are left.
+
+An adapter reports a `Progress` just before an update. `LengthTracker` holds what the trainer
+promises against the updates that one optimizer really makes. Both are stored in checkpoints.
+Here an update that a `GradScaler` skips counts like any other, so that it leaves the curve alone.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+# A pace that misses its promise by less than this share is taken for chance.
+TOLERANCE = 0.05
+# A loader that reads ahead, or accumulation that runs on, moves an update into the next epoch.
+_SLACK = 1
+# The pace is measured over this many updates at first, and then over twice as many each time.
+_FIRST_WINDOW, _LONGEST_WINDOW = 8, 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """What a trainer knows just before an update. The run ends at the first limit that it reaches.
+
+    Args:
+        max_epochs: The limit in epochs, if there is one.
+        epoch: How many whole epochs are done.
+        in_epoch: The share of the current epoch's batches that is done.
+        epoch_size: The updates that an epoch should have, if its loader has a length.
+        is_size_stated: Whether the user has given that number, which is then never corrected.
+        uncounted_epochs: The epochs that were trained, less the trainer's own count of them.
+        max_steps: The limit in the trainer's steps, if there is one.
+        step: How many of those are done.
+        step_size: The updates that this optimizer should make in one of them.
+        peers: How many other optimizers have begun to train beside this one.
+    """
+
+    max_epochs: Fraction | None = None
+    epoch: int = 0
+    in_epoch: Fraction = Fraction(0)
+    epoch_size: Fraction | None = None
+    is_size_stated: bool = False
+    uncounted_epochs: Fraction = Fraction(0)
+    max_steps: int | None = None
+    step: int = 0
+    step_size: Fraction = Fraction(1)
+    peers: int = 0
+
+    @property
+    def limits(self) -> tuple[Fraction | None, int | None]:
+        return self.max_epochs, self.max_steps
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        """All that stays the same through a run that goes as planned."""
+        return self.limits, self.epoch_size, self.is_size_stated, self.step_size, self.peers
+
+
+@dataclass(frozen=True)
+class Window:
+    """The counts from which the pace is being measured, and over how many updates."""
+
+    updates: int
+    epochs: Fraction
+    step: int
+    size: int = _FIRST_WINDOW
+
+
+@dataclass(frozen=True, kw_only=True)
+class LengthTracker:
+    """What is known of one optimizer's run.
+
+    Args:
+        last: The latest progress.
+        updates: The updates that were done by then.
+        length: The run's length in updates, if it has one.
+        epoch_size: The updates to expect of an epoch.
+        step_size: The updates to expect of one of the trainer's steps.
+        epoch_start: The updates before the current epoch, if all of that is being counted.
+        is_counted: Whether a whole epoch has confirmed `epoch_size`.
+        surplus: The updates that the epochs have had beyond it, since the length was worked out.
+        window: The stretch over which the pace is being measured.
+    """
+
+    last: Progress
+    updates: int
+    length: int | None = None
+    epoch_size: Fraction | None
+    step_size: Fraction
+    epoch_start: int | None = None
+    is_counted: bool = False
+    surplus: Fraction = Fraction(0)
+    window: Window | None = None
+
+    @staticmethod
+    def first(now: Progress, updates: int = 0) -> LengthTracker:
+        """The tracker that takes the trainer at its word."""
+        return LengthTracker(
+            last=now, updates=updates, epoch_size=now.epoch_size, step_size=now.step_size
+        )._restarted()
+
+    def after(self, now: Progress, updates: int) -> LengthTracker:
+        """The tracker that knows `now` too, when so many `updates` are done."""
+        last = self.last
+        if now == last:
+            return self  # one more update of the same batch
+        if not updates:
+            return LengthTracker.first(now)  # so an optimizer that starts late gets what is left
+        tracker = replace(self, last=now, updates=updates)
+        is_next_epoch = now.epoch == last.epoch + 1 and now.in_epoch < 1 and now.peers == last.peers
+        goes_on = now.epoch == last.epoch and (now.in_epoch > last.in_epoch or not now.epoch_size)
+        if is_next_epoch:
+            tracker = tracker._after_epoch(last)
+        if now.settings != last.settings or not (is_next_epoch or goes_on):
+            tracker = tracker._with_promises(last)
+            return tracker._fitted() if is_next_epoch else tracker._restarted()
+        if tracker.window is None or updates - tracker.window.updates >= tracker.window.size:
+            return tracker._with_pace()
+        return tracker
+
+    def keeps_curve_of(self, earlier: LengthTracker) -> bool:
+        """Whether the rest of the `earlier` curve is to be spread over the updates that are left.
+
+        Otherwise the user has asked for another run, which gets its own curve.
+        """
+        old, new = earlier.last.max_epochs, self.last.max_epochs
+        if not self.updates or (old and new and round(new) > round(old)):
+            return False
+        # A limit in steps has to change with the batch, to mean the same run.
+        return self.last.limits == earlier.last.limits or self.epoch_size != earlier.epoch_size
+
+    def epochs_done(self, updates: int) -> Fraction:
+        """How many epochs of data have been trained on, once so many `updates` are done."""
+        since = Fraction(updates - self.updates) / self.epoch_size if self.epoch_size else 0
+        return self._epochs() + since + self.last.uncounted_epochs
+
+    def length_under(self, limits: Progress) -> int | None:
+        """The run's length, if it had the limits of that progress."""
+        left = []
+        if limits.max_epochs is not None and self.epoch_size:
+            left.append((limits.max_epochs - self._epochs()) * self.epoch_size)
+        if limits.max_steps is not None:
+            left.append((limits.max_steps - self.last.step) * self.step_size)
+        return self.updates + max(math.ceil(min(left)), 1) if left else None
+
+    def _epochs(self) -> Fraction:
+        if not self.epoch_size:
+            return Fraction(self.last.epoch)
+        done = self.last.in_epoch * self.epoch_size
+        if self.epoch_start is not None:
+            done = Fraction(self.updates - self.epoch_start)
+        # The coming update belongs to this epoch, however long that has become.
+        return (
+            self.last.epoch + min(done, Fraction(math.ceil(self.epoch_size) - 1)) / self.epoch_size
+        )
+
+    def _fitted(self) -> LengthTracker:
+        return replace(self, length=self.length_under(self.last), surplus=Fraction(0))
+
+    def _new_window(self, size: int = _FIRST_WINDOW) -> Window:
+        return Window(self.updates, self.last.epoch + self.last.in_epoch, self.last.step, size)
+
+    def _restarted(self) -> LengthTracker:
+        """Count anew from here, since the loop has jumped or its settings have changed."""
+        is_at_start = self.last.in_epoch * (self.epoch_size or 0) < 1
+        start = self.updates if is_at_start and (self.epoch_size or not self.updates) else None
+        return replace(self, epoch_start=start, window=self._new_window())._fitted()
+
+    def _with_promises(self, last: Progress) -> LengthTracker:
+        """Take the trainer's new sizes. An epoch keeps the ratio to its promise that was seen."""
+        now, size, step_size = self.last, self.epoch_size, self.step_size
+        if now.is_size_stated or last.is_size_stated or not size:
+            size = now.epoch_size
+        elif now.epoch_size and last.epoch_size:
+            size *= now.epoch_size / last.epoch_size
+        if (now.step_size, now.peers) != (last.step_size, last.peers):
+            step_size = now.step_size
+        return replace(self, epoch_size=size, step_size=step_size, window=self._new_window())
+
+    def _after_epoch(self, last: Progress) -> LengthTracker:
+        """Expect the epochs that are left to be like the one that has just ended."""
+        tracker = replace(self, epoch_start=self.updates)
+        if last.is_size_stated or not (last.epoch_size or last.max_epochs):
+            return tracker
+        if last.in_epoch >= 1:  # it has outlasted its loader, as one that a resume began again
+            return tracker._fitted()
+        if self.epoch_start is None:
+            return (tracker if self.is_counted else tracker._with_pace())._fitted()
+        made = Fraction(self.updates - self.epoch_start)
+        if self.epoch_size and (self.is_counted or self.epoch_size == last.epoch_size):
+            surplus = self.surplus + made - self.epoch_size
+            if abs(surplus) <= _SLACK:
+                return replace(tracker, surplus=surplus, is_counted=True)
+        return replace(tracker, epoch_size=made or self.epoch_size, is_counted=True)._fitted()
+
+    def _with_pace(self) -> LengthTracker:
+        """Correct the sizes by the window's updates, without waiting for a whole epoch."""
+        now, window = self.last, self.window or self._new_window()
+        made, epoch_size = self.updates - window.updates, self.epoch_size
+        if epoch_size and now.epoch_size and not (now.is_size_stated or self.is_counted):
+            epoch_size = _measured(epoch_size, made, now.epoch + now.in_epoch - window.epochs)
+        step_size = _measured(self.step_size, made, now.step - window.step)
+        size = min(2 * window.size, _LONGEST_WINDOW) if made >= window.size else window.size
+        tracker = replace(self, window=self._new_window(size))
+        if (epoch_size, step_size) == (self.epoch_size, self.step_size):
+            return tracker
+        return replace(tracker, epoch_size=epoch_size, step_size=step_size)._fitted()
+
+
+def _measured(size: Fraction, made: int, units: Fraction | int) -> Fraction:
+    """The updates in a unit, after `made` in so many `units`: `size`, unless that is far off."""
+    is_off = abs(made - size * units) > max(_SLACK, TOLERANCE * made)
+    return Fraction(made) / units if is_off and made and units > 0 else size
