@@ -37,3 +37,14 @@ def test_an_epoch_that_is_no_whole_number_of_updates(tmp_path, loop, size):
     log = write_log(tmp_path / "log.csv", loop, size, peak=0.02)
     report = check(log, meant, STEPS, batches_per_update=EVERY)
     assert [(each.code, each.detail["factor"]) for each in report.findings] == [("wrong-peak", 2)]
+
+
+def test_a_finding_is_placed_on_the_axis_of_the_log():
+    def rate(update):
+        return 0.01 * (1 - update % 1200 / STEPS)
+
+    rows = [{"step": step, "lr": rate(step // EVERY)} for step in range(0, EVERY * STEPS, 40)]
+    report = check(rows, lrkit.linear(peak=0.01), STEPS, batches_per_update=EVERY)
+    (finding,) = report.findings
+    assert finding.detail["at_step"] == pytest.approx(1200, abs=1)
+    assert report.position_of(finding.detail["at_step"]) == pytest.approx(EVERY * 1200, abs=EVERY)

@@ -8,6 +8,7 @@ import pickle
 from dataclasses import replace
 
 import pytest
+from support.tracker_files import wandb_row, wandb_start, write_wandb
 from typer.testing import CliRunner
 
 import lrkit
@@ -144,6 +145,36 @@ def test_a_length_in_epochs_is_settled_by_the_log(tmp_path):
     assert report.meant.schedule.over(200).values() == pytest.approx(list(map(cosine, range(200))))
 
 
+@pytest.mark.parametrize(("last", "verdict"), [(100, "not checked"), (6000, "as meant")])
+def test_an_epoch_with_too_few_digits_settles_no_length(last, verdict):
+    """3 epochs of 3,456 updates. At step 100 the epoch reads 0.03, which would give 3,333."""
+    history = [
+        {"step": step, "epoch": round(step / 3456, 2), "lr": 2e-4 * (1 - (step - 1) / 10368)}
+        for step in range(25, last + 1, 25)
+    ]
+    changes = {"max_steps": -1, "num_train_epochs": 3, "warmup_steps": 0}
+    settings = ARGUMENTS | changes | {"lr_scheduler_type": "linear"}
+    assert check(replace(read(history), settings=settings)).verdict == verdict
+
+
+def test_epochs_that_do_not_keep_pace_with_the_steps_settle_no_length():
+    history = [row | {"epoch": row["step"] // 50 + 1.98} for row in rows(cosine)]
+    settings = ARGUMENTS | {"max_steps": -1, "num_train_epochs": 4}
+    report = check(replace(read(history), settings=settings))
+    assert (report.verdict, report.meant.steps) == ("as meant", 200)
+
+
+def test_a_runs_settings_as_plain_data(tmp_path):
+    log = state(tmp_path)
+    write(log, json.dumps(json.loads(log.read_text()) | {"train_batch_size": 4}))
+    assert settings_of(read(tmp_path)) == {"train_batch_size": 4}
+    write(tmp_path / "args.json", '{"lr": 0.1, "batch": 16}')
+    assert settings_of(read(tmp_path)) == {"lr": 0.1, "batch": 16}
+    training_args(tmp_path, lrkit_attached=True)
+    recorded(tmp_path)
+    assert settings_of(read(tmp_path))["per_device_train_batch_size"] == 8
+
+
 HEADS = {
     "namespace": f"INFO {argparse.Namespace(**ARGUMENTS)}",
     "dict": str(ARGUMENTS),
@@ -171,6 +202,26 @@ def test_weights_and_biases(tmp_path):
     values = "".join(f"{key}:\n  value: {value}\n" for key, value in ARGUMENTS.items())
     write(files / "config.yaml", f"_wandb:\n  value: {{}}\n{values}")
     assert outcome(files.parent) == ("files/config.yaml", ["too-fast"])
+
+
+def test_a_sweep_of_weights_and_biases_whose_rate_never_reached_the_trainer(tmp_path):
+    for hour, name, peak in (3, "first", 2e-4), (4, "second", 4e-4):
+        settings = ARGUMENTS | {"learning_rate": peak}
+        run = tmp_path / "wandb" / f"offline-run-20240102_0{hour}0405-id{hour}"
+        records = [wandb_start(name, settings), *map(wandb_row, rows(cosine))]
+        write_wandb(run / f"run-id{hour}.wandb", records)
+        write(run / "logs/debug.log", f"INFO [wandb_init.py:init():800] config: {settings}\n" * 3)
+        write(run / "files/wandb-summary.json", json.dumps(rows(cosine)[-1]))
+    (tmp_path / "wandb/latest-run").symlink_to(run)
+    with pytest.raises(lrkit.ScheduleError, match=r"several logs.*'first'.*'second'"):
+        check(tmp_path)
+    assert outcome(tmp_path, run="first") == ("the tracker's config", [])
+    for path, name in (
+        (tmp_path, "second"),
+        (tmp_path, run.name),
+        (run.with_name("latest-run"), None),
+    ):
+        assert outcome(path, run=name) == ("the tracker's config", ["wrong-peak"])
 
 
 def test_mlflow(tmp_path):

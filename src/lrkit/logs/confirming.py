@@ -13,8 +13,8 @@ from lrkit.logs.align.alignment import Alignment, Sizes, StatedRun
 from lrkit.logs.align.search import NO_FIT, align, align_as_finished, align_start, grade
 from lrkit.logs.diagnose import diagnose, is_specific
 from lrkit.logs.fitting.rows import Grade
-from lrkit.logs.judging import Judged, judge
-from lrkit.logs.log import Floats, Log
+from lrkit.logs.judging import Judged, judge, of_whole_log
+from lrkit.logs.log import Log
 from lrkit.logs.meant import Meant, Statements, blame, statements, unknown
 from lrkit.logs.meant.candidates import Candidate
 from lrkit.logs.observation import Observation
@@ -42,7 +42,7 @@ def _since_relaunch(log: Log, stated: StatedRun, first: Report) -> Report | None
         tail = replace(log.since(gap.step), head=text_of(gap), files=(), settings=None)
         found = statements(tail)
         later = _Confirmation(tail, stated, found).report() if found.candidates else None
-        if later is None or later.meant is None or later.intended is None:
+        if later is None or later.meant is None:
             continue
         if first.meant and later.meant.schedule == first.meant.schedule:
             return None
@@ -50,8 +50,8 @@ def _since_relaunch(log: Log, stated: StatedRun, first: Report) -> Report | None
             f"The run was started again at {log.unit} {gap.step:.12g} with other settings. Only "
             "the rows since then are judged."
         )
-        intended = _padded(later.intended, before=len(log.steps) - len(tail.steps))
-        return replace(later, notes=[*later.notes, note], intended=intended, log=log)
+        later = replace(later, notes=[*later.notes, note])
+        return of_whole_log(later, log, first_row=len(log.steps) - len(tail.steps))
     return None
 
 
@@ -114,11 +114,8 @@ class _Confirmation:
                     f"{meant.source} was taken for this run's config because it lies with the "
                     f"log. If it is not, pass {spelled(*blame.NO_CONFIG)}."
                 )
-        report, rates = judged.report, judged.report.intended
-        if rates is not None and judged.way.is_start:
-            rates = _padded(rates, after=len(self.log.steps) - len(rates))
-        notes = [*report.notes, *notes]
-        return replace(report, notes=notes, intended=rates, meant=meant, compared=meant)
+        notes = [*judged.report.notes, *notes]
+        return replace(judged.report, notes=notes, meant=meant, compared=meant)
 
     def _by_column(self, candidate: Candidate) -> Judged:
         """Where groups or optimizers differ, each logged rate has to follow one of them."""
@@ -194,7 +191,7 @@ def _distance(way: Alignment) -> tuple[float, float, float]:
 def _difference(judged: Judged) -> blame.Difference:
     rates, intended = judged.way.log.rates, judged.report.intended
     assert intended is not None
-    has_same_peak = math.isclose(rates.max(), intended.max(), rel_tol=_SAME_PEAK)
+    has_same_peak = math.isclose(rates.max(), np.nanmax(intended), rel_tol=_SAME_PEAK)
     # A rate that stays at the peak, or at 0, is one that this schedule gives if it is not stepped.
     is_never_stepped = np.ptp(rates) == 0 and (has_same_peak or not rates.any())
     is_explained = bool(is_never_stepped) or all(map(is_specific, judged.diagnosis.findings))
@@ -208,9 +205,9 @@ def _meant(candidate: Candidate, judged: Judged) -> Meant:
     if way.is_start:  # its length is only a stand-in
         meant = Meant.of(way.config.schedule, Timeline.of(), way.peak, meant.unit)
     meant = replace(meant, source=candidate.source.name, tool=candidate.config.tool)
-    return replace(meant, changes=record.changes, first=record.first) if record else meant
-
-
-def _padded(rates: Floats, before: int = 0, after: int = 0) -> Floats:
-    """Intended rates, with NaN for the rows that were not judged."""
-    return np.pad(rates, (before, after), constant_values=np.nan)
+    if record is None:
+        return meant
+    changes = record.changes
+    if judged.report.log and judged.report.log.fractional_epochs:
+        changes = tuple((round(judged.report.position_of(at), 3), how) for at, how in changes)
+    return replace(meant, changes=changes, first=record.first)

@@ -42,6 +42,7 @@ class Report:
         certain: The faults that no later update can take back.
         progress: The share of the planned run that will have passed by the log's next row. None
             if no length is stated.
+        row_updates: The update of each of the log's rows, if its positions count something else.
     """
 
     findings: list[Finding]
@@ -56,6 +57,7 @@ class Report:
     not_ruled_out: tuple[str, ...] = ()
     certain: tuple[Finding, ...] = field(default=(), compare=False)
     progress: float | None = field(default=None, compare=False)
+    row_updates: Floats | None = field(default=None, compare=False)
 
     @staticmethod
     @np.errstate(all="ignore")
@@ -133,6 +135,17 @@ class Report:
     def ok(self) -> bool:
         """Whether the run passes: its verdict is "as meant" or "no fault seen"."""
         return self.exit_status == 0
+
+    def position_of(self, update: float) -> float:
+        """Where in the log an update lies, such as the `at_step` of a finding.
+
+        Args:
+            update: The update.
+        """
+        if self.row_updates is None or self.log is None:
+            return update
+        judged = np.isfinite(self.row_updates)
+        return float(np.interp(update, self.row_updates[judged], self.log.steps[judged]))
 
     def to_dict(self) -> dict[str, Any]:
         """What `lrkit check --json` prints."""

@@ -6,7 +6,11 @@ import numpy as np
 
 from lrkit.logs.fitting.roundness import roundest
 from lrkit.logs.fitting.rows import Rows
-from lrkit.logs.log import Log
+from lrkit.logs.log import Floats, Log
+
+_DECIMALS = (2, 3, 4)  # to which trainers round their epoch
+_RAGGED_UPDATES = 2  # an epoch may count batches, which do not make whole updates
+_CLOSE_ENOUGH = 0.005  # of an epoch's size: a length that is off by this much is no finding
 
 
 def epoch_length(log: Log) -> float | None:
@@ -19,7 +23,7 @@ def epoch_length(log: Log) -> float | None:
     if epochs is None or not np.isfinite(epochs).all():
         return None
     if (epochs % 1).any():
-        return float(log.steps[-1] / epochs[-1]) if epochs[-1] > 0 else None
+        return _from_fractions(log.steps, epochs)
     last_rows = np.flatnonzero(np.diff(epochs) > 0)
     done = epochs[last_rows + 1] - min(epochs[0], 1)
     if not len(last_rows) or not done.all():
@@ -27,6 +31,23 @@ def epoch_length(log: Log) -> float | None:
     low = (log.steps[last_rows] / done).max()
     high = ((log.steps[last_rows + 1] + 1) / done).min()
     return float(roundest(low, high)) if 0 < low <= high else None
+
+
+def _from_fractions(steps: Floats, epochs: Floats) -> float | None:
+    """None unless the epochs keep pace with the steps, and have digits enough to settle it."""
+    decimals = next((d for d in _DECIMALS if np.allclose(epochs, epochs.round(d), 1e-6, 0)), None)
+    rounding = 0 if decimals is None else 10.0**-decimals / 2
+    is_telling = epochs > 2 * rounding
+    steps, epochs = steps[is_telling], epochs[is_telling]
+    if not len(steps) or steps[-1] <= 0:
+        return None
+    low, high = (steps / (epochs + rounding)).max(), (steps / (epochs - rounding)).min()
+    size = float(steps[-1] / epochs[-1])
+    if low <= high:
+        size = float(np.clip(size, low, high))
+    room = 4 * rounding + _RAGGED_UPDATES / size + _CLOSE_ENOUGH * epochs
+    keeps_pace = (np.abs(steps / size - epochs) <= room).all()
+    return size if keeps_pace and high - low <= max(1, _CLOSE_ENOUGH * size) else None
 
 
 def planned_length(log: Log) -> float | None:

@@ -53,6 +53,8 @@ def align_as_finished(
     log: Log, config: Config, stated: StatedRun, missing: MissingArgument
 ) -> Alignment | None:
     """For a run that lacks a size: the alignment of a finished run, if the rows follow it."""
+    if len(log.steps) < _FEWEST_ROWS:
+        return None
     ways = []
     for sizes in sizes_if_finished(log, missing.argument, stated.sizes):
         ((keyword, value),) = sizes.items()
@@ -61,7 +63,8 @@ def align_as_finished(
                 f"The run does not state its {keyword}. The log follows the schedule with "
                 f"{typed(keyword, value)}, so that is assumed."
             )
-            ways.append(replace(way, is_assumed=True))
+            if way.intended and not way.intended.warnings:  # such as that a phase is cut short
+                ways.append(replace(way, is_assumed=True))
     if not ways:
         return None
     best, best_grade = _best_of(ways)

@@ -20,7 +20,7 @@ from lrkit.schedule.base import KINDS, Schedule
 from lrkit.schedule.timeline import Amount
 
 MAX_CANDIDATES = 20  # different schedules; each is held against the rows
-_TRAINER_STATE = "trainer_state.json"
+TRAINER_STATE = "trainer_state.json"
 # The transformers adapter sets this attribute on the arguments whose schedule it replaces.
 _ATTACHED = "lrkit_attached"
 # Two copies of one run's rates differ by no more than printing with three digits makes them.
@@ -67,6 +67,7 @@ class Statements:
         surroundings: Where that was looked for.
         candidates: The schedules, each once. If the run saved one itself, no other is among them.
         refused: The run's own sources that give no curve, the likeliest first.
+        sources: All the settings that were read, less those of an older run's checkpoints.
         unknown: The settings that are no known tool's, or cannot be read.
         total_steps: The run's length, if the log or one of its checkpoints states it.
     """
@@ -74,6 +75,7 @@ class Statements:
     surroundings: Surroundings
     candidates: list[Candidate] = field(default_factory=list)
     refused: list[Candidate] = field(default_factory=list)
+    sources: list[FoundSettings] = field(default_factory=list)
     unknown: list[FoundSettings] = field(default_factory=list)
     total_steps: int | None = None
 
@@ -94,6 +96,7 @@ def statements(log: Log) -> Statements:
             same_run = states.is_of_this_run(source)
             if same_run is False:
                 continue
+            result.sources.append(source)
             if candidate := _candidate(source, bool(same_run), log):
                 yield candidate
             else:
@@ -204,14 +207,14 @@ class _TrainerStates:
             return None
         folder = source.path.parent
         if folder not in self._agrees:
-            self._agrees[folder] = self._state_agrees(folder / _TRAINER_STATE)
+            self._agrees[folder] = self._state_agrees(folder / TRAINER_STATE)
         return self._agrees[folder]
 
     def _state_agrees(self, path: Path) -> bool | None:
         log = self._log
         if path in map(absolute, log.files):
             return True
-        if any(file.name == _TRAINER_STATE for file in log.files) and any(self._agrees.values()):
+        if any(file.name == TRAINER_STATE for file in log.files) and any(self._agrees.values()):
             return False  # the log's own checkpoint has been found, so no other is needed
         try:
             state = read(path)

@@ -42,7 +42,7 @@ _LOSS = re.compile(r"(?i)((train|total|eval|val|test)[_/])?loss")
 
 
 class Origin(Enum):
-    """Where settings lie, as seen from the log."""
+    """Where settings lie, as seen from the log, the nearest first."""
 
     IN_LOG = auto()  # printed in it
     TRACKER = auto()  # stored with this very log

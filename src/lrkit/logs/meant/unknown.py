@@ -2,24 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from lrkit.config import stated_settings
 from lrkit.errors import shown
 from lrkit.logs.folder import FileRole, file_role
-from lrkit.logs.log import Log
-from lrkit.logs.meant.candidates import Statements, statements
+from lrkit.logs.meant.candidates import Statements
 from lrkit.logs.meant.sources import FoundSettings, Origin
 from lrkit.plot import printable
-
-
-def settings_of(log: Log) -> Mapping[Any, Any]:
-    """A run's own settings as plain data, whatever its program. Empty if it left none."""
-    found = statements(log)
-    known = [each.source for each in (*found.candidates, *found.refused) if each.is_own]
-    sources = [each for each in (*known, *filter(_is_own, found.unknown)) if each.settings]
-    return next((each.settings for each in sources if not each.is_named("lrkit.json")), {})
 
 
 def notes_on(found: Statements) -> Iterator[str]:
