@@ -1,9 +1,14 @@
-"""Speed of `lrkit identify` on console text, beside a regular expression written for that log.
+"""Speed and memory of reading logs.
 
-    python benchmarks/reading.py [ROWS]
+    python benchmarks/reading.py [console | trackers | odd] [ROWS]
 
-Each runs in a new process. They take turns, and the best CPU time of each counts. The goal, for a
-million rows of 200 bytes, is at most 3 times the expression's time, and at most 500 MB.
+console: `lrkit identify` beside a regular expression written for that log. Each runs in a new
+process. They take turns, and the best CPU time of each counts. The goal, for a million rows of
+200 bytes, is at most 3 times the expression's time, and at most 500 MB.
+
+trackers: `read` of a million rows in a new process. The goal is at most 10 s and 400 MB.
+
+odd: `read` of text that defeats the reader's shortcuts, beside the same rows without it.
 """
 
 import math
@@ -12,7 +17,13 @@ import random
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+
+from lrkit.logs import read
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support import tracker_files
 
 TURNS = 3
 WARMUP = 2000
@@ -83,24 +94,88 @@ def measured(*words):
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output
 
 
-def main(rows=1_000_000):
+def console(folder, rows):
     print(f"{'':20}{'rows':>9}{'file MB':>9}{'one-off s':>11}{'lrkit s':>9}{'ratio':>7}{'MB':>5}")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "train.log")
-        for name, (layout, expression) in LAYOUTS.items():
-            for count in int(rows) // 4, int(rows):
-                write(path, layout, count)
-                peer, own = [], []
-                for _ in range(TURNS):
-                    peer.append(measured("-c", ONE_OFF, path, expression))
-                    own.append(measured("-m", "lrkit", "identify", path))
-                (peer_time, *_), (time, memory, output) = min(peer), min(own)
-                assert "cosine(" in output, output
-                print(
-                    f"{name:20}{count:9}{path.stat().st_size / 1e6:9.0f}{peer_time:11.2f}"
-                    f"{time:9.2f}{time / peer_time:7.2f}{memory:5.0f}",
-                    flush=True,
-                )
+    path = Path(folder, "train.log")
+    for name, (layout, expression) in LAYOUTS.items():
+        for count in rows // 4, rows:
+            write(path, layout, count)
+            peer, own = [], []
+            for _ in range(TURNS):
+                peer.append(measured("-c", ONE_OFF, path, expression))
+                own.append(measured("-m", "lrkit", "identify", path))
+            (peer_time, *_), (seconds, memory, output) = min(peer), min(own)
+            assert "cosine(" in output, output
+            print(
+                f"{name:20}{count:9}{path.stat().st_size / 1e6:9.0f}{peer_time:11.2f}"
+                f"{seconds:9.2f}{seconds / peer_time:7.2f}{memory:5.0f}",
+                flush=True,
+            )
+
+
+def wandb_records(rows):
+    """As the client writes them: each row with its times, and two updates of the summary."""
+    summary = tracker_files.wandb_summary({"_runtime": 60})
+    # One record with blanks of a fixed width is filled in, which is ten times as quick.
+    blanks = {"lr": "r" * 18, "loss": "l" * 18, "_step": "s" * 8}
+    record = tracker_files.wandb_row(blanks | {"_runtime": 1234.56789, "_timestamp": 1.7e9 + 0.1})
+    for blank in blanks.values():
+        record = record.replace(f'"{blank}"'.encode(), b"%%%d.12g" % (len(blank) + 2))
+    for step, metrics in rows:
+        yield from (record % (metrics["lr"], metrics["loss"], step), summary, summary)
+
+
+def trackers(folder, rows):
+    def history(count):
+        return ((t, {"lr": 1 / t, "loss": 2 + 9 / t}) for t in range(1, count + 1))
+
+    halved = rows // 2  # MLflow has a row for each value
+    files = {
+        ".wandb": (
+            rows,
+            lambda path: tracker_files.write_wandb(path, wandb_records(history(rows))),
+        ),
+        "MLflow": (halved, lambda path: tracker_files.write_mlflow(path, [("a", history(halved))])),
+        "trackio": (rows, lambda path: tracker_files.write_trackio(path, [("a", history(rows))])),
+    }
+    code = "import sys, lrkit.logs; print(len(lrkit.logs.read(sys.argv[1]).rates))"
+    print(f"{'':20}{'rows':>9}{'file MB':>9}{'lrkit s':>9}{'MB':>5}")
+    for name, (rates, write_file) in files.items():
+        path = write_file(Path(folder, name))
+        seconds, memory, output = measured("-c", code, path)
+        assert int(output) == rates, output
+        size = path.stat().st_size / 1e6
+        print(f"{name:20}{rows:9}{size:9.0f}{seconds:9.2f}{memory:5.0f}", flush=True)
+        path.unlink()
+
+
+def odd(folder, rows):
+    draw, path = random.Random(0), Path(folder, "train.log")
+    lines = [f"step {t} | loss 2.5 | lr {1 / t:.4e}" for t in range(1, rows // 10)]
+    texts = {
+        "plain rows": lines,
+        "2,048 token ids": [str(draw.choices(range(32_000), k=2048)), *lines],
+        "an id on each row": [f"{line} | id {draw.getrandbits(64):016x}" for line in lines],
+    }
+    print(f"{'':20}{'rows':>9}{'lrkit s':>9}{'ratio':>7}")
+    times = {}
+    for name, text in texts.items():
+        path.write_text("\n".join(text) + "\n")
+        turns = []
+        for _ in range(TURNS):
+            start = time.process_time()
+            assert len(read(path).rates) == len(lines)
+            turns.append(time.process_time() - start)
+        times[name] = min(turns)
+        print(f"{name:20}{len(lines):9}{times[name]:9.2f}{times[name] / times['plain rows']:7.2f}")
+
+
+def main(*words):
+    parts = [part for part in (console, trackers, odd) if part.__name__ in words]
+    rows = next((int(word) for word in words if word.isdecimal()), 1_000_000)
+    for part in parts or (console, trackers, odd):
+        with tempfile.TemporaryDirectory() as folder:
+            part(folder, rows)
 
 
 if __name__ == "__main__":

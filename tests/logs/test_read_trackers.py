@@ -175,3 +175,14 @@ def test_a_damaged_file_gives_the_rows_before_the_damage_and_says_so(tmp_path, w
 def test_a_damaged_database_gives_rows_or_a_clear_error(tmp_path, name, write):
     logs = list(mutations(write(tmp_path / name, [("a", rows(count=200))], CONFIG), 30))
     assert 0 < len(logs) < 30
+
+
+def test_a_count_of_calls_is_marked_and_gives_way_to_an_epoch(tmp_path):
+    def log_of(row):
+        calls = [wandb_row(row(call) | {"_step": call}) for call in range(5)]
+        return read(write_wandb(tmp_path / "run", calls))
+
+    assert log_of(lambda call: {"lr": 0.5}).may_count_log_calls
+    assert log_of(lambda call: {"lr": 0.5, "epoch": call + 1}).unit == "epoch"
+    yolo = log_of(lambda call: {"x/lr0": call + 1, "x/lr1": call + 1, "x/lr2": 9 - call})
+    assert (yolo.unit, yolo.columns["lr"], yolo.may_count_log_calls) == ("epoch", "x/lr0", False)

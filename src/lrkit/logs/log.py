@@ -116,6 +116,8 @@ class Log:
         run: The run's name, where its file is of a kind that holds several.
         settings: The config that a tracker stored with the run, as plain data.
         other_ranks: Where several ranks print into one file, the rates of those after the first.
+        may_count_log_calls: Whether `steps` may count the calls of a tracker's `log`. How many
+            updates lie between two rows is then unknown.
     """
 
     steps: Floats
@@ -149,6 +151,7 @@ class Log:
     run: str = ""
     settings: dict[str, Any] | None = field(default=None, repr=False)
     other_ranks: tuple[Series, ...] = ()
+    may_count_log_calls: bool = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         renamed = {"pauses": "text_gaps"}  # since version 0.1

@@ -69,9 +69,6 @@ class ReadRequest:
         return self.run
 
 
-Request = ReadRequest
-
-
 @dataclass(frozen=True, eq=False)
 class LogFile:
     """A file to read.

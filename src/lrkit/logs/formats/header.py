@@ -20,7 +20,7 @@ _LONGEST_HEADER = 1 << 20
 # A name with its value, as in "lr 1e-3" or "step: 10". A header holds no such pair.
 _FREE_TEXT = re.compile(
     r"(?i)(\blr|learning.rate|loss)['\"]?[\s:=]+\[?\d+(\.\d|e-)"
-    r"|\b(step|epoch|iter|lr)['\"]?\s*[:=]\s*\[?\d"
+    r"|\b(step|epoch|iter|lr)['\"]?\s*[:=]\s*\[?\d|\bepoch \d+:"
 )
 _MAY_BE_NUMBER = re.compile(r"\W*(\d|tensor|np\.|float)")
 
@@ -61,10 +61,16 @@ def find(lines: list[str], asked: Sequence[str]) -> Header | None:
             return Header(index, separator, has_index)
         score = roles, separator != " " or has_rows, len(row)
         # A name beside a number, as in "| learning rate | 3e-4 |", is a row of settings.
-        may_be_header = not count_numbers(row) if roles else index < _TITLE_LINES
+        may_be_header = not count_numbers(row) if roles else _may_follow_titles(lines, index)
         if may_be_header and score > best and _heads_most_lines(lines[index:], columns, separator):
             best, found = score, Header(index, separator)
     return found
+
+
+def _may_follow_titles(lines: list[str], index: int) -> bool:
+    """Whether a line that names no position or rate may still be a header, and not any line."""
+    has_rows = not index or any(map(str.strip, lines[index + 1 : index + 1 + _ROWS_BELOW]))
+    return index < _TITLE_LINES and has_rows and not lines[index].startswith(("[", "{"))
 
 
 def _is_row(cells: Row, width: int, separator: str) -> bool:

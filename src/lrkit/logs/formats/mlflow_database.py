@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lrkit.config import printed
+from lrkit.config.parsers import printed
 from lrkit.logs.formats import sqlite
 from lrkit.logs.formats.base import (
     Block,

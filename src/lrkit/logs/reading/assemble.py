@@ -14,7 +14,7 @@ from lrkit.logs.reading.choose import Columns, PositionColumns
 from lrkit.logs.reading.conventions import Clues, KnownTrainer, trainer_of
 from lrkit.logs.reading.step_index import OrderedRows, StepIndex
 from lrkit.logs.reading.table import Column, Table
-from lrkit.names import RateRank, StepRank
+from lrkit.names import RateRank
 
 _COARSE = 0.01  # of the highest rate; a larger rounding error deserves a note
 _MOST_TEXT_GAPS = 8
@@ -53,6 +53,7 @@ def assemble(table: Table, text_between: Callable[[int, int], str]) -> Log:
     shown = {role: name for role, name in used.items() if role != "lr" or name != loss}
     source = trainer.source.format(table.formats[-1].name)
     resolution = rounding.resolution(placed.rates, rate.zero, trainer.decimals)
+    may_count_calls = placed.unit == "step" and choose.counts_log_calls(columns, position.step)
     return Log(
         steps=placed.steps,
         rates=placed.rates,
@@ -79,12 +80,13 @@ def assemble(table: Table, text_between: Callable[[int, int], str]) -> Log:
         launches=placed.launches,
         head="\n\n".join(table.texts.values()) or text_between(*placed.launch_rows),
         text_gaps=_text_gaps(table, placed) if lines is not None else (),
+        may_count_log_calls=may_count_calls,
         run=table.run_name,
         settings=table.settings,
         notes=(
             RoutineNote(_summary(source, shown, position, index)),
             *table.notes,
-            *(() if lr == loss else _cautions(trainer, used, placed, resolution)),
+            *(() if lr == loss else _cautions(used, placed, resolution, may_count_calls)),
         ),
     )
 
@@ -256,7 +258,7 @@ def _summary(source: str, used: dict[str, str], position: PositionColumns, index
 
 
 def _cautions(
-    trainer: KnownTrainer, used: dict[str, str], placed: OrderedRows, resolution: Floats
+    used: dict[str, str], placed: OrderedRows, resolution: Floats, may_count_calls: bool
 ) -> list[str]:
     notes = []
     step, lr = used["step"], used["lr"]
@@ -264,9 +266,7 @@ def _cautions(
         notes.append(f"The file does not say what {lr!r} is; it is taken as the rate.")
     if names.rate_rank(lr) is RateRank.MULTIPLIER:
         notes.append(f"{lr!r} is a factor on the learning rate; the rate itself is not logged.")
-    is_own_count = names.step_rank(step) is StepRank.LOG_CALLS or step == "Step"
-    may_count_calls = trainer.counts_log_calls and is_own_count and len(placed.steps) > 1
-    if may_count_calls and np.median(np.diff(placed.steps)) == 1:
+    if may_count_calls:
         notes.append(
             f"{step!r} counts the calls that log, unless they pass a step. If a call is not "
             "one update, log the trainer's own step too."

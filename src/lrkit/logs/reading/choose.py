@@ -169,7 +169,21 @@ def step(table: Table, columns: Columns, rate: str) -> str:
             f"--step-column, or count the rows with --step-column {names.ROW}. The columns are "
             f"{names.listing(table.seen)}."
         )
+    if asked is None and counts_log_calls(columns, ranked[0]):
+        # Where the rate is logged once an epoch, that says more than a count of calls.
+        for name in filter(names.is_epoch, ranked):
+            if (np.diff(columns[name].at(rows)) >= 1).all():
+                return name
     return ranked[0]
+
+
+def counts_log_calls(columns: Columns, step: str) -> bool:
+    """Whether the column is a tracker's own step, and nothing shows that a step was passed."""
+    is_a_chart = step == "Step" and any(map(names.run_of, columns))  # as W&B exports it
+    if names.step_rank(step) is not StepRank.LOG_CALLS and not is_a_chart:
+        return False
+    changes = _changes(columns[step].values)
+    return bool(len(changes) and np.median(changes) == 1)
 
 
 def best_first(positions: dict[str, Floats], was_asked: bool = False) -> list[str]:

@@ -33,7 +33,6 @@ class KnownTrainer:
         source: What the log is called, where `{}` stands for its format.
         steps_are_epochs: Whether it writes the epoch in the place of the step.
         decimals: To how many decimals it rounds the rate, if the digits need not show that.
-        counts_log_calls: Whether its own step counts calls of a logging function.
         logs_interval_mean: Whether a row holds the mean rate of the steps since the row before.
     """
 
@@ -42,7 +41,6 @@ class KnownTrainer:
     source: str = "{}"
     steps_are_epochs: bool = False
     decimals: int | None = None
-    counts_log_calls: bool = False
     logs_interval_mean: bool = False
 
 
@@ -62,20 +60,10 @@ TRAINERS = (  # the first that recognises a log counts
         source="Lightning {}",
     ),
     KnownTrainer(
-        Conventions("trackio"), lambda log: log.format is trackio.TRACKIO, counts_log_calls=True
-    ),
-    KnownTrainer(
-        Conventions("Weights & Biases"),
-        lambda log: log.has("_step") or log.has_any(names.run_of),
-        source="Weights & Biases",
-        counts_log_calls=True,
-    ),
-    KnownTrainer(
         Conventions("ESPnet"),
         lambda log: log.has("optim0_lr0") and (log.has("batch") or log.has("train_time")),
         logs_interval_mean=True,
     ),
-    KnownTrainer(Conventions("MLflow"), lambda log: log.has("key", "timestamp"), source="MLflow"),
     KnownTrainer(
         Conventions("Keras"),
         lambda log: (
@@ -110,6 +98,14 @@ TRAINERS = (  # the first that recognises a log counts
         Conventions("DeiT and its relatives"),
         lambda log: log.has("epoch", "train_loss", "train_lr") and not log.has("lr"),
     ),
+    # A tracker may hold the rows of any trainer above.
+    KnownTrainer(Conventions("trackio"), lambda log: log.format is trackio.TRACKIO),
+    KnownTrainer(
+        Conventions("Weights & Biases"),
+        lambda log: log.has("_step") or log.has_any(names.run_of),
+        source="Weights & Biases",
+    ),
+    KnownTrainer(Conventions("MLflow"), lambda log: log.has("key", "timestamp"), source="MLflow"),
     KnownTrainer(  # the dicts that it prints
         _TRANSFORMERS,
         lambda log: log.has("loss", "learning_rate", "epoch") and not log.has("step"),

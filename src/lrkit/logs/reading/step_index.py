@@ -115,6 +115,12 @@ class StepIndex:
         starts = ordered.starts
         if self.is_free_text and not by_epoch and not is_rounded:
             starts = _with_single_rows(starts, rate.rows, raw)
+        if self.is_free_text and (
+            unseen := _unseen_launch(rate.only(ordered.keep), raw[ordered.keep])
+        ):
+            starts = (*starts, int(ordered.keep[unseen]))
+            note = f"Another launch begins at {raw[starts[-1]]:.12g}, and only that one is used."
+            ordered = order.RowOrder(ordered.keep[unseen:], notes=(note,))
         first = starts[-1]
         placed = OrderedRows(
             rows=rate.rows[ordered.keep],
@@ -327,6 +333,21 @@ def _with_single_rows(starts: tuple[int, ...], rows: Indices, steps: Floats) -> 
     repeats = int(np.argmax(np.append(steps[last:] != steps[last], True)))
     apart = np.flatnonzero(np.diff(rows[last : last + repeats]) > _LINES_OF_A_HEAD)
     return (*starts, *(last + apart + 1).tolist())
+
+
+def _unseen_launch(rate: Column, positions: Floats) -> int:
+    """The place of a launch whose first row lies beyond all of a short one before it; else 0.
+
+    That row follows much text, lies one logging interval from 0, and breaks the rate's course.
+    """
+    sizes, moves = np.diff(rate.rows), np.sign(np.diff(rate.values))
+    if len(sizes) < 3:
+        return 0
+    follows_text = sizes[1:-1] > max(_LINES_OF_A_HEAD, 3 * np.median(sizes))
+    is_first = np.isclose(positions[2:-1], np.diff(positions)[2:], rtol=_WHOLE_WITHIN)
+    jumps = (moves[1:-1] != 0) & (moves[1:-1] != moves[:-2]) & (moves[1:-1] != moves[2:])
+    places = np.flatnonzero(follows_text & is_first & jumps)
+    return int(places[-1]) + 2 if len(places) else 0
 
 
 def _with_ties_broken(positions: Floats) -> Floats:

@@ -5,38 +5,40 @@ use the same names, and it may print the position, the rate and the loss on sepa
 it is reduced to the columns that a table would have.
 """
 
-import re
-from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lrkit import names
-from lrkit.logs.formats.base import LineKind, NotALogError
+from lrkit.logs.formats.base import NotALogError
 from lrkit.logs.log import Floats, Indices, RoutineNote
 from lrkit.logs.reading import choose
 from lrkit.logs.reading.choose import Columns, PositionColumns
 from lrkit.logs.reading.console import counters
+from lrkit.logs.reading.console.kinds import (
+    LineReport,
+    is_alike,
+    is_settings,
+    quoted,
+    stands_under_a_heading,
+)
+from lrkit.logs.reading.console.neighbours import (
+    FEWEST_APART,
+    advances,
+    advancing_share,
+    from_above,
+    from_neighbours,
+)
+from lrkit.logs.reading.console.refusals import refuse_part, why_no_position, why_no_rates
 from lrkit.logs.reading.table import Column, Table
 from lrkit.names import RateRank
 
-_SETTINGS = re.compile(
-    r"(?i)seed|workers|batch.?size|weight.?decay|warm.?up|dropout|momentum|epochs|patience"
-    r"|hidden|layers|interval|beta|accum|freq|max.?(len|step|iter|epoch)"
-)
-_FLAG = re.compile(r"[ ']--[a-z]")
-_FEWEST_SETTINGS = 3  # a line with so many of those names and no loss is a dump of settings
-_MANY_NAMES = 30  # among so many settings, some name may have "loss" in it
-_SHARED_NAMES = 0.4  # kinds of line that share so many of their names are the same report
-_FEWEST_APART = 3  # rates on lines of their own, before they count as a log
-_ADVANCING_SHARE = 0.7  # of such rates must find the position further on than the last did
 _MOST_TRIED = 12  # kinds of line with a rate
 _MOST_RANKS = 64
-_AS_OFTEN = 0.9  # as the rank that prints most, must the first one print
+_AS_OFTEN = 0.9  # what happens this share of the times that another thing does, keeps up with it
 _RARE_LINES = 2  # a layout that occurs no more often than this may be a damaged line
 _SPIKE = 10  # times the highest rate of the common layouts; a lost exponent gives more
 _LARGEST_RATE = 1000  # plain SGD on language models uses 30
-_EXAMPLE_CHARACTERS = 160
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def training_rows(table: Table, columns: Columns, lines: Column) -> TrainingRows
     for name, column in columns.items():
         if names.is_rate(name) and not len(column.rows):  # a pattern has caught something else
             choose.refuse_junk(table, name, column, list(column.junk))
-    return _Text(table, _split_groups(columns), lines).training_rows()
+    return _RowFinder(table, _split_groups(columns), lines).training_rows()
 
 
 def _split_groups(columns: Columns) -> Columns:
@@ -72,39 +74,11 @@ def _split_groups(columns: Columns) -> Columns:
     return columns
 
 
-def _is_settings(kind: LineKind) -> bool:
-    if len(_FLAG.findall(kind.example)) >= _FEWEST_SETTINGS:  # a command line
-        return True
-    has_loss = any(names.loss_rank(name) for name in kind.names if not _SETTINGS.search(name))
-    if has_loss and len(kind.names) < _MANY_NAMES:
-        return False
-    return len(list(filter(_SETTINGS.search, kind.names))) >= _FEWEST_SETTINGS
-
-
-def _is_alike(first: LineKind, second: LineKind) -> bool:
-    if first.is_validation != second.is_validation:
-        return False
-    one, other = set(first.names), set(second.names)
-    adds_to_it = one <= other or other <= one  # as when some rows report validation too
-    if adds_to_it and min(len(one), len(other)) > 1:
-        return True
-    return len(one & other) >= _SHARED_NAMES * len(one | other)
-
-
 def _is_count(name: str) -> bool:
     return names.step_rank(name) is not None or names.is_counter(name)
 
 
-@dataclass(frozen=True)
-class _Report:
-    """The lines that report one column in the usual way, and the commonest kind among them."""
-
-    name: str
-    column: Column
-    kind: LineKind
-
-
-class _Text:
+class _RowFinder:
     def __init__(self, table: Table, columns: Columns, lines: Column) -> None:
         self.table, self.columns, self.lines = table, columns, lines
         self.kinds = table.line_kinds
@@ -121,35 +95,35 @@ class _Text:
                 has_loss = any(map(names.loss_rank, report.kind.names))
                 refusals.append((not has_loss, len(refusals), refusal))
                 continue
-            self._refuse_part(report, reports)
+            refuse_part(self.table, report, reports)
             return self._as_table(report, reports, position, counts)
-        raise min(refusals)[-1] if refusals else NotALogError(self._why_no_rates())
+        raise min(refusals)[-1] if refusals else NotALogError(why_no_rates(self.table))
 
     # Which lines report a column.
 
     def _kinds_of(self, rows: Indices) -> Indices:
         return self.lines.at(rows).astype(np.intp)
 
-    def _reports(self, name: str) -> list[_Report]:
+    def _reports(self, name: str) -> list[LineReport]:
         """The families of alike lines that hold a column, largest first, without settings."""
         column = self.columns[name]
         kind_of_row = self._kinds_of(column.rows)
         sizes = np.bincount(kind_of_row)
         places = sorted(np.flatnonzero(sizes).tolist(), key=lambda place: -sizes[place])
         if self.request.pattern is None:
-            places = [place for place in places if not _is_settings(self.kinds[place])]
-        reports: list[_Report] = []
+            places = [place for place in places if not is_settings(self.kinds[place])]
+        reports: list[LineReport] = []
         while places and len(reports) < _MOST_TRIED:
             commonest = self.kinds[places[0]]
             is_member = np.zeros(len(sizes), bool)
-            is_member[[p for p in places if _is_alike(commonest, self.kinds[p])]] = True
+            is_member[[p for p in places if is_alike(commonest, self.kinds[p])]] = True
             places = [place for place in places if not is_member[place]]
             members = is_member[kind_of_row]
             family = column if members.all() else column.only(members)
-            reports.append(_Report(name, family, commonest))
+            reports.append(LineReport(name, family, commonest))
         return sorted(reports, key=lambda report: -len(report.column.rows))
 
-    def _rate_reports(self) -> list[_Report]:
+    def _rate_reports(self) -> list[LineReport]:
         """The likeliest rows of training first: those of which there are most."""
         if self.request.lr is not None:
             asked = choose.asked_column(self.table, self.columns, self.request.lr, "--lr-column")
@@ -160,7 +134,7 @@ class _Text:
         reports = [r for r in reports if not np.median(r.column.values) > _LARGEST_RATE]
         most = max((len(report.column.rows) for report in reports), default=0)
 
-        def order(report: _Report) -> tuple[object, ...]:
+        def order(report: LineReport) -> tuple[object, ...]:
             size = len(report.column.rows)
             rank = names.rate_rank(report.name)
             has_step = any(
@@ -180,13 +154,14 @@ class _Text:
 
     # The position of each rate.
 
-    def _position(self, report: _Report) -> tuple[PositionColumns, dict[str, Floats]]:
+    def _position(self, report: LineReport) -> tuple[PositionColumns, dict[str, Floats]]:
         """The position's columns, and the values of every count on the report's rows."""
         rows = report.column.rows
         own = [name for name in report.kind.names if name in self.columns and _is_count(name)]
         counts = {name: self.columns[name].at(rows) for name in own}
         for name, totals in self._totals(counts, rows).items():
-            if len(rows) > _FEWEST_APART and np.mean(np.diff(totals) != 0) > 0.5:
+            changes = np.count_nonzero(np.diff(totals))
+            if changes >= max(FEWEST_APART, np.count_nonzero(np.diff(counts[name])) / 2):
                 counts[names.total_of(name)] = totals  # no total, but the 120 of epoch/step 3/120
             elif names.is_counter(name) and np.array_equal(counts[name], totals):
                 del counts[name]  # Keras's 359/359 says only that the epoch is over
@@ -219,7 +194,7 @@ class _Text:
         return PositionColumns(step, epoch or self._epoch_from_other_lines(rows, counts)), counts
 
     def _is_a_log(
-        self, report: _Report, position: PositionColumns, counts: dict[str, Floats]
+        self, report: LineReport, position: PositionColumns, counts: dict[str, Floats]
     ) -> bool:
         """Settings that are printed at each start hold a rate and an epoch too, but no loss."""
         steps = counts[position.step]
@@ -228,13 +203,13 @@ class _Text:
         has_loss = any(map(names.loss_rank, report.kind.names))
         if has_loss or self.request.pattern is not None:
             return choose.varies(steps) or len(steps) == 1 or not self._has_other_counts(report)
-        return choose.mostly_rises(steps) or _advances(steps)
+        return choose.mostly_rises(steps) or advances(steps)
 
-    def _has_other_counts(self, report: _Report) -> bool:
+    def _has_other_counts(self, report: LineReport) -> bool:
         others = [name for name in self.columns if name not in report.kind.names]
         return any(choose.mostly_rises(self.columns[n].values) for n in filter(_is_count, others))
 
-    def _count_reports(self) -> list[_Report]:
+    def _count_reports(self) -> list[LineReport]:
         """For each count, the lines that report it during training."""
         found = []
         for name in filter(_is_count, self.columns):
@@ -251,7 +226,7 @@ class _Text:
         best, most_agreeing = None, 0
         for report in self._count_reports():
             if names.is_epoch(report.name):
-                epochs = _from_neighbours(report.column, rows, by_distance=False)
+                epochs = from_neighbours(report.column, rows, by_distance=False)
                 agreeing = int(np.count_nonzero(step_restarts & (np.diff(epochs) > 0)))
                 if best is None or agreeing > most_agreeing:
                     best, most_agreeing = (report.name, epochs), agreeing
@@ -261,25 +236,26 @@ class _Text:
         return best[0]
 
     def _position_from_other_lines(
-        self, report: _Report
+        self, report: LineReport
     ) -> tuple[PositionColumns, dict[str, Floats]]:
         rows = report.column.rows
         reports = self._count_reports()
-        counts = {each.name: _from_neighbours(each.column, rows) for each in reports}
-        if _stands_under_a_heading(report.kind):
+        counts = {each.name: from_neighbours(each.column, rows) for each in reports}
+        if stands_under_a_heading(report.kind):
             counts |= {
-                each.name: _from_above(each.column, rows)
+                each.name: from_above(each.column, rows)
                 for each in reports
                 if each.column.rows[0] <= rows[0]
             }
         counts = {name: values for name, values in counts.items() if choose.varies(values)}
         named = [name for name in counts if names.is_position(name) or name == names.BAR]
-        advancing = {name: counts[name] for name in named if _advances(counts[name])}
-        if len(rows) >= _FEWEST_APART:
+        advancing = {name: counts[name] for name in named if advances(counts[name])}
+        if len(rows) >= FEWEST_APART:
             # If there is one rate to an epoch, it is the epoch's, whichever step came last.
-            each_time = [name for name in advancing if _advances_each_time(counts[name])]
-            for name in filter(names.is_epoch, each_time or advancing):
-                return PositionColumns(name, name), counts
+            shares = {name: advancing_share(counts[name]) for name in advancing}
+            for name in filter(names.is_epoch, advancing):
+                if shares[name] >= _AS_OFTEN * max(shares.values()):
+                    return PositionColumns(name, name), counts
             position = counters.position_among(advancing, {})
             if position is not None:
                 epoch = next(filter(names.is_epoch, counts), None)
@@ -287,23 +263,23 @@ class _Text:
             for each in reports:  # unnamed counts mean something only beside each other
                 together = {n: counts[n] for n in each.kind.names if n in counts}
                 position = counters.position_among(together, {})
-                if position and _advances(counts[position.step]):
+                if position and advances(counts[position.step]):
                     return position, counts
-        raise NotALogError(self._why_no_position(report))
+        raise NotALogError(why_no_position(self.table, report))
 
     def _on_or_near(self, name: str, rows: Indices) -> Floats:
         own = self.columns[name].at(rows)
         if np.isfinite(own).mean() > 0.5:
             return own
         reports = sorted(self._reports(name), key=lambda report: report.kind.is_validation)
-        return _from_neighbours(reports[0].column, rows) if reports else own
+        return from_neighbours(reports[0].column, rows) if reports else own
 
     # The table.
 
     def _as_table(
         self,
-        main: _Report,
-        reports: list[_Report],
+        main: LineReport,
+        reports: list[LineReport],
         position: PositionColumns,
         counts: dict[str, Floats],
     ) -> TrainingRows:
@@ -336,12 +312,12 @@ class _Text:
         if is_apart and position.step != names.ROW:
             self.table.notes.append(
                 RoutineNote(
-                    f"The rate has lines of its own, such as {_shown(main.kind)}. Each takes its "
+                    f"The rate has lines of its own, such as {quoted(main.kind)}. Each takes its "
                     f"{position.step!r} from the nearest line that has one."
                 )
             )
         else:
-            self.table.notes.append(RoutineNote(f"The rows are lines such as {_shown(main.kind)}."))
+            self.table.notes.append(RoutineNote(f"The rows are lines such as {quoted(main.kind)}."))
         if position.step == names.ROW:
             self.table.notes.append("The rows are counted from 0, as if each were one step.")
         return TrainingRows(found, position, other_ranks)
@@ -360,7 +336,7 @@ class _Text:
         }
         return rates.only(rank_of_row == ranks[0]), others
 
-    def _damaged(self, report: _Report) -> np.ndarray:
+    def _damaged(self, report: LineReport) -> np.ndarray:
         """Rows whose rate lost its exponent, as when two processes write into one line."""
         kind_of_row = self._kinds_of(report.column.rows)
         is_rare = np.bincount(kind_of_row)[kind_of_row] <= _RARE_LINES
@@ -369,13 +345,13 @@ class _Text:
             return np.zeros(len(values), bool)
         damaged = is_rare & (values >= 1) & (values > _SPIKE * values[~is_rare].max())
         if damaged.any():
-            example = _shown(self.kinds[kind_of_row[damaged.argmax()]])
+            example = quoted(self.kinds[kind_of_row[damaged.argmax()]])
             self.table.notes.append(
                 f"Lines that look damaged are left out: {damaged.sum()}, such as {example}."
             )
         return np.asarray(damaged)
 
-    def _other_rates(self, main: _Report, reports: list[_Report], is_apart: bool) -> Columns:
+    def _other_rates(self, main: LineReport, reports: list[LineReport], is_apart: bool) -> Columns:
         """The rates on the same lines, or on lines of their own that come as often."""
         found = {}
         for name in main.kind.names:
@@ -429,77 +405,6 @@ class _Text:
         )
         return column.only(np.argsort(column.rows)) if len(rows) > 1 else column
 
-    # Refusals.
-
-    def _refuse_part(self, report: _Report, reports: list[_Report]) -> None:
-        """Refuse rows that are not the run: a lone line, or a few among many more with a rate."""
-        rows = report.column.rows
-        if self.request.pattern is not None:
-            return
-        if len(rows) == 1:
-            raise NotALogError(
-                f"only one line has a rate: {_shown(report.kind)}. That is a summary or a "
-                "setting, or the run has only just begun."
-            )
-        for other in reports:
-            every = other.column.rows
-            passed_over = np.count_nonzero((every < rows[0]) | (every > rows[-1]))
-            is_rival = names.rate_rank(other.name) is RateRank.RATE and not other.kind.is_validation
-            if is_rival and passed_over > len(every) / 2 > len(rows):
-                raise NotALogError(self._why_no_position(other))
-
-    def _why_no_position(self, report: _Report) -> str:
-        rates = report.column.values
-        if not choose.varies(rates) and not any(map(names.loss_rank, report.kind.names)):
-            return (
-                f"it states a learning rate only as a setting: {_shown(report.kind)}. No line "
-                f"reports the rate during training. {self._offer()}"
-            )
-        if len(rates) < _FEWEST_APART:
-            return (
-                f"it has too few rates to be a log: {len(rates)}, in lines such as "
-                f"{_shown(report.kind)}. {self._offer()}"
-            )
-        others = [name for name in report.kind.names if name != report.name]
-        candidates = f" The other numbers there are {names.listing(others)}." if others else ""
-        return (
-            f"no step or epoch counts up with {report.name!r}, in lines such as "
-            f"{_shown(report.kind)}.{candidates} Name the position with --step-column, count "
-            f"the lines with --step-column {names.ROW}, or describe them with --pattern."
-        )
-
-    def _why_no_rates(self) -> str:
-        for kind in self.kinds:
-            if any(map(names.is_rate, kind.names)) and _is_settings(kind):
-                return (
-                    f"it states a learning rate only among settings: {_shown(kind)}. No line "
-                    f"reports the rate during training. {self._offer()}"
-                )
-        return f"no line has a number that is named like a learning rate. {self._offer()}"
-
-    def _offer(self) -> str:
-        """The commonest line with several numbers, in case the rate is among them."""
-        sizes = Counter(self.lines.values.astype(int).tolist())
-        common = [
-            self.kinds[place]
-            for place, size in sizes.most_common()
-            if size >= _FEWEST_APART and len(self.kinds[place].names) > 1
-        ]
-        common = [kind for kind in common if not _is_settings(kind)]
-        common = [
-            kind
-            for kind in common
-            if any(names.loss_rank(name) or names.is_position(name) for name in kind.names)
-        ]
-        common.sort(key=lambda kind: not any(map(names.loss_rank, kind.names)))
-        if not common:
-            return "Log the rate with each step, or describe its lines with --pattern."
-        numbers = [name for name in common[0].names if names.described_by(name) == name]
-        return (
-            f"Lines such as {_shown(common[0])} have {names.listing(numbers)}. If one of these "
-            "is the rate, name it with --lr-column, or use --pattern."
-        )
-
 
 def _is_fact(name: str) -> bool:
     """Whether a column tells about the run's length or its skipped updates."""
@@ -508,7 +413,7 @@ def _is_fact(name: str) -> bool:
     return names.is_total(name) or names.is_total_epochs(name) or names.is_skipped(name)
 
 
-def _whole_loss(reports: list[_Report], rate_rows: int) -> _Report:
+def _whole_loss(reports: list[LineReport], rate_rows: int) -> LineReport:
     """Where a name comes beside each step and again below it, the latter is only a part."""
     for report in reports:
         is_same_phase = report.kind.is_validation == reports[0].kind.is_validation
@@ -516,59 +421,3 @@ def _whole_loss(reports: list[_Report], rate_rows: int) -> _Report:
         if is_same_phase and is_enough and any(map(names.is_position, report.kind.names)):
             return report
     return reports[0]
-
-
-def _advances_each_time(steps: Floats) -> bool:
-    return bool(np.mean(np.diff(steps[np.isfinite(steps)]) > 0) >= _ADVANCING_SHARE)
-
-
-def _advances(steps: Floats) -> bool:
-    """Whether most rows lie further on than the row before, or than its copies from other ranks."""
-    steps = steps[np.isfinite(steps)]
-    changes = np.diff(steps)
-    if len(changes) < _FEWEST_APART - 1:
-        return False
-    if _advances_each_time(steps):
-        return True
-    copies = np.diff(np.flatnonzero(changes))
-    is_even = len(copies) >= _FEWEST_APART and np.mean(copies == np.median(copies)) > 0.5
-    return bool(is_even and np.median(copies) <= _MOST_TRIED and choose.mostly_rises(steps))
-
-
-def _stands_under_a_heading(kind: LineKind) -> bool:
-    """A result, or an indented line, belongs to the position above it, however far that is."""
-    return kind.example.startswith(("  ", "\t")) or any(map(names.loss_rank, kind.names))
-
-
-def _from_above(column: Column, rows: Indices) -> Floats:
-    above = np.searchsorted(column.rows, rows, side="right") - 1
-    return np.where(above >= 0, column.values[above.clip(0)], np.nan)
-
-
-def _from_neighbours(column: Column, rows: Indices, by_distance: bool = True) -> Floats:
-    """For each row, the value on the last line above it, or else always on the next below it."""
-    last = len(column.rows) - 1
-    above = np.searchsorted(column.rows, rows, side="right") - 1
-    below = np.searchsorted(column.rows, rows)
-    lacking_above, lacking_below = np.count_nonzero(above < 0), np.count_nonzero(below > last)
-    use_below = bool(lacking_below < lacking_above)
-    if by_distance:
-        distance_above = np.median(np.abs(rows - column.rows[above.clip(0)]))
-        distance_below = np.median(np.abs(column.rows[below.clip(max=last)] - rows))
-        # Lines that alternate evenly are equally far; then the side that leaves none out wins.
-        one_side_is_complete = (lacking_above == 0) != (lacking_below == 0)
-        is_clear = max(distance_above, distance_below) > 2 * min(distance_above, distance_below)
-        if is_clear or not one_side_is_complete:
-            use_below = bool(distance_below < distance_above)
-    if not use_below:
-        return _from_above(column, rows)
-    values = column.values[below.clip(max=last)]
-    # The steps below the last summary of an epoch belong to the next.
-    return np.where(below <= last, values, np.nan if by_distance else values + 1)
-
-
-def _shown(kind: LineKind) -> str:
-    example = " ".join(kind.example.split())
-    if len(example) > _EXAMPLE_CHARACTERS:
-        example = example[: _EXAMPLE_CHARACTERS - 3] + "..."
-    return repr(example)

@@ -1,3 +1,0 @@
-"""Moved to `lrkit.names`."""
-
-from lrkit.names import *  # noqa: F403
