@@ -80,24 +80,32 @@ def grade_of(observation: Observation, any_peak: bool = False) -> Grade | None:
 
 
 @np.errstate(all="ignore")  # trial curves may overflow
-def diagnose(observation: Observation) -> Diagnosis:
+def diagnose(observation: Observation, *, only_certain: bool = False) -> Diagnosis:
     """Run every rule over every column.
 
     The best supported cause is reported: one from counts, else one that explains how the rows
     leave the intended curve, else one from the rates alone.
+
+    Args:
+        observation: The run.
+        only_certain: Whether only `certain` is wanted. In a run that goes on, this spares the
+            slow searches for what cannot be certain yet.
     """
     rules = all_rules().values()
+    is_final = observation.is_over or bool(observation.live and observation.live.has_ended)
+    is_quick = only_certain and not is_final
     observation, column_notes = with_column_at_peak(observation)
     facts = [remark for rule in rules for remark in rule.from_facts(observation)]
-    curve = _judge_column(observation, has_cause=any(map(_is_cause, facts)))
+    curve = _judge_column(observation, any(map(_is_cause, facts)), is_quick)
     if curve.follows and observation.is_over:
         # The curve came out as it was meant, however the scheduler was stepped.
         facts = [remark for remark in facts if not _is_cause(remark)]
     main = _ranked([*_findings(facts), *curve.findings])
-    others = [] if any(map(_is_cause, facts)) else list(_other_columns(observation, main))
+    others = (
+        [] if is_quick or any(map(_is_cause, facts)) else list(_other_columns(observation, main))
+    )
     findings = sorted([*main, *_findings(others)], key=is_harmless)
 
-    is_final = observation.is_over or bool(observation.live and observation.live.has_ended)
     certain = findings if is_final else [*_findings(facts), *curve.certain]
     notes = [*column_notes, *_notes(facts), *curve.notes, *_notes(others)]
     if findings and observation.unit == "epoch":
@@ -114,7 +122,7 @@ def diagnose(observation: Observation) -> Diagnosis:
     )
 
 
-def _judge_column(observation: Observation, has_cause: bool) -> Diagnosis:
+def _judge_column(observation: Observation, has_cause: bool, is_quick: bool) -> Diagnosis:
     """What the main column shows, unranked. With `has_cause`, none is guessed from the rates."""
     if not observation.columns:
         return Diagnosis(intended=observation.intended)
@@ -134,13 +142,13 @@ def _judge_column(observation: Observation, has_cause: bool) -> Diagnosis:
         follows = all(map(is_harmless, _findings(remarks)))
         if len(rows) >= tuning.FEWEST_ROWS_WITH_ODD_ONE:
             certain += _findings(remarks)
-    column = RateColumn(replace(observation, intended=intended))
+    column = RateColumn(replace(observation, intended=intended), may_fit=not is_quick)
     may_guess = intended is None and not has_cause
     roles = [role for role in Role if may_guess or role is not Role.CAUSE]
     from_rates = list(_from_rates(column, *roles))
     certain += [each for each in _findings(from_rates) if all_rules()[each.code].is_certain_midway]
     remarks += from_rates
-    if may_guess:
+    if may_guess and not is_quick:
         remarks += _without_schedule(column, any(map(_is_cause, from_rates)))
     preset = column.preset if may_guess else None
     return Diagnosis(

@@ -67,12 +67,11 @@ def _for_a_stretch(column: RateColumn) -> Remarks:
     room = 4 * rows.slack[starts]  # rounding flickers between two levels
     is_far_off = (level > _FAR_OFF * high + room) | (_FAR_OFF * level + room < low)
     returns = high - low < _RETURNS_WITHIN * np.abs(level - before)
-    found = np.flatnonzero(is_far_off & returns)
-    if len(found) != 1:
+    is_short = stops - starts <= _LONGEST_STRETCH * len(rows)
+    found = np.flatnonzero(is_far_off & returns & is_short)
+    if len(found) != 1 or stops[found[0]] - starts[found[0]] == 1:
         return
     start, stop = int(starts[found[0]]), int(stops[found[0]])
-    if not 1 < stop - start <= _LONGEST_STRETCH * len(rows):
-        return
     if rows.rates[start] < rows.rates[stop]:
         reason = "Usually one scheduler hands over to another, and neither sets this rate right."
         fix = "Join the phases in one scheduler, such as SequentialLR or lrkit.chain."

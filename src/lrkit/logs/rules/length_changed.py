@@ -72,6 +72,8 @@ def _with_lengths(
     stretches = [rows[start:stop] for start, stop in pairwise([0, *jumps, len(rows)])]
     if min(map(len, stretches)) < _FEWEST_ROWS:
         return
+    if deviation.observation.intended is None and not np.ptp(stretches[0].rates[1:]):
+        return  # stairs alone tell no length
     lengths = [next(_lengths(deviation, curve, stretch, steps)) for stretch in stretches]
     if steps not in (lengths[0], lengths[-1]) or len(set(lengths)) < len(lengths):
         return  # the length that was meant is the first or the last

@@ -35,8 +35,8 @@ from lrkit.logs.views.deviation import (
     Proposals,
 )
 from lrkit.logs.views.schedulers import (
-    foreseen_scheduler,
     is_about,
+    own_schedulers,
     stepped_schedulers,
 )
 
@@ -172,9 +172,10 @@ def _stopped_moving(deviation: Deviation) -> Proposals:
 
 
 def from_rates(column: RateColumn) -> Remarks:
-    rows, scheduler = column.rows, foreseen_scheduler(column.observation)
-    if scheduler and _would_move(scheduler) and not column.observation.is_over:
-        return
+    rows, observation = column.rows, column.observation
+    foreseen = [each for each in own_schedulers(observation) if each.is_foreseen]
+    if any(map(_would_move, foreseen)) and not observation.is_over:
+        return  # the counts tell whether its turn is still to come
     if not rows.top and rows.last > 1 and rows.slack.max() < _FINEST_USUAL_ROUNDING:
         yield _finding(0.0)
     elif np.ptp(rows.rates) == 0 and len(rows) > 1:

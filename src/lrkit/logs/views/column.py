@@ -19,9 +19,11 @@ class RateColumn:
 
     Attributes:
         observation: All that is known of the run. Its `rows` are the column as it was logged.
+        may_fit: Whether a preset may be looked for, which takes far longer than any rule.
     """
 
     observation: Observation
+    may_fit: bool = True
 
     @cached_property
     def rows(self) -> Rows:
@@ -38,7 +40,9 @@ class RateColumn:
     @cached_property
     def preset(self) -> Found | None:
         """The preset that the rows follow. None is looked for where a curve is intended."""
-        return None if self.observation.intended else preset_of(self._not_negative, self.length)
+        if self.observation.intended or not self.may_fit:
+            return None
+        return preset_of(self._not_negative, self.length)
 
     @cached_property
     def _not_negative(self) -> Rows:

@@ -43,7 +43,10 @@ class SchedulerRun:
         """How far the scheduler gets in the whole run or, with no plan, how far it has got."""
         updates_to_come = max((self.planned or 0) - self.updates, 0)
         # A dry run has seen no update, so the steps before the first are among those to come.
-        return max(self.scheduler.steps * bool(self.updates) + updates_to_come * self.pace, 1)
+        steps = self.scheduler.steps * bool(self.updates) + updates_to_come * self.pace
+        if self.pace < 1 and self.planned:  # the epoch that is under way ends with a step too
+            steps = max(steps, min(self.planned * self.pace, steps + 1))
+        return max(steps, 1)
 
     @property
     def is_paced_by_trainer(self) -> bool:
