@@ -28,7 +28,7 @@ def seconds(*words):
     return used() - before
 
 
-def main(repeats=5):
+def main(repeats=3):
     with tempfile.TemporaryDirectory() as scratch:
         sweep, run = Path(scratch, "sweep"), Path(scratch, "run")
         sweep.mkdir()

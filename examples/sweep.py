@@ -3,15 +3,10 @@
     python examples/sweep.py
     python examples/sweep.py --short 200 --long 1600 --out my-sweep
 
-Each run writes a CSV log. `lrkit compare` reads those, as it would any trainer's.
+Each run writes a CSV log. `compare` reads those, as it would any trainer's.
 """
 
 import csv
-import io
-import json
-import shlex
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +15,8 @@ import typer
 from tiny_lm import Corpus, TinyLM, validation_loss
 
 import lrkit
-import lrkit.cli
+from lrkit.comparing import compare
+from lrkit.report import save_html
 
 PEAKS = (0.003, 0.01, 0.03, 0.1)
 BATCH, CONTEXT, WIDTH = 16, 16, 32
@@ -50,17 +46,6 @@ def train(peak: float, steps: int, corpus: Corpus, log: Path) -> float:
     return row["val_loss"]
 
 
-def compare(*words: object) -> None:
-    """Run `lrkit compare`, as from a shell."""
-    command = ["compare", *map(str, words)]
-    print(f"\n$ lrkit {shlex.join(command)}", file=sys.stderr)
-    try:
-        lrkit.cli.main(command)
-    except SystemExit as stop:
-        if stop.code:
-            raise
-
-
 def main(
     short: Annotated[
         int, typer.Option(help="The sweep trains this long, and twice as long.")
@@ -75,16 +60,18 @@ def main(
         for peak in PEAKS:
             train(peak, steps, corpus, sweep / f"peak{peak}-steps{steps}" / "log.csv")
 
-    compare(sweep, "--steps", long, "--plot", out / "sweep.png")
-    with redirect_stdout(io.StringIO()) as printed:
-        compare(sweep, "--steps", long, "--json")
-    choice = json.loads(printed.getvalue())["choice"]
+    comparison = compare(sweep, steps=long)
+    save_html(comparison, out / "sweep.html")
+    print(f"\nThe ranking and the curves are in {out / 'sweep.html'}.")
+    choice = comparison.choice
+    if choice is None:
+        raise SystemExit(" ".join(comparison.notes))
 
-    print("\nThe run that was advised:")
-    loss = train(choice["peak"], long, corpus, out / "long" / "log.csv")
-    if choice["loss"] is not None:
-        place = "inside" if abs(loss - choice["loss"]) <= choice["error"] else "outside"
-        print(f"That is {place} the forecast of {choice['loss']:.3f} ±{choice['error']:.3f}.")
+    print(f"For {long} steps, use a peak of {choice.peak:.3g}:")
+    loss = train(choice.peak, long, corpus, out / "long" / "log.csv")
+    if choice.loss is not None:
+        place = "inside" if abs(loss - choice.loss) <= choice.error else "outside"
+        print(f"That is {place} the forecast of {choice.loss:.3f} ±{choice.error:.3f}.")
 
 
 if __name__ == "__main__":

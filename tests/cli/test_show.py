@@ -174,14 +174,10 @@ def test_the_module_runs_on_a_terminal_without_unicode(monkeypatch):
     assert b"lrkit.cosine()" in subprocess.run(command, capture_output=True, check=True).stdout
 
 
-def test_the_manual_is_true(cli, monkeypatch):
-    page = (Path(__file__).resolve().parents[2] / "docs" / "cli.md").read_text("utf-8")
-    lines = re.findall(r"^lrkit ((?:show|list).*)", page, re.MULTILINE)
-    assert {cli(*shlex.split(line))[::2] for line in lines} == {(0, "")}
-    monkeypatch.setenv("COLUMNS", "80")
-    line, printed = re.search(r"```console\n\$ lrkit (.*?)\n(.*?)```", page, re.DOTALL).groups()
-    # The drawing itself is plotext's, and may change with its version.
-    assert cli(*line.split()).out.partition("lrkit.")[2] == printed.partition("lrkit.")[2]
+def test_the_examples_in_the_help_run(cli):
+    lines = re.findall(r"^ +lrkit (show \w+ .*--steps .*)", cli("show", "-h").out, re.MULTILINE)
+    Path("config.yaml").write_text("type: linear")
+    assert [cli(*shlex.split(line))[::2] for line in lines] == [(0, "")] * 2
 
 
 def test_the_tool_its_defaults_and_what_it_ignores_are_named(cli, tmp_path):

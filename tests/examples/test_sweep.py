@@ -14,7 +14,7 @@ def test_trains_the_long_run_at_the_advised_peak(tmp_path, monkeypatch, capfd):
     monkeypatch.syspath_prepend(EXAMPLES)
     runpy.run_path(str(EXAMPLES / "sweep.py"))["main"](short=5, long=30, out=tmp_path)
     assert "For 30 steps, use a peak of" in capfd.readouterr().out
-    assert (tmp_path / "sweep.png").exists()
+    assert (tmp_path / "sweep.html").exists()
 
     with pytest.raises(SystemExit):
         main(["compare", str(tmp_path / "short-5"), "--steps", "30", "--json"])

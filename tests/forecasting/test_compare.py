@@ -13,6 +13,8 @@ import lrkit
 from lrkit import comparing
 from lrkit.cli import main
 from lrkit.comparing.losses import summed_up
+from lrkit.comparing.settings import differences, flattened
+from lrkit.stored import record
 
 
 def final_loss(peak, steps):
@@ -239,6 +241,15 @@ def test_several_folders_of_runs_and_a_table_of_runs_are_expanded(compare, tmp_p
     assert list(by_name(found, "rank")) == ["a/2", "a/1", "b/1", "b/2", "all.csv/y", "all.csv/x"]
 
 
+def test_runs_that_are_named_by_their_absolute_paths_get_short_names():
+    rows = [
+        {"run": f"/home/me/out/{name}", "step": t, "lr": 0.1, "loss": floor + 1 / (t + 1)}
+        for name, floor in [("low", 2), ("high", 3)]
+        for t in range(30)
+    ]
+    assert [run.name for run in comparing.compare({"a": rows}).runs] == ["a/low", "a/high"]
+
+
 def test_a_run_with_a_loss_and_no_rate_is_ranked(compare, tmp_path):
     write(tmp_path / "rates.csv")
     rows = [f"{t},{6 - t / 1000}\n" for t in range(9, 1000, 10)]
@@ -247,6 +258,74 @@ def test_a_run_with_a_loss_and_no_rate_is_ranked(compare, tmp_path):
     assert by_name(found, "rank") == {"rates.csv": 1, "plain.csv": 2}
     assert (found["runs"][1]["peak"], found["runs"][1]["loss"]) == (None, approx(5.001))
     assert "no rate" in compare(tmp_path / "plain.csv")
+
+
+def test_runs_with_another_batch_size_are_marked_and_are_no_seeds(compare, tmp_path):
+    def run(name, peak, batch, gain=0):
+        write(tmp_path / name / "log.csv", peak, steps=300, change=lambda _, loss: loss - gain)
+        settings = {"learning_rate": peak, "lr_scheduler_type": "cosine", "warmup_steps": 100}
+        settings |= {"max_steps": 300, "per_device_train_batch_size": batch, "run_name": name}
+        settings |= {"hub_token": f"hf_secret{batch}", "endpoint": f"me:secret{batch}@host"}
+        (tmp_path / name / "args.json").write_text(json.dumps(settings))
+
+    for peak in 1e-3, 2e-3, 4e-3:
+        run(str(peak), peak, 16)
+    run("large", 4e-3, 64, gain=0.5)  # as a seed, it would make 4e-3 the best peak
+    found = compare(tmp_path, "--json", "--html", tmp_path / "page.html")
+    assert (found["runs"][0]["name"], found["choice"]["peak"]) == ("large", approx(2e-3))
+    assert found["runs"][0]["settings"].keys() == {"per_device_train_batch_size", "endpoint"}
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "large has per_device_train_batch_size=64" in page
+    assert "secret" not in page + json.dumps(found)
+    assert str(tmp_path.parent) not in page
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "shown"),
+    [
+        ("lora_rank", [8, 16], [8, 16]),
+        ("training.local_batch_size", [8, 16], [8, 16]),
+        ("batch_size_per_gpu", [8, 16], [8, 16]),
+        ("weight_decay", [0, 0.1], [0, 0.1]),
+        ("optim", ["adamw", "sgd"], ["adamw", "sgd"]),
+        ("model_name_or_path", ["org/small", "/home/me/big"], ["org/small", "(value 2)"]),
+        ("db_password", [1234, 5678], ["(value 1)", "(value 2)"]),
+        ("model_api_key", ["abc", "def"], None),
+        ("model_name", ["low", "high"], None),
+        *((key, [1, 2], None) for key in ["seed", "min_lr", "max_steps", "local_rank", "job_id"]),
+        *((key, [1, 2], None) for key in ["num_train_epochs", "eval_batch_size", "lr_decay_iters"]),
+    ],
+)
+def test_which_settings_count_and_which_values_are_shown(key, values, shown):
+    found = differences([flattened({key: value, "same": 1}) for value in values])
+    assert found == ([{key: value} for value in shown] if shown else [{}, {}])
+
+
+def test_a_run_with_another_warmup_is_no_seed(compare, tmp_path):
+    for peak in 1e-3, 2e-3, 4e-3:
+        write(tmp_path / f"{peak}.csv", peak)
+
+    def slow(peak, warmup):
+        return lrkit.cosine(peak=peak, warmup=4 * warmup)
+
+    write(tmp_path / "slow.csv", 4e-3, preset=slow, change=lambda _, loss: loss - 0.5)
+    assert compare(tmp_path, "--json")["choice"]["peak"] == approx(2e-3)
+
+
+def test_a_run_that_was_cooled_down_is_finished(compare, tmp_path):
+    history = [{"step": t + 1, "learning_rate": rate, "loss": 2 + 1 / (t + 1)} for t, rate in
+               enumerate([0.01] * 40 + [0.01 * (1 - t / 20) for t in range(20)])]  # fmt: skip
+    state = {"log_history": history, "max_steps": 1000, "global_step": 60}
+    (tmp_path / "trainer_state.json").write_text(json.dumps(state))
+    assert compare(tmp_path, "--json")["runs"][0]["status"] == "unfinished"
+    cooled = lrkit.chain(lrkit.constant().until(40), lrkit.ramp(20, end=0))
+    stages = [
+        record.Stage(schedule=lrkit.constant(), peak=0.01, run={"steps": 1000}),
+        record.Stage(schedule=cooled, peak=0.01, run={"steps": 60}, since=40),
+    ]
+    record.save(tmp_path / "lrkit.json", record.Record(trainer="transformers", optimizers=[stages]))
+    (run,) = compare(tmp_path, "--json")["runs"]
+    assert (run["rank"], run["steps"], run["verdict"]) == (1, 60, "as meant")
 
 
 def test_the_python_call_takes_a_folder_or_named_logs(compare, sweep):

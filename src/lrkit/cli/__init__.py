@@ -1,5 +1,7 @@
 """The command line. Each command parses, calls the library and prints."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Iterable, Sequence
 from importlib import import_module
@@ -24,6 +26,7 @@ COMMANDS = {
     "forecast": "forecast.forecast",
     "steer": "steer.steer",
 }
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def _application(names: Iterable[str]) -> typer.Typer:
@@ -69,5 +72,9 @@ def _lrkit(
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
+    if args is None:  # the process is ours, and not that of a program which calls this
+        # Collecting garbage among new modules, and again at exit, is a fifth of a short command.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     words = list(sys.argv[1:] if args is None else args) or ["--help"]
     execute(_application(words[:1] if words[0] in COMMANDS else COMMANDS), words, name="lrkit")

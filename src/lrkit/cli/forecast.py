@@ -40,7 +40,8 @@ Followed = Annotated[
     _option("--schedule", "SCHEDULE", "What a log followed, once for each. Default: identify it."),
 ]
 CoolDown = Annotated[
-    str | None, _option("--cool-down", "N", "Cool the last log's run down now, over N steps.")
+    str | None,
+    _option("--cool-down", "N", "What the last log's run would reach by cooling down now."),
 ]
 Save = Annotated[Path | None, _option("--save", "FILE", "Write the fitted model, as JSON.")]
 Saved = Annotated[Path | None, _option("--model", "FILE", "Use a saved model, and fit none.")]
@@ -67,6 +68,9 @@ def forecast(
     lrkit forecast constant.csv cosine.csv --steps 100k
     lrkit forecast a.csv b.csv --steps 100k --try "cosine warmup=2000" --try "wsd warmup=2000"
     lrkit forecast short.csv current.csv --cool-down 5000
+
+    --json prints steps, peak, notes, leaders (the schedules in the first place), best (null if
+    they tie) and forecasts. Each has name, schedule, rank, tie, loss, error and notes.
     """
     from lrkit import forecast as library
     from lrkit.forecast.model import MODEL

@@ -15,7 +15,7 @@ def list_presets(
     name: Annotated[str | None, typer.Argument(metavar="NAME", help="One preset, in full.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the presets and their arguments."""
+    """List the presets and their arguments. A NAME adds its formula and its source."""
     known = presets()
     chosen = list(known.values())
     if name is not None:

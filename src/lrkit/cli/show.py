@@ -65,10 +65,17 @@ def show(
             "--name", metavar="NAME", help="What is scheduled, if it is no learning rate."
         ),
     ] = "lr",
-    log: Annotated[bool, typer.Option("--log", help="Draw the values on a log scale.")] = False,
+    log: Annotated[
+        bool, typer.Option("--log", help="Draw on a log scale, with 0 at the bottom.")
+    ] = False,
     plot: Plot = None,
     csv_file: Annotated[
-        Path | None, typer.Option("--csv", metavar="FILE", help="Write the value of every update.")
+        Path | None,
+        typer.Option(
+            "--csv",
+            metavar="FILE",
+            help="Write a row for each update, and a column for each schedule.",
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:

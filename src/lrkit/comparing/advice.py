@@ -14,6 +14,7 @@ from lrkit.logs.diagnose import keeps_shape
 # Two runs have the same shape if their rates, as shares of the peak, agree this closely. A linear
 # and a cosine decay differ by 0.1.
 SAME_SHAPE = 0.07
+SAME_WARMUP, UNSEEN = 0.25, 0.005  # warmups may differ by this share of their length, or of the run
 
 
 class Advice(NamedTuple):
@@ -119,8 +120,14 @@ def _is_same_setup(one: RankedRun, other: RankedRun) -> bool:
 
 
 def _is_same_shape(one: RankedRun, other: RankedRun) -> bool:
-    assert one.summary and other.summary
-    return bool(np.abs(one.summary.shape - other.summary.shape).max() <= SAME_SHAPE)
+    """A warmup is the same if it has the same length, or the same share of its run."""
+    a, b = one.summary, other.summary
+    assert a and b
+    has_same_warmup = any(
+        math.isclose(a.warmup, warmup, rel_tol=SAME_WARMUP, abs_tol=a.interval + UNSEEN * a.length)
+        for warmup in (b.warmup, b.warmup * a.length / b.length)
+    )
+    return has_same_warmup and bool(np.abs(a.shape - b.shape).max() <= SAME_SHAPE)
 
 
 def _meant_length(diverged: RunSummary, finished: list[RunSummary]) -> float:

@@ -20,15 +20,20 @@ from lrkit.names import is_validation
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """What `compare` found. A notebook shows it as a page."""
+    """What `compare` found. A notebook shows it as a page.
 
-    _ranking: Ranking
-    _advice: Advice
+    Args:
+        ranking: The runs in order, from which `runs` and `best` come.
+        advice: The choice of a peak, and the runs that it rests on.
+    """
+
+    ranking: Ranking
+    advice: Advice
 
     @property
     def runs(self) -> list[RankedRun]:
         """Every run, best first."""
-        return self._ranking.rows
+        return self.ranking.rows
 
     @property
     def best(self) -> list[RankedRun]:
@@ -38,17 +43,17 @@ class Comparison:
     @property
     def choice(self) -> PeakChoice | None:
         """The peak to use, if the runs differ in their peak."""
-        return self._advice.choice
+        return self.advice.choice
 
     @property
     def loss_kind(self) -> str:
         """Whether the runs are judged by their "validation" or their "training" loss."""
-        return "validation" if self._ranking.by_validation else "training"
+        return "validation" if self.ranking.by_validation else "training"
 
     @property
     def notes(self) -> list[str]:
         """Sentences about the comparison as a whole."""
-        return self._ranking.notes + self._advice.notes
+        return self.ranking.notes + self.advice.notes
 
     def to_dict(self) -> dict[str, Any]:
         """What `lrkit compare --json` prints."""

@@ -6,13 +6,12 @@ by a number that says which runs have the same one.
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
-
-from lrkit import names
 
 Value = bool | int | float | str | None
 
-_MOST_SETTINGS, _DEEPEST = 2000, 6  # of one run
+_MOST_SETTINGS, _DEEPEST, _MOST_ITEMS = 2000, 6, 8  # of one run, and of one list in its settings
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
@@ -20,14 +19,19 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# A setting with one of these words in its name does not make another experiment.
-_SCHEDULE = _words("lr lrs peak sched schedule scheduler warmup cooldown lrkit milestones seed")
-_BOOKKEEPING = _words("""
-    dir directory folder file filename out output outputs save saving checkpoint checkpoints ckpt
-    resume log logs logging logger report print verbose tqdm eval evaluation val valid validation
-    wandb mlflow tensorboard hub project experiment exp run job trial id uuid tag tags notes comment
-    time timestamp date host hostname port addr pid rank local device gpu workers cache
+# A setting makes no other experiment if its name has one of these words,
+_IGNORED = _words("""
+    lr lrs learning peak sched schedule scheduler warmup cooldown milestones lrkit seed
+    save saving checkpoint checkpoints ckpt resume log logs logging logger report print verbose tqdm
+    eval evaluation val valid validation wandb mlflow tensorboard hub slurm cache workers
 """)
+# or ends in one of these,
+_IGNORED_LAST = _words("""
+    dir directory folder out output project run job trial id uuid tag tags notes comment
+    time timestamp date host hostname port addr pid device gpu
+""")
+# or says which process this is, or how long the run is.
+_PROCESS = re.compile(r"((local|global|node) )?(rank|process index)")
 _LENGTH = re.compile(
     r"((max|num|n|total|train|training) )*(steps?|epochs?|iters?|iterations|updates)"
     r"|(\w+ )*decay (steps|iters|epochs)"
@@ -40,8 +44,8 @@ _NAME = re.compile(r"[A-Za-z][\w.+-]{0,30}(/[\w.+-]{1,50})?")
 
 def flattened(settings: Mapping[str, Any]) -> dict[str, Value]:
     """The settings that could make another experiment, by their dotted names."""
-    found = (pair for pair in _leaves(settings, "", _DEEPEST) if _may_matter(pair[0]))
-    return dict(pair for pair, _ in zip(found, range(_MOST_SETTINGS), strict=False))
+    found = (pair for pair in _leaves(settings, "", _DEEPEST) if _may_matter(*pair))
+    return dict(islice(found, _MOST_SETTINGS))
 
 
 def differences(runs: Sequence[Mapping[str, Value]]) -> list[dict[str, Value]]:
@@ -50,9 +54,8 @@ def differences(runs: Sequence[Mapping[str, Value]]) -> list[dict[str, Value]]:
     for key in dict.fromkeys(key for run in runs for key in run):
         values = [run[key] for run in runs if key in run]
         distinct = list(dict.fromkeys(values))
-        # Text that no two runs share is a name or a date.
-        is_label = len(distinct) == len(values) and all(isinstance(v, str) for v in values)
-        if len(distinct) < 2 or (is_label and not _is_choice(key)):
+        is_unshared_text = len(distinct) == len(values) and all(isinstance(v, str) for v in values)
+        if len(distinct) < 2 or (is_unshared_text and _may_be_label(key)):
             continue
         for run, own in zip(runs, shown, strict=True):
             if key in run:
@@ -66,7 +69,7 @@ def _leaves(value: Any, name: str, depth: int) -> Iterator[tuple[str, Value]]:
         for key, inner in value.items():
             yield from _leaves(inner, f"{name}.{key}" if name else str(key), depth - 1)
     elif isinstance(value, list | tuple) and depth:
-        for index, inner in zip(range(_DEEPEST), value, strict=False):
+        for index, inner in enumerate(value[:_MOST_ITEMS]):
             yield from _leaves(inner, f"{name}[{index}]", depth - 1)
     elif isinstance(value, Value) and value == value:  # NaN differs from itself
         yield name, value
@@ -76,13 +79,14 @@ def _words_of(key: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(key)]
 
 
-def _may_matter(key: str) -> bool:
-    last = key.rpartition(".")[2]
-    # The batch size is often given for each device.
-    words = set(_words_of(re.sub(r"per.(device|gpu)", "", key)))
+def _may_matter(key: str, value: Value) -> bool:
+    words, last = _words_of(key), key.rpartition(".")[2]
+    is_ignored = _IGNORED.intersection(words) or _IGNORED_LAST.intersection(words[-1:])
+    is_process = _PROCESS.fullmatch(" ".join(words))
     is_length = _LENGTH.fullmatch(" ".join(_words_of(last)))
-    is_of_schedule = words & _SCHEDULE or names.is_rate(last) or is_length
-    return not (is_of_schedule or words & _BOOKKEEPING or _SECRET.search(key))
+    is_secret_text = isinstance(value, str) and _SECRET.search(key)
+    is_size = "batch" in words and not _IGNORED.intersection(words)  # as in batch_size_per_gpu
+    return is_size or not (is_ignored or is_process or is_length or is_secret_text)
 
 
 def _is_choice(key: str) -> bool:
@@ -90,5 +94,12 @@ def _is_choice(key: str) -> bool:
     return bool(words) and words[-1] in _CHOICES
 
 
+def _may_be_label(key: str) -> bool:
+    """Whether text that no two runs share is only a name or a date. Runs often name their model."""
+    return not _is_choice(key) or _words_of(key)[-2:] in (["model", "name"], ["model", "path"])
+
+
 def _is_public(key: str, value: Value) -> bool:
+    if _SECRET.search(key):
+        return False
     return not isinstance(value, str) or (_is_choice(key) and bool(_NAME.fullmatch(value)))

@@ -9,10 +9,12 @@ from typing import NamedTuple
 from lrkit.comparing.summary import RunSummary, Summaries
 from lrkit.errors import ScheduleError
 from lrkit.files import PathLike
-from lrkit.logs.folders import runs_in
+from lrkit.logs.folder import RunFolder
 from lrkit.logs.reading import LogSource
 
 MOST_RUNS = 2000  # at a fraction of a second each
+
+_ABSOLUTE = re.compile(r"[\\/]|[A-Za-z]:[\\/]")
 
 NameParts = tuple[str, ...]
 
@@ -45,10 +47,10 @@ def sources_of(runs: PathLike | Iterable[LogSource] | Mapping[str, LogSource]) -
         found: dict[object, RunSource] = {}
         for number, log in enumerate([runs] if is_one else runs, 1):  # type: ignore[arg-type]
             if (path := RunSource(log).path) is None:
-                found[number] = RunSource(log, f"run {number}")
+                found[number] = RunSource(log, "" if is_one else f"run {number}")
                 continue
             path = path.expanduser()
-            for run in runs_in(path) if path.is_dir() else [path]:
+            for run in RunFolder(path).runs() if path.is_dir() else [path]:
                 found[run.absolute()] = RunSource(run)
         sources = list(found.values())
     if not sources:
@@ -62,13 +64,24 @@ def sources_of(runs: PathLike | Iterable[LogSource] | Mapping[str, LogSource]) -
 
 def named(sources: Sequence[RunSource], summaries: Iterable[Summaries]) -> list[NamedRun]:
     """Every run of every source, under a name that tells it from the others."""
-    runs = [(s, *run) for s, found in zip(sources, summaries, strict=True) for run in found]
-    places = [_place(source, inner) for source, inner, _ in runs if not source.name]
-    names = iter(distinct_names(places))
+    runs = [
+        (source, inner, summary)
+        for source, found in zip(sources, summaries, strict=True)
+        for inner, (_, summary) in zip(_inner_names(found), found, strict=True)
+    ]
+    names = iter(distinct_names([_place(each, inner) for each, inner, _ in runs if not each.name]))
     return [
         NamedRun(_given_name(source, inner) or next(names), source.path, summary)
         for source, inner, summary in runs
     ]
+
+
+def _inner_names(found: Summaries) -> list[str]:
+    """The names of the runs in one file. A tracker often names a run by its absolute path."""
+    names = [name for name, _ in found]
+    if not any(_ABSOLUTE.match(name) for name in names):
+        return names
+    return distinct_names([tuple(re.split(r"[\\/]", name)) for name in names])
 
 
 def _given_name(source: RunSource, inner: str) -> str:
@@ -76,10 +89,12 @@ def _given_name(source: RunSource, inner: str) -> str:
 
 
 def _place(source: RunSource, inner: str) -> NameParts:
-    """The parts of a run's path, and of its name within its file, which may be a path too."""
+    """The parts of a run's path, and its name within its file."""
+    if source.path is None:
+        return (inner or "the run",)
     # Links are not followed, since a link's own name is the one that the user knows.
-    path = Path(os.path.abspath(source.path or ""))  # noqa: PTH100
-    return (*path.parts, *filter(None, re.split(r"[\\/]", inner)))
+    path = Path(os.path.abspath(source.path))  # noqa: PTH100
+    return (*path.parts, inner) if inner else path.parts
 
 
 def distinct_names(places: Sequence[NameParts]) -> list[str]:

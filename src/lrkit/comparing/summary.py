@@ -13,12 +13,15 @@ import numpy as np
 from lrkit.comparing.losses import LossSummary, summed_up
 from lrkit.comparing.settings import Value, flattened
 from lrkit.errors import ScheduleError, ScheduleWarning
-from lrkit.logs import Finding, Identified, Log, Report, check, identify, positions
+from lrkit.logs import Finding, Identified, Log, Report, check, identify
+from lrkit.logs.align.epochs import planned_length
+from lrkit.logs.align.fractions import with_best_guess
 from lrkit.logs.log import Floats
+from lrkit.logs.meant import settings_of
 from lrkit.logs.reading import LogSource, UnreadableError
 from lrkit.names import is_validation
 from lrkit.plot.thinning import thin
-from lrkit.schedule.base import Schedule, resolve
+from lrkit.schedule.base import KINDS, Schedule, resolve
 from lrkit.schedule.timeline import Timeline
 
 DRAWN_COLUMNS = 1000  # only as many rates are kept as a picture this wide can show
@@ -52,6 +55,7 @@ class RunSummary:
     findings: tuple[Finding, ...] = ()
     peak: float = 0.0
     peak_is_known: bool = False  # if not, `peak` is only the highest rate in the log
+    warmup: float = 0.0
     shape: Floats = field(default_factory=_nothing)  # the rate at `SHAPE_TIMES`, over the peak
     rate_steps: Floats = field(default_factory=_nothing, repr=False)
     rates: Floats = field(default_factory=_nothing, repr=False)
@@ -104,7 +108,7 @@ def _of_losses(log: Log) -> RunSummary:
     """The part of a summary that needs no rate."""
     rows = log.steps if len(log.steps) else log.loss_steps
     reached = float(max(rows[-1], log.loss_steps.max(initial=0)))
-    stated = positions.planned_length(log)
+    stated = planned_length(log)
     restarts = f"Its log holds {log.launches} starts from the beginning; the last counts."
     return RunSummary(
         log.unit,
@@ -113,7 +117,7 @@ def _of_losses(log: Log) -> RunSummary:
         bool(stated),
         float(np.median(np.diff(rows))) if len(rows) > 1 else 1.0,
         *_losses(log),
-        flattened(log.settings or {}),
+        flattened(settings_of(log)),
         (restarts,) if log.launches > 1 else (),
     )
 
@@ -127,8 +131,8 @@ def _with_rates(log: Log) -> RunSummary:
     if report.verdict == "not checked":
         notes.append(f"It was not checked: {report.reason}")
     # Lengths in `identified` count the updates that fractional epochs are turned into.
-    log, _ = positions.with_best_guess(log)
-    identified = report.identified or identify(log)
+    log, _ = with_best_guess(log)
+    identified = report.identified or _as_meant(log, report) or identify(log)
     peak, peak_is_known = _peak(log, identified, report)
     if not peak_is_known:
         notes.append("Its log begins after the peak, so the highest logged rate stands for that.")
@@ -137,7 +141,7 @@ def _with_rates(log: Log) -> RunSummary:
     stated = run.planned if run.plan_is_stated else None
     meant = report.meant
     # A run that changed course has another length than the one that its trainer planned.
-    if meant and meant.steps and meant.unit == log.unit and (meant.tool == "lrkit" or not stated):
+    if meant and meant.steps and meant.unit == log.unit and (meant.changes or not stated):
         stated = meant.steps
     drawn = thin(log.steps, log.rates, DRAWN_COLUMNS)
     run = replace(
@@ -154,7 +158,23 @@ def _with_rates(log: Log) -> RunSummary:
         rate_steps=log.steps[drawn],
         rates=log.rates[drawn],
     )
-    return replace(run, shape=_shape(identified, run)) if peak > 0 else run
+    return _with_shape(run, identified) if peak > 0 else run
+
+
+def _as_meant(log: Log, report: Report) -> Identified | None:
+    """The preset in the run's config, if the log follows just that. It saves fitting one."""
+    meant = report.meant
+    if report.verdict != "as meant" or meant is None or meant.unit != log.unit:
+        return None
+    preset = meant.schedule.to_dict()["type"]
+    if (
+        KINDS[preset].role != "preset"
+        or set(meant.run) - {"steps"}
+        or not meant.steps
+        or log.steps[-1] > meant.steps
+    ):
+        return None
+    return Identified(meant.schedule, meant.steps, 0.0, (), preset)
 
 
 def _peak(log: Log, identified: Identified, report: Report) -> tuple[float, bool]:
@@ -171,12 +191,13 @@ def _peak(log: Log, identified: Identified, report: Report) -> tuple[float, bool
     return float(fitted or highest), True
 
 
-def _shape(identified: Identified, run: RunSummary) -> Floats:
+def _with_shape(run: RunSummary, identified: Identified) -> RunSummary:
     curve = identified.schedule.over(identified.steps)
-    steps = np.linspace(0, run.length - 1, len(run.rates)).clip(0)
+    steps = np.linspace(0, run.length - 1, DRAWN_COLUMNS).clip(0)
     rates = curve(steps)
     warmup = steps[np.argmax(rates >= AT_PEAK * rates.max())]
-    return np.asarray(curve(warmup + SHAPE_TIMES * (steps[-1] - warmup)) / run.peak)
+    shape = np.asarray(curve(warmup + SHAPE_TIMES * (steps[-1] - warmup)) / run.peak)
+    return replace(run, warmup=float(warmup), shape=shape)
 
 
 def _losses(log: Log) -> tuple[LossSummary | None, LossSummary | None]:

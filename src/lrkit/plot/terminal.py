@@ -84,7 +84,7 @@ class _Axis:
         """For values that have been placed, which of `count` equal cells each is nearest to."""
         low, high = self.limits
         shares = (np.asarray(placed) - low) / (high - low)
-        return np.round(shares * (count - 1)).clip(0, count - 1).astype(np.intp)
+        return np.asarray(np.round(shares * (count - 1)).clip(0, count - 1), np.intp)
 
 
 def _lowest_on_a_log_scale(values: NDArray[np.float64]) -> float:

@@ -31,7 +31,7 @@ def comparison_page(comparison: Comparison) -> Page:
     return Page(
         f"Comparison of {len(runs):,} training run{'s' * (len(runs) > 1)}",
         _verdict(comparison),
-        lead=[*_advice(comparison), *_faults(runs)],
+        lead=[*_unlike(runs), *_advice(comparison), *_faults(runs)],
         picture=picture(comparison, MOST_IN_FILE),
         details=details,
         notes=comparison.notes,
@@ -56,6 +56,15 @@ def _some(runs: Sequence[RankedRun]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
+def _unlike(runs: Sequence[RankedRun]) -> Iterator[str]:
+    """What else sets the first run apart, which may be why it is first."""
+    first = runs[0]
+    if first.rank and first.settings:
+        own = [f"{key}={value}" for key, value in first.settings.items()]
+        own[MOST_NAMED:] = ["…"] * (len(own) > MOST_NAMED)
+        yield f"The runs differ in more than their schedule. {first.name} has {', '.join(own)}."
+
+
 def _advice(comparison: Comparison) -> Iterator[Card]:
     choice = comparison.choice
     if choice is None:
@@ -68,7 +77,7 @@ def _advice(comparison: Comparison) -> Iterator[Card]:
         decimals = decimals_for(choice.error)
         entries.append(("Loss", f"Expect {choice.loss:.{decimals}f} ±{choice.error:.{decimals}f}."))
     entries += [("Note", note) for note in choice.notes]
-    length = f"{choice.steps:,} {comparison._advice.unit}s"
+    length = f"{choice.steps:,} {comparison.advice.unit}s"
     yield Card(f"For {length}, use a peak of {choice.peak:.3g}.", entries, "good")
 
 

@@ -47,7 +47,7 @@ def picture(comparison: Comparison, most_runs: int) -> Picture:
         panels.append(_rates_panel(rates))
     title = f"The best {most_runs} of {len(readable)} runs" if len(readable) > most_runs else ""
     over_time = Picture(panels, " or ".join(dict.fromkeys(run.unit for _, run in readable)), title)
-    advice = comparison._advice
+    advice = comparison.advice
     return replace(over_time, below=_over_the_peak(advice)) if advice.choice else over_time
 
 

@@ -57,7 +57,7 @@ def identified_page(found: Identified, log: Log | None = None) -> Page:
     error = f"{100 * found.max_error:.2g}% of the peak" if found.max_error > _NO_ERROR else "none"
     page = Page(
         _subject("The schedule", log),
-        f"The log follows {found.preset}." if found.preset else "No preset fits the log.",
+        f"The log follows {found.preset or _kind(found.schedule)}.",
         lead=[
             Code(repr(found.schedule)),
             f"over {found.steps} {found.unit}s. Largest error: {error}.",
@@ -107,7 +107,7 @@ def _card(finding: Finding) -> Card:
 def _the_run(report: Report, events: Events) -> Iterator[Part]:
     meant, log = report.compared, report.log
     if meant:
-        schedule, steps = getattr(meant, "first", None) or (meant.schedule, meant.steps)
+        schedule, steps = meant.first or (meant.schedule, meant.steps)
         unit = "epochs" if meant.unit == "epoch" else "updates"
         phrases = [_kind(schedule), *([f"planned for {steps:,} {unit}"] if steps else [])]
         source = f" From {meant.source} ({meant.tool})." if meant.source else ""
@@ -123,7 +123,7 @@ def _the_run(report: Report, events: Events) -> Iterator[Part]:
 
 
 def _kind(schedule: Schedule) -> str:
-    """The name of the preset, such as "wsd"."""
+    """The name of the preset, such as "wsd". One that holds a Python function has no `to_dict`."""
     name = repr(schedule).removeprefix("lrkit.").partition("(")[0]
     return name if name in KINDS and KINDS[name].role == "preset" else "a schedule of its own"
 
@@ -144,7 +144,7 @@ def _events(log: Log | None, meant: Meant | None = None) -> Events:
     """The resumes and the changes of course, in the order in which they first happened."""
     resumes = [(position, "resumed") for position in log.resumes] if log else []
     events: Events = {}
-    for position, what in sorted({*resumes, *getattr(meant, "changes", ())}):
+    for position, what in sorted({*resumes, *(meant.changes if meant else ())}):
         events.setdefault(what, []).append(position)
     return events
 

@@ -62,20 +62,20 @@ class Page:
 
 
 def for_terminal(page: Page, verbose: bool = False) -> Iterator[Block]:
-    """The page as blocks for `display`. The verdict comes late, where a terminal stops."""
+    """The page as blocks for `display`. The picture goes first, and may scroll away."""
     if picture := page.small_picture or page.picture:
         yield picture
-    yield from _blocks(page.details)
     yield Text()
     yield Text(page.verdict, _STYLES[page.tone])
-    yield from _blocks(page.lead, is_spaced=False)
+    yield from _blocks([*page.lead, *page.details])
     if notes := list(text.notes(page.notes, verbose)):
         yield Text()
         yield from notes
 
 
-def _blocks(parts: Sequence[Part], is_spaced: bool = True) -> Iterator[Block]:
+def _blocks(parts: Sequence[Part]) -> Iterator[Block]:
     """Paragraphs follow one another closely, and other parts get an empty line before them."""
+    is_spaced = False
     for part in parts:
         if is_spaced or isinstance(part, Heading | Card):
             yield Text()
