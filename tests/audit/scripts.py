@@ -1,18 +1,23 @@
 """Training scripts as people write them, healthy and faulty. None of them imports lrkit's audit.
 
 `python scripts.py NAME...` runs each in a process of its own, forked so that torch loads once.
-A script's optimizers have its name as their class's. Public reports are named as repository#number.
+"NAME dry" is a dry run of one. A script's optimizers have that word as their class's name.
+Public reports are named as repository#number.
 """
 
+import gc
 import math
 import multiprocessing
+import os
 import sys
 import tempfile
 
 import lightning.pytorch as pl
 import torch
+import torch.distributed as dist
 import transformers
 from accelerate import Accelerator
+from torch.distributed.checkpoint import state_dict as distributed_states
 from torch.optim import lr_scheduler as torchs
 from torch.utils.data import DataLoader
 
@@ -99,7 +104,7 @@ class Net(torch.nn.Linear):
         return {"loss": super().forward(x).square().mean()}
 
 
-def train_with_transformers(make_scheduler):
+def train_with_transformers(make_scheduler, **settings):
     model = Net(4, 1)
     optimizer = optimizer_for(model, torch.optim.AdamW)
     with tempfile.TemporaryDirectory() as folder:
@@ -112,6 +117,7 @@ def train_with_transformers(make_scheduler):
             save_strategy="no",
             use_cpu=True,
             disable_tqdm=True,
+            **settings,
         )
         data = [{"x": torch.ones(4)}] * 64
         both = optimizer, make_scheduler(optimizer)
@@ -162,7 +168,11 @@ def exponential_per_epoch():
 @script()
 def cosine_per_epoch_stopped_early():
     model, optimizer = setup()
-    per_epoch(model, optimizer, torchs.CosineAnnealingLR(optimizer, 100), 7, 20)
+    scheduler = torchs.CosineAnnealingLR(optimizer, 100)
+    for epoch in range(100):
+        per_epoch(model, optimizer, scheduler, 1, 20)
+        if epoch == 6:
+            break
 
 
 @script(steps=1000)
@@ -306,7 +316,226 @@ def stepped_under_a_condition():
             scheduler.step()
 
 
+@script()
+def held_after_its_decay():
+    model, optimizer = setup()
+    scheduler = torchs.CosineAnnealingLR(optimizer, 180, eta_min=0.001)
+    for step in range(200):
+        update(model, optimizer)
+        if step < 180:
+            scheduler.step()
+
+
+@script()
+def in_two_stages():
+    model, optimizer = setup()
+    scheduler = torchs.CosineAnnealingLR(optimizer, 300)
+    per_update(model, optimizer, scheduler, 100)
+    per_update(model, optimizer, scheduler, 200)
+
+
+@script()
+def ends_by_an_error_that_it_catches():
+    model, optimizer = setup()
+    scheduler = torchs.CosineAnnealingLR(optimizer, 1000)
+    batches = iter(range(150))
+    try:
+        for _ in range(1000):
+            next(batches)
+            update(model, optimizer)
+            scheduler.step()
+    except StopIteration:
+        pass
+
+
+@script()
+def accumulation_with_a_short_last_update():
+    model, optimizer = setup()
+    loader = DataLoader(torch.ones(41, 4))
+    scheduler = torchs.CosineAnnealingLR(optimizer, 110)
+    for _ in range(10):
+        for i, _batch in enumerate(loader, 1):
+            backward(model)
+            if i % 4 == 0 or i == len(loader):
+                optimizer.step()
+                if scheduler is not None:
+                    scheduler.step()
+
+
+@script()
+def resumed_at_an_epoch():  # yolov5#292
+    model, optimizer = setup()
+    optimizer.param_groups[0]["initial_lr"] = 0.01
+    scheduler = torchs.LambdaLR(optimizer, lambda epoch: 1 - epoch / 20, last_epoch=11)
+    per_epoch(model, optimizer, scheduler, 8, 20)
+
+
+@script()
+def resumed_from_a_distributed_checkpoint():
+    model, optimizer = setup(torch.optim.AdamW)
+    scheduler = transformers.get_cosine_schedule_with_warmup(optimizer, 20, 200)
+    state = distributed_states.get_optimizer_state_dict(model, optimizer)  # it steps at a rate of 0
+    for each in state["state"].values():
+        each["step"].fill_(100)
+    distributed_states.set_optimizer_state_dict(model, optimizer, state)
+    scheduler.last_epoch = 99
+    scheduler.step()
+    per_update(model, optimizer, scheduler, 100)
+
+
+def zero_step(optimizer):
+    groups = optimizer.param_groups
+    for group in groups:
+        optimizer.param_groups = [group]
+        optimizer.step()
+    optimizer.param_groups = groups
+
+
+@script(steps=100)
+def stepped_group_by_group():  # as by DeepSpeed's ZeRO
+    _, optimizer = setup()
+    optimizer.add_param_group({"params": [torch.zeros(1)]})
+    scheduler = torchs.CosineAnnealingLR(optimizer, 100)
+    for _ in range(100):
+        zero_step(optimizer)
+        scheduler.step()
+
+
+def with_a_scaler(overflows):
+    model, optimizer = setup()
+    scheduler = transformers.get_linear_schedule_with_warmup(optimizer, 20, 200)
+    scaler = torch.amp.GradScaler("cpu")
+    for step in range(200):
+        optimizer.zero_grad()
+        scaler.scale(model.weight.sum() * (math.inf if overflows(step) else 1)).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        scheduler.step()
+
+
+@script()
+def a_scaler_skips_the_first_updates():  # lightning#18828
+    with_a_scaler(lambda step: step < 4)
+
+
+class CalledNoam:
+    """As SpeechBrain's, it is given the optimizer in each call."""
+
+    def __init__(self):
+        self.count = 0
+
+    def __call__(self, opt):
+        self.count += 1
+        opt.param_groups[0]["lr"] = 0.01 * min(self.count / 60, (60 / self.count) ** 0.5)
+
+
+@script()
+def called_for_each_update():
+    model = torch.nn.Linear(4, 1)
+    optimizer, noam = optimizer_for(model, lr=0.01 / 60), CalledNoam()
+    for _ in range(200):
+        update(model, optimizer)
+        noam(optimizer)
+
+
+def on_two_ranks(loss_of):
+    def work(rank):
+        dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+        model, optimizer = setup()
+        scheduler = torchs.ReduceLROnPlateau(optimizer, patience=2, factor=0.5)
+        for epoch in range(10):
+            for _ in range(5):
+                update(model, optimizer)
+            scheduler.step(loss_of(rank, epoch))
+        dist.barrier()
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.start_processes(work, nprocs=2, start_method="fork")
+
+
+@script()
+def ranks_that_agree():
+    on_two_ranks(lambda rank, epoch: 1.0)
+
+
 # Faulty.
+
+
+@script("ranks-differ")
+def ranks_with_their_own_losses():  # DALLE-pytorch#268
+    on_two_ranks(lambda rank, epoch: 1.0 if rank else 0.9**epoch)
+
+
+@script("skipped")
+def a_scaler_skips_all_later_updates():  # insightface#2262
+    with_a_scaler(lambda step: step >= 30)
+
+
+@script("nan-loss")
+def weights_that_become_nan():
+    model, optimizer = setup()
+    for step in range(200):
+        update(model, optimizer)
+        if step == 10:
+            model.weight.data.fill_(math.nan)
+
+
+@script("wrong-peak")
+def a_lambda_that_returns_rates():  # pytorch#78917
+    model, optimizer = setup()
+    per_update(model, optimizer, torchs.LambdaLR(optimizer, lambda t: 0.01 * (1 - t / 200)), 200)
+
+
+@script("plateau-mode")
+def a_plateau_rule_that_minimises_an_accuracy():
+    model, optimizer = setup()
+    scheduler = torchs.ReduceLROnPlateau(optimizer, patience=2)
+    for epoch in range(12):
+        for _ in range(10):
+            update(model, optimizer)
+        scheduler.step(torch.tensor(0.9 - 0.6 * 0.85**epoch))
+
+
+@script("no-effect")
+def transformers_ignores_the_warmup():  # unsloth#8269
+    train_with_transformers(lambda optimizer: None, lr_scheduler_type="constant")
+
+
+@script("too-slow")
+def plain_loops_that_use_a_quarter_of_the_decay():
+    model, optimizer = setup()
+    scheduler = transformers.get_linear_schedule_with_warmup(optimizer, 0, 600)
+    for _ in range(3):
+        for batch in range(200):
+            backward(model)
+            if batch % 4 == 3:
+                optimizer.step()
+                scheduler.step()
+
+
+class GroupsAsProperty:
+    """As mmengine's wrapper."""
+
+    def __init__(self, optimizer):
+        self.optimizer = optimizer
+
+    param_groups = property(lambda self: self.optimizer.param_groups)
+
+
+class LinearDecay:
+    def __init__(self, optimizer, length):
+        self.optimizer, self.length, self.count = optimizer, length, 0
+
+    def step(self):
+        self.count += 1
+        self.optimizer.param_groups[0]["lr"] = 0.01 * max(1 - self.count / self.length, 0)
+
+
+@script("per-epoch")
+def stepped_per_epoch_behind_a_wrapper():
+    model, optimizer = setup()
+    per_epoch(model, optimizer, LinearDecay(GroupsAsProperty(optimizer), 200), 10, 20)
 
 
 @script("stuck")
@@ -468,10 +697,21 @@ def first_update_at_the_optimizers_rate():
         scheduler.step()
 
 
+def start(word):
+    global running
+    running, (name, _, dry) = word, word.partition(" ")
+    if dry:  # a dry run ends all of a command's processes, and here it is to end only this one
+        (hook,) = sys.modules["torch.optim.optimizer"]._global_optimizer_pre_hooks.values()
+        hook.__self__._settings.dry, hook.__self__._channel.await_end = True, lambda: os._exit(0)
+    SCRIPTS[name][0]()
+
+
 if __name__ == "__main__":
     torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much more of torch
     assert transformers.Trainer and transformers.get_cosine_schedule_with_warmup  # load late
-    for running in sys.argv[1:]:
-        process = multiprocessing.get_context("fork").Process(target=SCRIPTS[running][0])
-        process.start()
-        process.join()
+    gc.freeze()  # so that no script's search for schedulers goes through all that
+    processes = []
+    for word in sys.argv[1:]:
+        processes.append(multiprocessing.get_context("fork").Process(target=start, args=[word]))
+        processes[-1].start()
+        processes[max(len(processes) - 4, 0)].join()

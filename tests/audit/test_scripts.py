@@ -1,94 +1,162 @@
-"""The verdict of `lrkit run` on each script in `scripts.py`."""
+"""The verdicts of `lrkit run` on each of `scripts.py`: early, at the end, and in a dry run."""
 
-import math
 import sys
+from collections import defaultdict
 
 import pytest
 from audit import scripts
 from pytest import approx
 
-from lrkit.audit import command, verdict
+import lrkit
+from lrkit.audit import command
+from lrkit.audit.observing import watched_runs
+
+# By name: the verdict of a dry run, or its first finding. It sees only the source and the trainer.
+DRY = {
+    "warmup_and_cosine": "no fault seen",
+    "stairs_per_epoch": "no fault seen",
+    "cosine_per_epoch": "no fault seen",
+    "nested": "no fault seen",
+    "lrkits_own": "no fault seen",
+    "sized_in_micro_batches": "no fault seen",
+    "accumulation_with_a_short_last_update": "no fault seen",
+    "accelerate_with_accumulation": "no fault seen",
+    "resumed_from_a_distributed_checkpoint": "no fault seen",
+    "lightning_per_epoch": "no fault seen",
+    "transformers_own": "no fault seen",
+    "stepped_under_a_condition": "not checked",
+    "hand_written": "not checked",
+    "plateau": "not checked",
+    "never_stepped": "not checked",
+    "overwritten": "not checked",
+    "optimizer_built_again": "stuck",
+    "stepped_per_micro_batch": "too-fast",
+    "stepped_per_epoch": "per-epoch",
+    "lightnings_default_interval": "per-epoch",
+    "length_not_divided_by_the_accumulation": "too-slow",
+    "transformers_given_a_longer_schedule": "too-slow",
+    "cosine_past_its_end": "rebound",
+    "linear_past_its_end": "negative",
+    "one_cycle_past_its_end": "crashes",
+}
+# The faults that are certain by update 100.
+EARLY = [
+    "stepped_per_micro_batch",
+    "stepped_per_epoch",
+    "warmup_never_stepped",
+    "optimizer_built_again",
+    "plain_loops_that_use_a_quarter_of_the_decay",
+    "a_lambda_that_returns_rates",
+    "weights_that_become_nan",
+    "cosine_past_its_end",
+    "linear_past_its_end",
+    "one_cycle_past_its_end",
+]
+HEALTHY = [name for name, (_, finding, _) in scripts.SCRIPTS.items() if finding is None]
 
 
-def evidence_of(names, dry):
-    outcome = command.run([sys.executable, scripts.__file__, *names], None, None, dry)
-    assert outcome.status == 0
-    by_updates = sorted(outcome.optimizers, key=lambda each: each.updates)
-    return {each.name: each for each in by_updates}  # of a script's optimizers, the main one
+def main_run(name, optimizers, expect=None):
+    own = [each for each in optimizers if each.name == name]
+    return watched_runs(own, expect, scripts.SCRIPTS[name.partition(" ")[0]][2])[0]
 
 
 @pytest.fixture(scope="module")
-def real_runs():
-    return evidence_of(scripts.SCRIPTS, dry=False)
+def evidence():
+    """All optimizers at the end; and by name, each script's at every checkpoint before it."""
+    midway = defaultdict(dict)
+
+    def keep(optimizers):
+        for each in optimizers:
+            if each.rank == 0:
+                midway[each.name].setdefault(each.updates, optimizers)
+        return False
+
+    words = [*scripts.SCRIPTS, *(f"{name} dry" for name in DRY)]
+    line = [sys.executable, scripts.__file__, *words]
+    outcome = command.run(line, fail_fast=True, is_doomed=keep)
+    assert (outcome.status, outcome.has_given_up) == (0, False)
+    return outcome.optimizers, midway
 
 
-def codes(judged):
-    return [finding.code for finding in judged.report.findings if finding.code != "lagging"]
+def final(evidence, name):
+    return main_run(name, evidence[0]).final(has_ended=scripts.SCRIPTS[name][1] != "crashes")
+
+
+def early_faults(evidence, name, *checkpoints):
+    runs = [main_run(name, evidence[1][name][at]) for at in checkpoints if at in evidence[1][name]]
+    assert runs
+    return [each.code for run in runs if (found := run.early()) for each in found.certain]
+
+
+def codes(found):
+    return [finding.code for finding in found.report.findings if finding.code != "lagging"]
 
 
 @pytest.mark.parametrize("name", scripts.SCRIPTS)
-def test_the_verdict_on_a_run(real_runs, name):
-    _, finding, steps = scripts.SCRIPTS[name]
-    judged = verdict.of_run(real_runs[name], None, steps, is_complete=finding != "crashes")
-    assert codes(judged)[:1] == ([finding] if finding else []), judged.report
+def test_the_verdict_on_a_run(evidence, name):
+    finding, found = scripts.SCRIPTS[name][1], final(evidence, name)
+    assert codes(found)[:1] == ([finding] if finding else []), found.report
 
 
-def test_with_no_length_a_long_decay_is_only_a_note(real_runs):
-    judged = verdict.of_run(real_runs["length_not_divided_by_the_accumulation"], None, None, True)
-    assert not codes(judged) and "ends after 400 steps" in judged.report.notes[0]
+@pytest.mark.parametrize("name", HEALTHY)
+def test_a_healthy_run_is_never_stopped(evidence, name):
+    assert early_faults(evidence, name, 8, 96) == []
 
 
-def test_the_numbers_of_the_findings(real_runs):
+@pytest.mark.parametrize("name", EARLY)
+def test_a_fault_is_certain_within_100_updates(evidence, name):
+    assert scripts.SCRIPTS[name][1] in early_faults(evidence, name, 96)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "planned"),
+    [
+        ("cosine_per_epoch", 0, 200),
+        ("accumulation_with_a_short_last_update", 0, 110),
+        ("accelerate_with_accumulation", 0, 50),
+        ("plain_loops_that_use_a_quarter_of_the_decay", 0, 150),
+        ("a_scaler_skips_the_first_updates", 0, 200),
+        ("stepped_per_micro_batch", 0, 100),
+        ("resumed", 120, 200),
+        ("resumed_at_an_epoch", 240, 400),
+        ("resumed_from_a_distributed_checkpoint", 100, 200),
+        ("cosine_per_epoch_stopped_early", 0, None),
+        ("in_two_stages", 0, None),
+        ("lightning_per_update", 0, 72),
+    ],
+)
+def test_where_a_run_starts_and_how_long_it_is(evidence, name, start, planned):
+    optimizer = main_run(name, evidence[0]).optimizer
+    assert (optimizer.start, optimizer.rows[0][0], optimizer.planned) == (start, start, planned)
+
+
+def test_the_numbers_of_the_findings(evidence):
     def detail(name):
-        steps = scripts.SCRIPTS[name][2]
-        return verdict.of_run(real_runs[name], None, steps, True).report.findings[0].detail
+        return final(evidence, name).report.findings[0].detail
 
-    assert detail("stepped_per_micro_batch") == {"factor": 4}
-    assert detail("stepped_per_epoch") == {"steps_per_epoch": 20}
-    assert detail("lightning_sized_in_batches") == {"factor": 4}
-    assert detail("overwritten") == {"value": 0.002}
-
-
-def test_a_resumed_run_is_logged_where_it_goes_on(real_runs):
-    position, (rate,) = real_runs["resumed"].rows[0]
-    assert (position, rate) == (120, approx(0.01 * (1 + math.cos(math.pi * 100 / 180)) / 2))
-
-
-# A dry run cannot see what the loop will do, apart from where its source steps the scheduler.
-DRY = {
-    "warmup_and_cosine": (200, None),
-    "stairs_per_epoch": (200, None),
-    "cosine_per_epoch": (200, None),
-    "stepped_under_a_condition": (200, None),
-    "nested": (None, None),
-    "hand_written": (200, None),
-    "lrkits_own": (200, None),
-    "lightning_per_epoch": (None, None),
-    "transformers_own": (None, None),
-    "optimizer_built_again": (None, "stuck"),
-    "stepped_per_epoch": (200, "per-epoch"),
-    "lightnings_default_interval": (None, "per-epoch"),
-    "length_not_divided_by_the_accumulation": (100, "too-slow"),
-    "transformers_given_a_longer_schedule": (None, "too-slow"),
-    "cosine_past_its_end": (200, "rebound"),
-    "linear_past_its_end": (200, "negative"),
-    "one_cycle_past_its_end": (120, "crashes"),
-}
-
-
-@pytest.fixture(scope="module")
-def dry_runs():
-    return evidence_of(DRY, dry=True)
+    assert detail("stepped_per_micro_batch")["factor"] == 4
+    assert detail("stepped_per_epoch")["steps_per_epoch"] == 20
+    assert detail("lightning_sized_in_batches")["factor"] == 4
 
 
 @pytest.mark.parametrize("name", DRY)
-def test_the_verdict_on_a_dry_run(dry_runs, name):
-    steps, finding = DRY[name]
-    judged = verdict.of_dry_run(dry_runs[name], None, steps)
-    assert codes(judged)[:1] == ([finding] if finding else []), judged.report
+def test_the_verdict_on_a_dry_run(evidence, name):
+    found = main_run(f"{name} dry", evidence[0]).dry()
+    assert DRY[name] == (codes(found)[0] if found.certain else found.report.verdict), found.report
 
 
-@pytest.mark.parametrize("name", ["nested", "lightning_per_epoch", "transformers_own"])
-def test_a_dry_run_foresees_the_rates_of_the_real_one(real_runs, dry_runs, name):
-    foreseen = verdict.of_dry_run(dry_runs[name], None, None).log
-    assert foreseen.rates == approx([rate for _, (rate,) in real_runs[name].rows])
+@pytest.mark.parametrize(
+    "name", ["nested", "cosine_per_epoch", "lightning_per_epoch", "transformers_own"]
+)
+def test_a_dry_run_foresees_the_rates_of_the_real_one(evidence, name):
+    foreseen = main_run(f"{name} dry", evidence[0]).dry().report.log
+    assert foreseen.rates == approx(final(evidence, name).report.log.rates)
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"),
+    [("warmup_and_cosine", "as meant"), ("nested", "fault"), ("never_stepped", "not checked")],
+)
+def test_a_dry_run_vouches_for_a_schedule_only_if_it_saw_it(evidence, name, verdict):
+    run = main_run(f"{name} dry", evidence[0], lrkit.cosine(peak=0.01, warmup=20))
+    assert run.dry().report.verdict == verdict

@@ -2,8 +2,11 @@
 
 import copy
 import math
-import tracemalloc
+import os
+import sys
+import threading
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -13,6 +16,8 @@ from torch.optim import lr_scheduler as torchs
 
 import lrkit
 from lrkit.audit import trace
+from lrkit.audit.probe.sandbox import CannotIsolate, isolated
+from lrkit.audit.tracing import in_lrkit
 from lrkit.compat import asteroid, encodec, titok
 from lrkit.logs import check, identify
 
@@ -126,14 +131,71 @@ def test_no_weights_are_copied_and_a_tensor_rate_is_left_alone():
     assert optimizer.param_groups[0]["lr"] == 0.5
 
 
-def test_data_in_a_closure_is_not_copied():
-    data = list(range(10**6))
-    scheduler = torchs.LambdaLR(sgd(), lambda step: 1 - step / len(data))
-    tracemalloc.start()
-    trace(scheduler, 10)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 10**6
+def test_a_global_a_file_and_a_random_generator_are_left_alone(tmp_path):
+    names = {"factor": 1.0, "torch": torch}
+    exec(
+        "def halving(step):\n"
+        "    global factor\n"
+        "    factor /= 2\n"
+        "    print(step, torch.rand(1), file=file, flush=True)\n"
+        "    return factor\n",
+        names,
+    )
+    with (tmp_path / "rates.txt").open("w") as names["file"]:
+        scheduler = torchs.LambdaLR(torch.optim.SGD([torch.zeros(1)], lr=1), names["halving"])
+        draws = torch.get_rng_state()
+        assert trace(scheduler, 3).rates.tolist() == [0.5, 0.25, 0.125]
+    assert names["factor"] == 0.5 and torch.get_rng_state().equal(draws)
+    assert len((tmp_path / "rates.txt").read_text().splitlines()) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists shared memory")
+@pytest.mark.parametrize("act", ["open", "torch.save", "delete", "memmap", "shared", "command"])
+def test_what_would_reach_outside_is_refused(tmp_path, act):
+    kept = tmp_path / "kept"
+    kept.write_bytes(b"kept")
+    mapped, shared = np.memmap(kept), torch.zeros(1).share_memory_()
+    acts = {
+        "open": lambda: kept.open("w"),
+        "torch.save": lambda: torch._C.PyTorchFileWriter(str(kept)),
+        "delete": kept.unlink,
+        "memmap": lambda: mapped.fill(0),
+        "shared": lambda: shared.add_(1),
+        "command": lambda: os.system(f"rm {kept}"),
+    }
+    with pytest.raises(lrkit.ScheduleError, match="cannot be traced"):
+        trace(lambda step: [acts[act](), 0.1][1], 3)
+    assert kept.read_bytes() == b"kept" and shared == 0
+
+
+def test_code_that_waits_for_a_thread_is_ended_at_the_deadline():
+    with pytest.raises(CannotIsolate, match="too long"):
+        isolated(threading.Event().wait, seconds=0.05)
+
+
+def test_a_function_that_sets_the_rate_leaves_its_optimizer_alone():  # open_clip's cosine_lr
+    group = sgd().param_groups[0]
+    log = trace(lambda step: group.update(lr=1 - step / 4) or group["lr"], 3)
+    assert log.rates.tolist() == [1, 0.75, 0.5] and group["lr"] == 0.01
+
+
+def test_a_scheduler_that_is_called_before_the_update():
+    handlers = pytest.importorskip("ignite.handlers")
+    scheduler = handlers.PiecewiseLinear(sgd(), "lr", [(0, 0.0), (4, 1.0)])
+    assert trace(scheduler, 4).rates.tolist() == [0, 0.25, 0.5, 0.75]
+
+
+def test_a_function_of_the_share_of_the_run():
+    fvcore = pytest.importorskip("fvcore.common.param_scheduler")
+    assert trace(fvcore.LinearParamScheduler(1, 0), 4).rates.tolist() == [1, 0.75, 0.5, 0.25]
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_curve_is_called_the_same_only_if_it_is_so_to_the_update(shift):
+    rates = [min(t / 10, (10 / max(t, 1)) ** 0.5) for t in range(shift, 200 + shift)]
+    found, sentence = in_lrkit(trace(rates))
+    is_same = found.schedule.over(found.steps).values()[:200] == approx(rates, abs=1e-6)
+    assert sentence.startswith("The same curve in lrkit,") == is_same and (is_same or shift)
 
 
 @pytest.mark.parametrize(

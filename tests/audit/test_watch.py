@@ -102,6 +102,31 @@ def test_a_resumed_run_goes_on_in_the_same_record(tmp_path):
     assert [row["step"] for row in rows(record)] == list(range(1000))
 
 
+def test_a_new_run_moves_the_old_rates_aside(tmp_path):
+    record = tmp_path / "rates.jsonl"
+    for rate in 0.1, 0.2, 0.3:
+        with watch(optimizer := sgd(rate), record=record):
+            optimizer.step()
+    kept = {path.name: rows(path)[0]["lr"] for path in tmp_path.iterdir()}
+    assert kept == {"rates.jsonl.1.old": 0.1, "rates.jsonl.2.old": 0.2, "rates.jsonl": 0.3}
+
+
+def test_a_resumed_run_starts_a_new_line_after_one_that_was_cut_short(tmp_path):
+    record = tmp_path / "rates.jsonl"
+    record.write_text('{"step": 0, "lr": 0.1}\n{"step": 1, "l')
+    with watch(optimizer := sgd(0.1), record=record, start=1):
+        optimizer.step()
+    assert record.read_text().splitlines()[2] == '{"step": 1, "lr": 0.1}'
+
+
+def test_a_second_writer_is_refused_until_the_first_has_ended(tmp_path):
+    record = tmp_path / "rates.jsonl"
+    with watch(sgd(0.1), record=record), pytest.raises(lrkit.ScheduleError, match="another run"):
+        watch(sgd(0.2), record=record)
+    with watch(sgd(0.2), record=record) as watching:
+        assert watching.report.verdict == "not checked"
+
+
 def test_the_peak_is_the_rate_that_the_scheduler_found():
     optimizer = sgd(0.1)
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, cosine)  # a rate, and not a factor
@@ -133,7 +158,9 @@ def test_the_sample_stays_small_and_keeps_both_ends(updates):
         ({"expect": MEANT}, "steps="),
         ({"steps": -1}, "steps"),
         ({"expect": 3}, "not a schedule"),
-        ({"record": "."}, "cannot be written"),
+        ({"record": "."}, "folder"),
+        ({"record": __file__}, "not a rate log"),
+        ({"record": 3}, "no path"),
     ],
 )
 def test_bad_input(arguments, message):

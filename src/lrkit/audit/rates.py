@@ -1,4 +1,4 @@
-"""Rates that were seen or foreseen, as a `Log`, and what `check` says about them."""
+"""Rates that were seen or foreseen, as a `Log`, and as an `Observation`."""
 
 import math
 from collections.abc import Sequence
@@ -7,10 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lrkit.audit import findings
 from lrkit.audit.probe.evidence import Row
-from lrkit.audit.probe.recorder import column_name
-from lrkit.logs import Finding, Report, check
+from lrkit.audit.probe.rate_log import column_name
 from lrkit.logs.intended import IntendedCurve
 from lrkit.logs.live import LiveRun
 from lrkit.logs.log import Conventions, Floats, Log, Series
@@ -18,14 +16,11 @@ from lrkit.logs.observation import Observation
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.timeline import Timeline
 
-# Each group costs `check` a fit, and layer-wise decay makes hundreds that differ only in scale.
+# Each group costs the rules a fit, and layer-wise decay makes hundreds that differ only in scale.
 MOST_JUDGED_GROUPS = 8
-FEWEST_JUDGED_ROWS = 3
 # A scheduler that multiplies the rate before gathers rounding errors, up to this share of it.
 _FLOAT64_ERROR = 1e-10
 _FLOAT32_ERROR = float(np.finfo(np.float32).eps)
-_VANISHED = 1e-6  # as a share of the peak
-_FIRST_RATE = 2  # times the peak; a first update at the peak itself does little harm
 _SAME_SHAPE = 1e-6  # groups are alike if they differ by no more than this, as shares of their peaks
 
 
@@ -95,24 +90,6 @@ def _alike(a: Series, b: Series) -> bool:
     return len(one) == len(other) and np.allclose(one, other, rtol=0, atol=_SAME_SHAPE)
 
 
-def _vanished(log: Log) -> Finding | None:
-    """A rate that is as good as 0 for most of the run, since a factor was applied too often."""
-    alive = np.flatnonzero(log.rates > _VANISHED * log.rates.max())
-    if not len(alive) or alive[-1] + 1 == len(log.rates) or log.rates[alive[-1] + 1] <= 0:
-        return None
-    at_step, last = int(log.steps[alive[-1] + 1]), int(log.steps[-1])
-    return findings.vanishes(at_step, last, last / at_step) if last > 2 * at_step else None
-
-
-def _first_rate(log: Log) -> Finding | None:
-    """A first update far above the warmup that follows. In a log that may be a misprint."""
-    first, later = log.rates[0], log.rates[1:]
-    has_warmed_up = log.steps[0] == 0 and 0 < later.argmax() < len(later) - 1
-    if has_warmed_up and first > _FIRST_RATE * later.max() > 0:
-        return findings.first_rate(float(first), float(later.max()))
-    return None
-
-
 def observed(
     rows: Sequence[Row],
     expect: Schedule | None = None,
@@ -146,28 +123,3 @@ def observed(
     if not len(log.steps):
         return log, Observation({}, **facts)
     return log, Observation.of(_fewer_groups(log), **facts)
-
-
-def judged(
-    rows: Sequence[Row],
-    expect: Schedule | None,
-    steps: int | None,
-    peak: float | None = None,
-    steps_per_epoch: float | None = None,
-) -> tuple[Log, Report]:
-    """The log of a run's rows, and `check`'s report on it, with a finding for any NaN."""
-    log = as_log(*table_of(rows), source="optimizer")
-    if len(log.steps) < FEWEST_JUDGED_ROWS:
-        report = Report([], [f"{len(log.steps)} updates are too few to judge their curve."])
-    else:
-        report = check(
-            _fewer_groups(log), expect, steps, peak=peak, steps_per_epoch=steps_per_epoch
-        )
-        if expect is None and (vanished := _vanished(log)):
-            report = replace(report, findings=[vanished])
-        if spike := _first_rate(log):
-            report = replace(report, findings=[*report.findings, spike])
-    for position, rates in rows:
-        if not np.isfinite(rates).all():
-            return log, replace(report, findings=[findings.not_finite(position), *report.findings])
-    return log, report

@@ -2,33 +2,35 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from lrkit.audit.probe.copies import CannotCopy, is_optimizer
-from lrkit.audit.probe.schedulers import describe
-from lrkit.audit.probe.stepping import Takes, coming_rates, is_timms, position_of, quietly, takes
-from lrkit.audit.rates import FEWEST_JUDGED_ROWS, as_log
+from lrkit.audit.probe.kinds import follows_a_metric, is_scheduler, is_timms
+from lrkit.audit.probe.objects import class_names, is_optimizer
+from lrkit.audit.probe.sandbox import CannotIsolate, isolated
+from lrkit.audit.probe.stepper import Foreseen, collect, foresee, seconds_for
+from lrkit.audit.rates import as_log
 from lrkit.errors import ScheduleError, shown
-from lrkit.logs import Log, identify
-from lrkit.logs.log import Floats
+from lrkit.logs import Identified, Log, identify
 from lrkit.schedule.base import Schedule
+from lrkit.schedule.curve import Curve
 from lrkit.schedule.timeline import Amount, Timeline
 
-MOST_RATES = 10**8  # steps times groups, which makes 800 MB
+_FEWEST_IDENTIFIED_ROWS = 3
 _SAME_CURVE = 1e-6  # the largest error of an expression that is called the same, of the peak
 
 
 def trace(scheduler: Any, steps: Amount | None = None) -> Log:
     """The coming rates of any scheduler, as a log for `identify` and `check`.
 
-    A copy is stepped, so the scheduler and its optimizer stay as they are. No weights are copied.
+    It is stepped in a forked process that can write nothing, so the scheduler, its optimizer and
+    all else that it reaches stay as they are. One that follows a metric is traced as if the metric
+    kept improving. The limit is 10⁸ rates.
 
     Args:
-        scheduler: One of torch, transformers, timm or lrkit, or any object with a `step()`. It may
-            also be a function from the step to the rate, or a list of rates.
+        scheduler: One of torch, transformers, timm, ignite or lrkit, or any object with a `step()`.
+            It may also be a function from the step to the rate, or a list of rates.
         steps: How many rates to give, starting with that of the next update. A list needs none.
 
     >>> import torch
@@ -38,20 +40,37 @@ def trace(scheduler: Any, steps: Amount | None = None) -> Log:
     """
     if is_optimizer(scheduler) and not hasattr(scheduler, "optimizer"):
         raise ScheduleError("trace() is given an optimizer. Give it the optimizer's scheduler.")
-    if hasattr(scheduler, "step") and not isinstance(scheduler, range | type):
-        return _of_scheduler(scheduler, count(steps))
-    if isinstance(scheduler, Schedule):
-        scheduler = scheduler.over(count(steps))
-    if callable(scheduler) and not isinstance(scheduler, type):
-        return _of_rates(map(scheduler, range(count(steps))), count(steps), "function")
-    if isinstance(scheduler, Iterable) and not isinstance(scheduler, str | bytes | Mapping):
-        if steps is None and isinstance(scheduler, Sized):
-            steps = len(scheduler)
-        return _of_rates(iter(scheduler), count(steps), "list")
-    raise ScheduleError(
-        f"{shown(scheduler)} is no scheduler. Give an object with a step() method, a function of "
-        "the step, or a list of rates."
-    )
+    try:
+        return _traced(scheduler, steps)
+    except CannotIsolate as reason:
+        raise ScheduleError(
+            f"{type(scheduler).__name__} cannot be traced, since {reason}. "
+            "Use lrkit.audit.watch on the real loop."
+        ) from None
+
+
+def _traced(subject: Any, steps: Amount | None) -> Log:
+    if isinstance(subject, Iterable) and not isinstance(subject, str | bytes | Mapping):
+        length = count(len(subject) if steps is None and isinstance(subject, Sized) else steps)
+        return _as_log(collect(iter(subject), length), length, "list")
+    if isinstance(subject, type) or not (
+        callable(subject) or isinstance(subject, Schedule) or is_scheduler(subject)
+    ):
+        raise ScheduleError(
+            f"{shown(subject)} is no scheduler. Give an object with a step() method, a function "
+            "of the step, or a list of rates."
+        )
+    length = count(steps)
+    if isinstance(subject, Schedule | Curve):
+        curve = subject if isinstance(subject, Curve) else subject.over(length)
+        return _as_log(collect(map(curve, range(length)), length), length, "function")
+    if is_scheduler(subject):
+        return _of_scheduler(subject, length)
+    # fvcore's, and so detectron2's, are functions of the share of the run.
+    is_of_shares = "ParamScheduler" in class_names(subject)
+    places = (t / length if is_of_shares else t for t in range(length))
+    foreseen = isolated(lambda: collect(map(subject, places), length), seconds_for(length))
+    return _as_log(foreseen, length, "function")
 
 
 def count(steps: Amount | None) -> int:
@@ -65,66 +84,44 @@ def count(steps: Amount | None) -> int:
 def _of_scheduler(scheduler: Any, steps: int) -> Log:
     name = type(scheduler).__name__
     notes = []
-    if takes(scheduler) is Takes.METRIC:
+    if follows_a_metric(scheduler):
         notes.append(f"{name} follows a metric. These are its rates if that keeps improving.")
     if is_timms(scheduler) and scheduler.t_in_epochs:
         notes.append(f"{name} counts epochs, so each step here is an epoch.")
-    with quietly():
-        log = _of_rates(coming_rates(scheduler), steps, name, position_of(scheduler))
+    log = _as_log(foresee(scheduler, steps), steps, name)
     return replace(log, notes=(*log.notes, *notes))
 
 
-def _of_rates(rates: Iterator[Any], steps: int, source: str, start: int = 0) -> Log:
-    table, error = collected(rates, steps)
-    if isinstance(error, CannotCopy):
-        raise ScheduleError(f"{source} cannot be traced: {error}. Use lrkit.audit.vet or watch.")
-    if isinstance(error, ScheduleError):
-        raise error
-    if error is not None:
+def _as_log(foreseen: Foreseen, steps: int, source: str) -> Log:
+    table = np.array(foreseen.rates).reshape(-1, foreseen.groups)
+    if foreseen.error is not None and len(table) < steps:
         raise ScheduleError(
-            f"The {source} gives only {len(table):,} of {steps:,} rates. {describe(error)}"
-        ) from error
+            f"The {source} gives only {len(table):,} of {steps:,} rates. {foreseen.error}"
+        )
     if not np.isfinite(table).all():
-        step = start + int(np.isfinite(table).all(axis=1).argmin())
+        step = foreseen.start + int(np.isfinite(table).all(axis=1).argmin())
         raise ScheduleError(f"The {source} gives a rate that is not finite at step {step:,}.")
-    positions = np.arange(start, start + len(table), dtype=np.float64)
+    positions = np.arange(foreseen.start, foreseen.start + len(table), dtype=np.float64)
     return as_log(positions, table, source, notes=[f"Traced from a {source}."])
 
 
-def collected(rates: Iterator[Any], steps: int) -> tuple[Floats, Exception | None]:
-    """A row for each of the first `steps` rates or lists of rates, and what ended them early."""
-    table, filled = np.empty((0, 1)), 0
-    try:
-        for row in islice(rates, steps):
-            values = (
-                [float(each) for each in row] if isinstance(row, list | tuple) else [float(row)]
-            )
-            if not filled:
-                if steps * len(values) > MOST_RATES:
-                    raise ScheduleError(
-                        f"{steps:,} steps of {len(values)} groups are above the limit of "
-                        f"{MOST_RATES:,} rates. Pass fewer steps."
-                    )
-                table = np.empty((steps, len(values)))
-            table[filled] = values
-            filled += 1
-    except Exception as error:
-        return table[:filled], error
-    return table[:filled], None
+def in_lrkit(log: Log) -> tuple[Identified, str] | None:
+    """The lrkit expression for a log's curve, and a sentence that says how near it comes."""
+    if len(log.steps) < _FEWEST_IDENTIFIED_ROWS or log.rates.min() < 0:  # lrkit has no such curve
+        return None
+    found = identify(log)
+    curve, top = found.schedule.over(found.steps), log.rates[1:].max() or 1
+    errors = np.abs(log.rates - curve(log.steps)) / top
+    if errors[1:].max() <= _SAME_CURVE:
+        but = "" if errors[0] <= _SAME_CURVE else " from the second update on"
+        return found, f"The same curve in lrkit{but}, with steps={found.steps}: {found.schedule!r}"
+    return found, (
+        f"The nearest curve in lrkit, with steps={found.steps}, is off by up to "
+        f"{100 * errors[1:].max():.2g}% of the peak: {found.schedule!r}"
+    )
 
 
 def expression(log: Log) -> Iterator[str]:
-    """A sentence with the lrkit expression for a log's curve."""
-    if len(log.steps) < FEWEST_JUDGED_ROWS or log.rates.min() < 0:  # lrkit has no such curve
-        return
-    found = identify(log)
-    assert found.fitted is not None
-    errors = np.abs(log.rates - found.fitted) / (log.rates[1:].max() or 1)
-    if errors[1:].max() <= _SAME_CURVE:
-        but = "" if errors[0] <= _SAME_CURVE else " from the second update on"
-        yield f"The same curve in lrkit{but}, with steps={found.steps}: {found.schedule!r}"
-    else:
-        yield (
-            f"The nearest curve in lrkit, with steps={found.steps}, is off by up to "
-            f"{100 * errors[1:].max():.2g}% of the peak: {found.schedule!r}"
-        )
+    """The sentence of `in_lrkit`, if there is one."""
+    if found := in_lrkit(log):
+        yield found[1]

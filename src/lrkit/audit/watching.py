@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from lrkit.audit.probe.copies import is_optimizer
+from lrkit.audit.probe.objects import describe, is_optimizer
+from lrkit.audit.probe.rate_log import LogInUse, RateLog, is_rate_log
 from lrkit.audit.probe.recorder import Recorder, updates_made
-from lrkit.audit.probe.schedulers import describe
-from lrkit.audit.probe.trainers import is_rank_zero
-from lrkit.audit.rates import judged
+from lrkit.audit.probe.trainers import rank
+from lrkit.audit.rates import observed
 from lrkit.audit.tracing import count
 from lrkit.config import as_schedule
-from lrkit.errors import MissingArgument, ScheduleError, shown, warn
-from lrkit.logs import Report
+from lrkit.errors import ScheduleError, shown, warn
+from lrkit.files import FileKind, Output
+from lrkit.logs import Finding, Report
+from lrkit.logs.diagnose import diagnose, is_harmless
+from lrkit.logs.intended import IntendedCurve
+from lrkit.logs.live import LiveRun
 from lrkit.schedule import units
-from lrkit.schedule.base import Schedule, resolve
+from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
 from lrkit.schedule.timeline import Amount, Timeline
 
-# The rates are glanced at this often, in updates. Only if they look wrong does `check` run.
+RATE_LOG = FileKind("a rate log", is_rate_log)
+
+# The rates are glanced at this often, in updates. Only if they look wrong are they diagnosed.
 _GLANCE_EVERY = 16
-_NEAR = 1e-3  # a difference below this share of the peak is not worth a `check`
-_BACK_OFF = 1.5  # after a `check` that found nothing, the run grows this much before the next
-_TRIAL_PEAK = 1e3  # for a schedule with no peak; it lies above any absolute floor
-# With nothing to compare against, these are sure to be faults even in the middle of a run.
-_SURE = ("negative", "not-finite", "stuck", "too-fast")
+_NEAR = 1e-3  # a difference below this share of the peak is not worth a diagnosis
+_BACK_OFF = 1.5  # after a diagnosis that found nothing, the run grows this much before the next
 
 
 def watch(
@@ -47,6 +47,7 @@ def watch(
     Args:
         optimizer: The optimizer, or a wrapper of it.
         record: A file for every update's rates, which `lrkit check` reads. Only rank 0 writes it.
+            A resumed run adds to it, and a new run first moves its lines to `NAME.1.old`.
         expect: The schedule that is meant. With no peak of its own, it takes the optimizer's
             `initial_lr`; with neither, only its shape is checked.
         steps: The run's length in updates.
@@ -68,29 +69,20 @@ def watch(
     length = None if steps is None else count(steps)
     run = Timeline.of(steps=length, steps_per_epoch=steps_per_epoch)
     first = None if start is None else units.whole("start", start, least=0)
-    path = None if record is None or not is_rank_zero() else writable_record(record)
-    return Watch(optimizer, path, meant, run, first)
+    if meant is not None:
+        IntendedCurve.of(meant, run)  # it raises if the run lacks a length that it needs
+    log = None if record is None or rank() else open_rate_log(record)
+    return Watch(optimizer, log, meant, run, first)
 
 
-def writable_record(record: str | os.PathLike[str]) -> Path:
-    """The record's full path, once it is sure that it can be written. Nothing in it is lost yet."""
+def open_rate_log(record: str | os.PathLike[str]) -> RateLog:
+    """Refuse a file of another kind, and one that another run is writing."""
+    if not isinstance(record, str | os.PathLike):
+        raise ScheduleError(f"record={shown(record)} is no path. Name a file.")
     try:
-        path = Path(record).absolute()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.open("a").close()
-    except (OSError, TypeError) as error:
-        raise ScheduleError(f"{shown(str(record))} cannot be written: {describe(error)}") from None
-    return path
-
-
-def expected_curve(expect: Schedule, run: Timeline, peak: float | None) -> tuple[Curve, bool]:
-    """The curve, and whether its peak is known. Raises if the run lacks a length that it needs."""
-    try:
-        return resolve(expect, run, peak, "lr")[0], True
-    except MissingArgument as missing:
-        if missing.argument != "peak":
-            raise
-    return resolve(expect, run, _TRIAL_PEAK, "lr")[0], False
+        return RateLog(Output(record, RATE_LOG).path.absolute())
+    except LogInUse as error:
+        raise ScheduleError(f"{error}. Give each run its own, or end that one first.") from None
 
 
 class Watch:
@@ -99,17 +91,17 @@ class Watch:
     def __init__(
         self,
         optimizer: Any,
-        record: Path | None,
+        log: RateLog | None,
         expect: Schedule | None,
         run: Timeline,
         start: int | None,
     ) -> None:
-        from lrkit.training import hooks, wrappers  # they need torch, and `lrkit run` does not
+        from lrkit.training import updates, wrappers  # they need torch, and `lrkit run` does not
 
-        if expect is not None:
-            expected_curve(expect, run, None)
-        self._record, self._expect, self._run, self._start = record, expect, run, start
+        self._log, self._expect, self._run, self._start = log, expect, run, start
+        self._optimizer, self._all_groups = optimizer, updates.all_groups
         self._inner = wrappers.innermost(optimizer)
+        self._group_count = 0
         self._recorder: Recorder | None = None
         self._peak: float | None = None
         self._next_glance: float = _GLANCE_EVERY
@@ -118,7 +110,7 @@ class Watch:
         self._looked_wrong = self._has_warned = False
         self._report: Report | None = None
         self._failure: str | None = None
-        self._subscription = hooks.hooks_of(optimizer).subscribe(after_update=self._note_update)
+        self._subscription = updates.on_updates(optimizer, after=self._note_update)
         _WATCHING.add(self)
 
     def __enter__(self) -> Watch:
@@ -131,8 +123,8 @@ class Watch:
 
     @property
     def report(self) -> Report:
-        """What `check` says about the updates so far."""
-        report = self._report or self._judge()
+        """The verdict on the updates so far."""
+        report = self._report or self._judge()[0]
         if self not in _WATCHING:
             self._report = report
         return report
@@ -140,7 +132,7 @@ class Watch:
     def close(self) -> None:
         """Stop watching, and warn of a fault that has not been warned of yet."""
         self._stop()
-        self._warn_of(self.report)
+        self._warn_of([each for each in self.report.findings if not is_harmless(each)])
 
     def _stop(self) -> None:
         if self in _WATCHING:
@@ -148,55 +140,58 @@ class Watch:
             self._subscription.cancel()
             if self._recorder is not None:
                 self._recorder.close()
+            elif self._log is not None:
+                self._log.close()
 
     def _note_update(self) -> None:
-        report = None
+        faults = None
         try:
-            recorder = self._recorder or self._begin()
-            recorder.note(*self._inner)
+            recorder, inner = self._recorder or self._begin(), self._inner[0]
+            groups = inner.param_groups
+            if len(groups) != self._group_count:  # there are more optimizers, or ZeRO hides groups
+                groups = self._all_groups(self._optimizer)
+            recorder.note(groups, getattr(inner, "found_inf", None))
             if recorder.updates >= self._next_glance:
-                report = self._glance(recorder)
+                faults = self._glance(recorder)
         except Exception as error:  # a fault of ours must not end the training
             self._failure = f"Watching ended early. {describe(error)}"
             self._stop()
             warn(self._failure)
-        if report is not None:
-            self._warn_of(report)
+        if faults:
+            self._warn_of(faults)
 
     def _begin(self) -> Recorder:
         """Only at the first update is it sure that a checkpoint and a scheduler are in place."""
         start = self._start
         if start is None:
             start = max((updates_made(self._inner[0]) or 1) - 1, 0)
-        self._peak = _scheduled_peak([g for each in self._inner for g in each.param_groups])
+        groups = self._all_groups(self._optimizer)
+        self._group_count = len(groups) if len(self._inner) == 1 else 0
         if self._expect is not None:
+            self._peak = None if self._expect._plan.peak else _scheduled_peak(groups)
             try:
-                self._curve, has_peak = expected_curve(self._expect, self._run, self._peak)
+                intended = IntendedCurve.of(self._expect, self._run, self._peak)
             except ScheduleError:  # the schedule's floor lies above that rate, so it is no peak
-                self._peak = None
-                self._curve, has_peak = expected_curve(self._expect, self._run, None)
-            self._scale = 1 if has_peak else None
-        self._recorder = Recorder(start, None if self._record is None else str(self._record))
+                self._peak, intended = None, IntendedCurve.of(self._expect, self._run)
+            self._curve, self._scale = intended.curve, 1 if intended.has_peak else None
+        self._recorder = Recorder(start, self._log)
         return self._recorder
 
-    def _glance(self, recorder: Recorder) -> Report | None:
-        """`check`'s report, if the latest rates look wrong."""
+    def _glance(self, recorder: Recorder) -> list[Finding]:
+        """The faults that are certain, if the latest rates look wrong."""
         self._next_glance = recorder.updates + _GLANCE_EVERY
         row = recorder.latest
         if self._has_warned or row is None or self._looks_right(*row):
             self._looked_wrong = False
-            return None
+            return []
         if not self._looked_wrong:  # wait for more rows, since one odd row is no fault
             self._looked_wrong, self._next_glance = True, recorder.updates + _GLANCE_EVERY // 2
-            return None
+            return []
         self._next_glance = max(self._next_glance, _BACK_OFF * recorder.updates)
-        report = self._judge()
-        if self._expect is None:
-            return replace(report, findings=[f for f in report.findings if f.code in _SURE])
-        return report
+        return self._judge(only_certain=True)[1]
 
     def _looks_right(self, position: int, rates: list[float]) -> bool:
-        if not (all(rate >= 0 for rate in rates) and max(rates) < np.inf):
+        if not (all(rate >= 0 for rate in rates) and max(rates) < math.inf):
             return False
         if self._curve is None:
             return max(rates) > 0
@@ -207,17 +202,28 @@ class Watch:
         tolerance = _NEAR * scale * (self._curve.peak or expected[0])
         return any(abs(rate - scale * each) <= tolerance for rate in rates for each in expected)
 
-    def _judge(self) -> Report:
-        rows = [] if self._recorder is None else self._recorder.rows()
-        epoch = self._run.updates_per.get(units.EPOCHS.name)
-        peak = None if self._expect is None or self._expect._plan.peak else self._peak
-        report = judged(rows, self._expect, self._run.updates, peak, float(epoch or 0) or None)[1]
-        return replace(report, notes=[*filter(None, [self._failure]), *report.notes])
+    def _judge(self, only_certain: bool = False) -> tuple[Report, list[Finding]]:
+        """The report so far, and those of its faults that no later update can take back."""
+        recorder = self._recorder or Recorder(0, None)
+        log, observation = observed(
+            recorder.rows(),
+            self._expect,
+            self._run.updates,
+            self._peak,
+            float(self._run.updates_per.get(units.EPOCHS.name, 0)) or None,
+            skipped=recorder.skipped,
+            live=LiveRun(recorder.start, recorder.updates, has_ended=self not in _WATCHING),
+        )
+        diagnosis = diagnose(observation, only_certain=only_certain)
+        unchecked = self._failure
+        if self._expect is not None and recorder.updates and diagnosis.follows is None:
+            unchecked = unchecked or "The updates are too few to compare with the schedule."
+        return Report.of(observation, diagnosis, log, unchecked=unchecked), diagnosis.certain
 
-    def _warn_of(self, report: Report) -> None:
-        if not (report.ok or self._has_warned):
+    def _warn_of(self, faults: list[Finding]) -> None:
+        if faults and not self._has_warned:
             self._has_warned = True
-            warn(f"{report.findings[0].code}: {report.findings[0].message}")
+            warn(f"{faults[0].code}: {faults[0].message}")
 
 
 # The optimizer's hooks hold their subscribers weakly, and a watch needs no name to go on.
@@ -225,9 +231,7 @@ _WATCHING: set[Watch] = set()
 
 
 def _scheduled_peak(groups: list[dict[str, Any]]) -> float | None:
-    """The rate that a scheduler found in the optimizer, unless that is plainly no peak."""
+    """The rate that a scheduler found in the optimizer. OneCycleLR keeps its peak apart."""
     if not all("initial_lr" in group for group in groups):
         return None
-    # OneCycleLR keeps its peak apart, and a LambdaLR on a rate of 1 gives the rates themselves.
-    peak = max(float(group.get("max_lr", group["initial_lr"])) for group in groups)
-    return peak if 0 < peak < 1 else None
+    return max(float(group.get("max_lr", group["initial_lr"])) for group in groups) or None

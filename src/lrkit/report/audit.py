@@ -1,52 +1,56 @@
 """What `lrkit run` prints and writes."""
 
+import json
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
-from lrkit.plot import Picture
-from lrkit.report import logs
-from lrkit.report.text import Block, Text, notes
+from lrkit.audit.observing import OptimizerReport
+from lrkit.files import FileKind
+from lrkit.logs import Finding
+from lrkit.logs.report import gravest
+from lrkit.report.curves import phases
+from lrkit.report.logs import check_page
+from lrkit.report.page import Page
+from lrkit.report.text import Block, Text
+from lrkit.schedule.summary import summarize
 
-if TYPE_CHECKING:
-    from lrkit.audit.verdict import Verdict
-
-_MOST_PICTURES = 3  # of further optimizers, only the verdict is printed
-NOTHING_SEEN = (
-    "No update of a torch optimizer was seen, so nothing was checked. lrkit cannot see the updates "
-    "of a command that sets PYTHONPATH anew, starts Python with -I, -E or -S, runs in a container "
-    "or on another machine, or compiles optimizer.step()."
-)
-
-
-def picture(verdict: "Verdict") -> Picture | None:
-    if verdict.log is None or not len(verdict.log.steps):
-        return None
-    return logs.rates_picture(verdict.log, logs.intended_line(verdict.log, verdict.report))
+_MOST_PICTURES = 3  # of further optimizers, only the verdict is shown
 
 
-def blocks(verdicts: Sequence["Verdict"]) -> Iterator[Block]:
-    """Each optimizer's curve and verdict."""
-    if not verdicts:
-        yield Text(f"lrkit: {NOTHING_SEEN}")
-    for i, verdict in enumerate(verdicts):
-        number = f"optimizer {i + 1} of {len(verdicts)}, " if len(verdicts) > 1 else ""
-        yield Text()
-        yield Text(f"lrkit: {number}{verdict.title}.", "bold")
-        if i < _MOST_PICTURES and (drawn := picture(verdict)):
-            yield drawn
-        if verdict.is_checked or verdict.report.findings:
-            yield from logs.verdict(verdict.report)
-        else:
-            yield Text("Too little is known to judge this run.", "bold")
-            yield from notes(verdict.report.notes)
+def _is_report(head: bytes) -> bool:
+    data = json.loads(head)
+    return isinstance(data, dict) and {"meant", "findings", "notes"} <= data.keys()
 
 
-def to_dict(verdicts: Sequence["Verdict"]) -> dict[str, Any]:
+REPORT = FileKind("a report", _is_report)
+
+
+def early(found: OptimizerReport, faults: Sequence[Finding]) -> Iterator[Block]:
+    """Faults of a run that is still going."""
+    yield Text()
+    yield Text(f"lrkit: a fault is already certain. {found.title}.", "bold")
+    for fault in faults:
+        yield Text(f"{fault.code}: {fault.evidence}", "bold red")
+        yield Text(f"  Fix: {fault.fix}")
+
+
+def pages(reports: Sequence[OptimizerReport]) -> Iterator[Page]:
+    """Each optimizer's curve and verdict. The command's words stay out, as they may be secret."""
+    for i, found in enumerate(reports):
+        number = f"optimizer {i + 1} of {len(reports)}, " if len(reports) > 1 else ""
+        page = check_page(found.report, number + found.title)
+        log = found.report.log
+        if i >= _MOST_PICTURES or log is None or len(log.steps) < 2:
+            page = replace(page, picture=None, small_picture=None)
+        if found.curve is not None:
+            page = replace(page, details=[*page.details, phases(summarize(found.curve))])
+        yield page
+
+
+def to_dict(reports: Sequence[OptimizerReport]) -> dict[str, Any]:
     """The JSON of `lrkit check`, with the findings and the notes of all optimizers."""
-    from lrkit.logs import Report
-
-    if not verdicts:
-        return Report([], [NOTHING_SEEN]).to_dict()
-    findings = [each.to_dict() for verdict in verdicts for each in verdict.report.findings]
-    said = [note for verdict in verdicts for note in [f"{verdict.title}.", *verdict.report.notes]]
-    return verdicts[0].report.to_dict() | {"findings": findings, "notes": said}
+    findings = [each.to_dict() for found in reports for each in found.report.findings]
+    notes = [note for found in reports for note in [f"{found.title}.", *found.report.notes]]
+    whole = gravest(found.report for found in reports)
+    return whole.to_dict() | {"findings": findings, "notes": notes}

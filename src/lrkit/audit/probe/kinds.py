@@ -95,7 +95,9 @@ def static_facts(scheduler: Any) -> dict[str, Any]:
         stated = [group.get("max_lr") for group in optimizer_of(scheduler).param_groups]
     stated = [one for each in stated for one in (each if type(each) is list else [each])]
     peak = max((float(each) for each in stated if isinstance(each, numbers.Real)), default=None)
-    is_torchs = is_torchs_scheduler(scheduler) and not is_lrkit
+    # A subclass with a formula of its own may take its peak from anywhere.
+    formulas = [getattr(type(each), "get_lr", type(each)) for each in parts]
+    is_torchs = all(each.__module__ == "torch.optim.lr_scheduler" for each in formulas)
     mode = plateau_rule(scheduler).get("mode") if follows_a_metric(scheduler) else None
     return {
         "name": type(scheduler).__name__,

@@ -48,7 +48,7 @@ def optimizers_within(optimizer: Any) -> list[Any]:
 
 def optimizer_of(scheduler: Any) -> Any:
     """The optimizer that a scheduler holds, itself or through the schedulers in it; or None."""
-    own = next(filter(is_optimizer, members(scheduler)), None)
+    own = next(filter(is_optimizer, attributes(scheduler).values()), None)
     if own is not None:
         return own
     parts = attributes(scheduler).get("schedulers")

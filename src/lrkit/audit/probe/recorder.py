@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import math
 import sys
 from collections import deque
-from contextlib import suppress
-from functools import cache
-from io import FileIO
-from itertools import starmap
-from pathlib import Path
 from time import monotonic
 from typing import Any
 
 from .evidence import Row
+from .rate_log import RateLog
 from .sample import FIRST_ROWS, Sample
 
 # A write takes half as long as the shortest update. So in a long run, updates that follow each
@@ -25,11 +20,19 @@ _SECONDS_BETWEEN_WRITES = 0.001
 def updates_made(optimizer: Any) -> int | None:
     """The count that Adam and its kin keep in their state; None if there is none to be had.
 
-    A count on a GPU is left alone, since reading it would wait for the device.
+    A fused optimizer keeps its counts on the GPU. Reading one of those waits for the device.
     """
     counts = [state.get("step") for state in optimizer.state.values() if isinstance(state, dict)]
-    known = [int(count) for count in counts if count is not None and not _is_on_gpu(count)]
-    return max(known, default=None)
+    known = [count for count in counts if count is not None]
+    if any(map(_is_on_gpu, known)):
+        known = [] if is_capturing() else known[:1]
+    return max(map(int, known), default=None)
+
+
+def is_capturing() -> bool:
+    """Whether a CUDA graph is being captured. That makes no update, and nothing may be read."""
+    cuda = sys.modules["torch"].cuda
+    return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
 
 
 def _is_on_gpu(value: Any) -> bool:
@@ -37,31 +40,36 @@ def _is_on_gpu(value: Any) -> bool:
 
 
 class Recorder:
-    """Keeps a sample of the rates in memory, and writes all of them to a file.
+    """Keeps a sample of the rates in memory, and writes all of them to a rate log.
 
     Args:
-        start: The position of the first update. Above 0 the run was resumed, and the file is
-            added to.
-        path: The file, in JSON Lines. Whole lines are written, so a killed job leaves it readable.
+        start: The position of the first update. Above 0 the run was resumed.
+        log: The rate log, if there is one. It is closed with the recorder.
+
+    Attributes:
+        updates: How many were made.
+        skipped: The calls of a fused optimizer in which it made none.
     """
 
-    def __init__(self, start: int, path: str | None) -> None:
+    def __init__(self, start: int, log: RateLog | None) -> None:
         self.start = start
-        self.updates = 0
+        self.updates = self.skipped = 0
         self._sample = Sample()
         self._unwritten: list[list[float]] = []
         self._next_write = 0.0
-        self._file = None if path is None else FileIO(Path(path), "a" if start else "w")
+        self._log = log
+        if log is not None:
+            log.begin(start)
         # Values on their way from a GPU: the event that says they have arrived, and their copies.
         self._in_flight: deque[tuple[Any, list[Any]]] = deque()
 
-    def note(self, optimizer: Any, *others: Any) -> None:
-        """Call this after each update, with the optimizer that made it or with all that did."""
-        groups = optimizer.param_groups
-        for other in others:
-            groups = groups + other.param_groups
-        # A GradScaler calls a fused optimizer even to skip, and tells it so in `found_inf`.
-        skipped = getattr(optimizer, "found_inf", None)
+    def note(self, groups: list[dict[str, Any]], skipped: Any = None) -> None:
+        """Call this after each update.
+
+        Args:
+            groups: All the parameter groups.
+            skipped: The optimizer's `found_inf`. A GradScaler calls a fused one even to skip.
+        """
         rates, is_plain = [], skipped is None and not self._in_flight
         for group in groups:
             rates.append(rate := group["lr"])
@@ -76,9 +84,9 @@ class Recorder:
         on_gpu = [value for value in values if _is_on_gpu(value)]
         arrival = None
         if on_gpu:
+            if is_capturing():
+                return
             cuda = sys.modules["torch"].cuda
-            if cuda.is_current_stream_capturing():
-                return  # a capture makes no update
             arrival = cuda.Event()
         copies = [_copy(value) for value in values]
         if arrival is not None:
@@ -96,7 +104,9 @@ class Recorder:
             self._in_flight.popleft()
             # Adafactor can work out its own rates, and then its groups hold None.
             rates = [_real(rate) for rate in rates if rate is not None]
-            if rates and not skipped:
+            if skipped:
+                self.skipped += 1
+            elif rates:
                 self._add(rates)
 
     def _add(self, rates: list[float]) -> None:
@@ -110,8 +120,8 @@ class Recorder:
         self._unwritten = []
         for position, rates in rows:
             self._sample.add(position, rates)
-        if self._file is not None:
-            self._file.write(b"".join(starmap(_line, rows)))
+        if self._log is not None:
+            self._log.write(rows)
         self._next_write = monotonic() + _SECONDS_BETWEEN_WRITES
 
     @property
@@ -133,28 +143,8 @@ class Recorder:
             if self._unwritten:
                 self._write()
         finally:
-            if self._file is not None:
-                with suppress(OSError):
-                    self._file.close()
-
-
-def column_name(group: int) -> str:
-    """A group's key in the record. It stays the same when groups are added."""
-    return f"lr/{group}" if group else "lr"
-
-
-def _line(position: int, rates: list[float]) -> bytes:
-    """One row of the record. A template is several times as fast as `json.dumps`."""
-    if math.isfinite(sum(rates)):
-        return _template(len(rates)) % (position, *rates)
-    row = {"step": position} | {column_name(group): rate for group, rate in enumerate(rates)}
-    return f"{json.dumps(row)}\n".encode()
-
-
-@cache
-def _template(groups: int) -> bytes:
-    cells = "".join(f', "{column_name(group)}": %a' for group in range(groups))
-    return f'{{"step": %d{cells}}}\n'.encode()
+            if self._log is not None:
+                self._log.close()
 
 
 def _copy(value: Any) -> Any:

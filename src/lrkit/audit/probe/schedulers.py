@@ -1,148 +1,191 @@
-"""Finds the script's schedulers, counts their steps, and asks a copy of each what is to come."""
+"""Finds the script's schedulers, counts their steps, and looks at the rates that are to come."""
 
 from __future__ import annotations
 
 import gc
+import math
 import numbers
 import re
 import sys
 import time
+import weakref
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from .copies import CannotCopy, attributes, holds_a_model, is_optimizer
-from .evidence import SchedulerEvidence
+from .evidence import Row, SchedulerEvidence
+from .kinds import (
+    Takes,
+    follows_a_metric,
+    is_lrkits,
+    is_scheduler,
+    is_timms,
+    position_of,
+    static_facts,
+    takes,
+)
+from .objects import (
+    attributes,
+    class_names,
+    describe,
+    holds_a_model,
+    members,
+    optimizer_of,
+    optimizers_within,
+)
 from .sample import Sample
-from .stepping import Takes, coming_rates, is_timms, position_of, quietly, step_method, takes
+from .sandbox import CannotIsolate
+from .stepper import Stepper, apart
 
-# A home-made class counts as a scheduler if it has a step(), holds an optimizer, and is so named.
+# A home-made class counts as a scheduler only if it is so named.
 _SCHEDULER_NAME = re.compile(r"(?i:sched|warm_?up|noam|anneal|decay|cosine|learning_?rate)|LR|Lr")
 _MOVES_KEPT = 64  # enough to tell the pace
-FEWEST_TICKS = 20_000  # that a copy is stepped, unless time runs out
-_MOST_TICKS = 5_000_000
+_METRICS_KEPT = 1000
+FEWEST_STEPS = 20_000  # of a look-ahead, unless time runs out
+_MOST_STEPS = 5_000_000
+_SECONDS_TO_SPARE = 5  # for a look-ahead on a busy machine, before it is taken to hang
 
 
-def live_objects() -> tuple[list[Any], list[Any]]:
+def live_schedulers() -> tuple[list[Any], list[Any]]:
     """Every scheduler in this process, and every wrapper that Accelerate has put around one."""
     everything = gc.get_objects()
     classes = set(map(type, everything))
     scheduler_classes = set(filter(_may_be_scheduler, classes))
     wrapper_classes = {each for each in classes if each.__name__ == "AcceleratedScheduler"}
     candidates = [each for each in everything if type(each) in scheduler_classes]
-    schedulers = [each for each in candidates if optimizer_of(each) and not holds_a_model(each)]
+    schedulers = [each for each in candidates if _sets_a_rate(each)]
     return schedulers, [each for each in everything if type(each) in wrapper_classes]
 
 
 def _may_be_scheduler(cls: type) -> bool:
     ancestors = type.mro(cls) if cls is not type else []
-    has_step = any("step" in vars(ancestor) for ancestor in ancestors)
-    if not has_step or sys.modules["torch"].optim.Optimizer in ancestors:  # as AdamWScheduleFree
+    is_moved = any("step" in vars(each) or "__call__" in vars(each) for each in ancestors)
+    if not is_moved or sys.modules["torch"].optim.Optimizer in ancestors:  # as AdamWScheduleFree
         return False
-    return any(_SCHEDULER_NAME.search(ancestor.__name__) for ancestor in ancestors)
+    return type not in ancestors and any(_SCHEDULER_NAME.search(e.__name__) for e in ancestors)
 
 
-def optimizer_of(scheduler: Any) -> Any:
-    return next(filter(is_optimizer, attributes(scheduler).values()), None)
-
-
-def _members(value: Any) -> Iterator[Any]:
-    """An object's attributes, and the entries of those that are lists."""
-    for member in attributes(value).values():
-        yield from member if type(member) in (list, tuple) else [member]
+def _sets_a_rate(candidate: Any) -> bool:
+    # ignite's and mmengine's can schedule any key of the groups.
+    if holds_a_model(candidate) or attributes(candidate).get("param_name", "lr") != "lr":
+        return False
+    try:
+        has_optimizer = optimizer_of(candidate) is not None or takes(candidate) is Takes.OPTIMIZER
+        return has_optimizer and is_scheduler(candidate)
+    except (TypeError, ValueError):  # its step has no signature
+        return False
 
 
 def outermost(schedulers: Iterable[Any]) -> tuple[list[Any], list[Any]]:
     """Those that the script steps itself, and those inside another, such as a `SequentialLR`."""
     distinct = list({id(each): each for each in schedulers}.values())
-    held = {id(member) for each in distinct for member in _members(each) if member is not each}
+    held = {id(member) for each in distinct for member in members(each) if member is not each}
     return [s for s in distinct if id(s) not in held], [s for s in distinct if id(s) in held]
-
-
-def optimizers_within(optimizer: Any) -> list[Any]:
-    """An optimizer and all that it wraps, one of which makes the updates."""
-    found = [optimizer]
-    for each in found:
-        inner = filter(is_optimizer, _members(each))
-        found += [member for member in inner if not any(member is known for known in found)]
-    return found
 
 
 def parameter_shapes(optimizer: Any) -> frozenset[tuple[int, ...]]:
     return frozenset(tuple(p.shape) for group in optimizer.param_groups for p in group["params"])
 
 
-class Followed:
-    """What is known of one scheduler. It holds neither the scheduler nor its optimizer.
+class FollowedScheduler:
+    """What is known of one scheduler. It keeps neither the scheduler nor its optimizer alive.
 
     Attributes:
         evidence: The facts so far.
-        updates_at_last_call: How many updates its optimizer had made when it was last stepped.
+        optimizers: The one that it writes to, with all which that one wraps.
+        shapes: Those of their parameters.
         calls_in_vain: How often it has been stepped since its optimizer last made an update.
     """
 
-    def __init__(self, scheduler: Any) -> None:
-        kind = type(scheduler)
-        is_lrkit = any(each.__module__.startswith("lrkit.") for each in kind.__mro__)
+    def __init__(self, scheduler: Any, optimizer: Any) -> None:
         self.evidence = SchedulerEvidence(
-            kind.__name__, is_lrkit, step_method(scheduler), position_of(scheduler)
+            **static_facts(scheduler),
+            start=position_of(scheduler),
+            is_per_epoch=is_timms(scheduler) and bool(scheduler.t_in_epochs),
         )
-        self.evidence.is_per_epoch = is_timms(scheduler) and bool(scheduler.t_in_epochs)
-        self.updates_at_last_call = 0
+        self._follows_a_metric = follows_a_metric(scheduler)
+        self._is_told_position = takes(scheduler) is Takes.POSITION
+        self.optimizers = [weakref.ref(each) for each in optimizers_within(optimizer)]
+        self.shapes = parameter_shapes(optimizer)
         self.calls_in_vain = 0
-        self._takes = takes(scheduler)
+        self._updates_at_last_call = -1
 
-    def stepped(self, scheduler: Any, arguments: list[Any], updates: int) -> None:
+    def stepped(self, scheduler: Any, told: list[Any], updates: int) -> None:
         """Note a call of its step(), made when its optimizer had made `updates`."""
         evidence = self.evidence
         evidence.calls += 1
-        evidence.ticks += 1
-        told = arguments[0] if arguments else None
-        if isinstance(told, numbers.Real) and self._takes is not Takes.METRIC:
-            if self._takes is Takes.POSITION or getattr(scheduler, "last_epoch", None) in (
-                told,
-                told // 1,
-            ):
-                before, evidence.ticks = evidence.ticks - 1, float(told) - evidence.start
-                if evidence.ticks < before:
-                    evidence.backward_calls += 1
-            else:
-                evidence.coming = []  # they depend on arguments that the copy did not get
+        evidence.steps += 1
+        if told and self._follows_a_metric:
+            self._note_metric(told[1:2] if is_timms(scheduler) else told[:1], updates)
+        elif told and isinstance(told[0], numbers.Real):
+            self._note_position(scheduler, float(told[0]))
         if evidence.moves and evidence.moves[-1][0] == updates:
             evidence.moves.pop()
         if len(evidence.moves) < _MOVES_KEPT:
-            evidence.moves.append((updates, evidence.ticks))
-        self.calls_in_vain = self.calls_in_vain + 1 if updates == self.updates_at_last_call else 0
-        self.updates_at_last_call = updates
+            evidence.moves.append((updates, evidence.steps))
+        self.calls_in_vain = self.calls_in_vain + 1 if updates == self._updates_at_last_call else 0
+        self._updates_at_last_call = updates
 
-    def look_ahead(self, scheduler: Any, ticks: int, seconds: float) -> None:
-        """Step a copy for `ticks` or more, until its curve has ended or `seconds` are over."""
-        if self._takes is Takes.METRIC:
-            return
-        sample, deadline = Sample(), time.monotonic() + seconds
-        previous, has_fallen, has_ended = 0.0, False, False
+    def _note_position(self, scheduler: Any, told: float) -> None:
+        evidence = self.evidence
+        if self._is_told_position or attributes(scheduler).get("last_epoch") in (told, told // 1):
+            before, evidence.steps = evidence.steps - 1, told - evidence.start
+            evidence.backward_calls += evidence.steps < before
+
+    def _note_metric(self, told: list[Any], updates: int) -> None:
+        # The rule has just read the metric itself, so reading it again waits for no device.
+        if told and len(self.evidence.metrics) < _METRICS_KEPT:
+            metric = told[0]
+            if "Tensor" in class_names(metric) and metric.numel() == 1:
+                metric = metric.item()
+            if isinstance(metric, numbers.Real):
+                self.evidence.metrics.append((updates, float(metric)))
+
+    def look_ahead(self, scheduler: Any, optimizer: Any, steps: int, seconds: float) -> None:
+        """Foresee `steps` or more, until its curve has ended or `seconds` of work are done."""
+        evidence = self.evidence
+
+        def work() -> tuple[int, list[Row], str | None]:
+            if is_lrkits(scheduler):
+                return (evidence.start, *_sampled(scheduler._coming_rates(), steps, seconds))
+            stepper = Stepper(scheduler, optimizer)
+            return (stepper.position, *_sampled(_held_rates(stepper), steps, seconds))
+
         try:
-            with quietly():
-                for tick, rates in enumerate(islice(coming_rates(scheduler), _MOST_TICKS)):
-                    sample.add(tick, rates)
-                    rate = max(0.0, *rates)
-                    has_ended = has_ended or (has_fallen and rate >= previous)
-                    has_fallen = has_fallen or rate < previous
-                    is_done = tick >= ticks and (has_ended or rate == previous)
-                    if is_done or time.monotonic() > deadline:
-                        break
-                    previous = rate
-        except CannotCopy:
-            return
-        except Exception as error:
-            self.evidence.coming_error = describe(error)
-        self.evidence.coming = sample.rows()
+            if self._follows_a_metric:
+                raise CannotIsolate("it follows a metric")
+            found = apart(scheduler, optimizer, work, seconds + _SECONDS_TO_SPARE)
+            evidence.start, evidence.future_rates, evidence.future_error = found
+        except CannotIsolate as reason:
+            evidence.unforeseeable = str(reason)
 
 
-def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"
+def _held_rates(stepper: Stepper) -> Iterator[list[float]]:
+    while True:
+        yield stepper.held()
+        stepper.step()
 
 
-def is_compiling() -> bool:
-    """Whether torch.compile is tracing. It must find nothing of ours to trace."""
-    return bool(sys.modules["torch"].compiler.is_compiling())
+def _sampled(
+    coming: Iterator[list[float]], steps: int, seconds: float
+) -> tuple[list[Row], str | None]:
+    """The rates by step, and the error that ended them."""
+    sample, deadline = Sample(), time.monotonic() + seconds
+    previous, has_fallen, has_ended = 0.0, False, False
+    try:
+        for step, rates in enumerate(islice(coming, _MOST_STEPS)):
+            sample.add(step, rates)
+            rate = max(0.0, *rates)
+            has_ended = has_ended or (has_fallen and rate >= previous)
+            has_fallen = has_fallen or rate < previous
+            is_done = step >= steps and (has_ended or rate == previous or math.isnan(rate))
+            if is_done or time.monotonic() > deadline:
+                break
+            previous = rate
+    except CannotIsolate:
+        raise
+    except Exception as error:
+        if sample.last is None:
+            raise
+        return sample.rows(), describe(error)
+    return sample.rows(), None

@@ -200,4 +200,4 @@ def foresee(scheduler: Any, steps: int, optimizer: Any = None) -> Foreseen:
 
 def seconds_for(steps: int) -> float:
     """A deadline that only code which hangs would meet."""
-    return 30 + steps / 1000
+    return 30 + min(steps, MOST_RATES) / 1000

@@ -5,10 +5,23 @@ from __future__ import annotations
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import FrameType
 from typing import Any
+
+from .objects import calling_frames, class_names, module_of
+
+# No other setting leaves the process, since one may be a secret.
+_TRANSFORMERS_SETTINGS = (
+    "learning_rate",
+    "lr_scheduler_type",
+    "lr_scheduler_kwargs",
+    "warmup_steps",
+    "warmup_ratio",
+    "max_steps",
+    "num_train_epochs",
+)
+_SEARCHES = (".tuner.batch_size_scaling", ".lr_finder", ".range_test")
 
 
 @dataclass
@@ -18,24 +31,20 @@ class TrainerFacts:
     name: str | None = None
     start: int | None = None  # the updates made so far
     planned: int | None = None
-    # By the id of a scheduler that the trainer steps: its ticks to an update, if that is known.
+    may_stop_early: bool = False
+    # By the id of a scheduler that the trainer steps: its steps to an update, if that is known.
     paces: dict[int, float | None] = field(default_factory=dict)
     per_epoch: set[int] = field(default_factory=set)  # the ids of those that it steps per epoch
-    is_searching: bool = False  # for a rate or a batch size, in a trial run
+    settings: dict[str, Any] = field(default_factory=dict)  # from which it built the scheduler
 
 
-def calling_frames() -> Iterator[FrameType]:
-    """The call stack, from the inside out."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
+def _stops_early(callbacks: list[Any]) -> bool:
+    names = {name for each in callbacks for name in class_names(each)}
+    return bool(names & {"EarlyStopping", "EarlyStoppingCallback", "Timer"})
 
 
 def _lightning(trainer: Any) -> TrainerFacts:
-    facts = TrainerFacts("Lightning")
-    modules = [frame.f_globals.get("__name__", "") for frame in calling_frames()]
-    facts.is_searching = any(name.endswith(_LIGHTNINGS_SEARCHES) for name in modules)
+    facts = TrainerFacts("Lightning", may_stop_early=_stops_early(trainer.callbacks))
     if not trainer.lightning_module.automatic_optimization:
         return facts  # its counts are of all optimizers together, and it steps no scheduler
     facts.start = trainer.global_step
@@ -53,12 +62,18 @@ def _lightning(trainer: Any) -> TrainerFacts:
 
 
 def _transformers(trainer: Any) -> TrainerFacts:
-    state = trainer.state
-    paces: dict[int, float | None] = {id(trainer.lr_scheduler): 1}
-    return TrainerFacts("transformers", state.global_step, state.max_steps or None, paces)
+    state, scheduler = trainer.state, trainer.lr_scheduler
+    facts = TrainerFacts("transformers", state.global_step, state.max_steps or None)
+    facts.may_stop_early = _stops_early(trainer.callback_handler.callbacks)
+    if "ReduceLROnPlateau" not in class_names(scheduler):
+        facts.paces[id(scheduler)] = 1
+    is_its_own = getattr(trainer.create_scheduler, "__module__", None) == "transformers.trainer"
+    if is_its_own and getattr(trainer, "_created_lr_scheduler", False):
+        given = ((key, vars(trainer.args).get(key)) for key in _TRANSFORMERS_SETTINGS)
+        facts.settings = {key: getattr(v, "value", v) for key, v in given if v is not None}
+    return facts
 
 
-_LIGHTNINGS_SEARCHES = (".tuner.lr_finder", ".tuner.batch_size_scaling")
 # By the module and the name of the method that trains.
 _TRAINERS: dict[tuple[str, str], Callable[[Any], TrainerFacts]] = {
     ("lightning.pytorch.trainer.trainer", "fit"): _lightning,
@@ -70,10 +85,16 @@ _TRAINERS: dict[tuple[str, str], Callable[[Any], TrainerFacts]] = {
 def trainer_facts() -> TrainerFacts:
     """Call this from within an optimizer's step."""
     for frame in calling_frames():
-        read = _TRAINERS.get((frame.f_globals.get("__name__", ""), frame.f_code.co_name))
+        read = _TRAINERS.get((module_of(frame), frame.f_code.co_name))
         if read is not None:
             return read(frame.f_locals["self"])
     return TrainerFacts()
+
+
+def is_searching() -> bool:
+    """Whether this step is one of a trial run, for a rate or a batch size."""
+    modules = map(module_of, calling_frames())
+    return any(name.endswith(_SEARCHES) for name in modules)
 
 
 def accelerates_pace(wrapper: Any) -> float | None:
@@ -83,8 +104,9 @@ def accelerates_pace(wrapper: Any) -> float | None:
     return 1 if wrapper.split_batches else int(os.environ.get("WORLD_SIZE", "1"))
 
 
-def is_rank_zero() -> bool:
+def rank() -> int:
     distributed = sys.modules["torch"].distributed
     if distributed.is_available() and distributed.is_initialized():
-        return bool(distributed.get_rank() == 0)
-    return os.environ.get("RANK", "0") == "0"
+        return int(distributed.get_rank())
+    stated = os.environ.get("RANK", "0")
+    return int(stated) if stated.isdecimal() else 0

@@ -16,23 +16,40 @@ from typing import Any
 _HERE = os.path.dirname(__file__)  # noqa: PTH120
 _PROBE = os.path.dirname(_HERE)  # noqa: PTH120
 _PACKAGE = "_lrkit_probe"
+_marks: list[Any] = []
+
+
+def _settings() -> Any:
+    import json
+
+    if _PACKAGE not in sys.modules:
+        package = sys.modules[_PACKAGE] = ModuleType(_PACKAGE)
+        package.__path__ = [_PROBE]
+    kind = import_module(f"{_PACKAGE}.evidence").ProbeSettings
+    return kind(**json.loads(os.environ[kind.VARIABLE])) if kind.VARIABLE in os.environ else None
+
+
+def _mark_process() -> None:
+    """A dry run ends any Python that has loaded torch and lacks this file among its mappings."""
+    import mmap
+
+    settings = _settings()
+    if settings is not None and settings.dry and not _marks:
+        with open(__file__, "rb") as file:  # noqa: PTH123
+            _marks.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def _install_probe() -> None:
-    import json
-
-    package = sys.modules[_PACKAGE] = ModuleType(_PACKAGE)
-    package.__path__ = [_PROBE]
-    settings = import_module(f"{_PACKAGE}.evidence").Settings
-    if settings.VARIABLE in os.environ:
-        told = settings(**json.loads(os.environ[settings.VARIABLE]))
-        import_module(f"{_PACKAGE}.process").Probe(told).install()
+    settings = _settings()
+    if settings is not None:
+        import_module(f"{_PACKAGE}.process").Probe(settings).install()
 
 
-def _try_to_install_probe() -> None:
+def _try(work: Any) -> None:
     try:
-        _install_probe()
+        work()
     except Exception as error:
+        _marks.clear()
         print(f"lrkit: cannot watch this run. {type(error).__name__}: {error}", file=sys.stderr)
 
 
@@ -51,9 +68,12 @@ class _AfterTorch:
         execute = spec.loader.exec_module
 
         def execute_and_install(module: ModuleType) -> None:
+            if module.__name__ != name:  # one loader may serve many modules
+                execute(module)
+                return
+            _try(_mark_process)
             execute(module)
-            if module.__name__ == name:  # one loader may serve many modules
-                _try_to_install_probe()
+            _try(_install_probe)
 
         spec.loader.exec_module = execute_and_install
         return spec
@@ -67,7 +87,8 @@ def _run_hidden_sitecustomize() -> None:
 
 
 if "torch" in sys.modules:  # a .pth file has imported it
-    _try_to_install_probe()
+    _try(_mark_process)
+    _try(_install_probe)
 else:
     sys.meta_path.insert(0, _AfterTorch())
 _run_hidden_sitecustomize()

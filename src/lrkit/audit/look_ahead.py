@@ -1,0 +1,70 @@
+"""Holds a scheduler's foreseen rates against the real ones, and lays them out by update."""
+
+import numpy as np
+
+from lrkit.audit.probe.evidence import OptimizerEvidence, Row, SchedulerEvidence
+from lrkit.audit.probe.sample import FIRST_ROWS, LATER_ROWS
+from lrkit.audit.rates import table_of
+
+_SAME_RATE = 1e-6  # as a share of the rate; this allows for float32
+
+
+def measured_pace(scheduler: SchedulerEvidence) -> float | None:
+    """Its steps for each update. The median leaves out the updates that were skipped."""
+    if len(scheduler.moves) < 2:
+        return None
+    updates, steps = np.diff(np.array(scheduler.moves, dtype=np.float64), axis=0).T
+    return max(float(np.median(steps / updates)), 0) or None
+
+
+def is_contradicted(optimizer: OptimizerEvidence, scheduler: SchedulerEvidence) -> bool:
+    """Whether an update used rates that were not foreseen for the scheduler's position then."""
+    if not (scheduler.future_rates and optimizer.rows):
+        return False
+    positions, used = table_of(optimizer.rows)
+    steps, foreseen = table_of(scheduler.future_rates)
+    made = positions - optimizer.start
+    moved_at, moved_to = np.array([(0, 0), *scheduler.moves], dtype=np.float64).T
+    reached = moved_to[np.searchsorted(moved_at, made, side="right") - 1]
+    # The position is known up to the last of the moves, and to within a pace at the last update.
+    is_known = (made <= moved_at[-1]) | (moved_to[-1] == scheduler.steps)
+    slack = np.ones(len(made))
+    if not is_known[-1] and not optimizer.skipped:
+        is_known[-1], reached[-1] = True, scheduler.steps
+        slack[-1] += measured_pace(scheduler) or 0
+    groups = min(used.shape[1], foreseen.shape[1])
+    for row in np.flatnonzero(is_known & (reached + slack <= steps[-1])):
+        first = max(np.searchsorted(steps, reached[row] - slack[row], side="right") - 1, 0)
+        near = foreseen[first : np.searchsorted(steps, reached[row] + slack[row]) + 1, :groups]
+        rates = used[row, :groups]
+        margin = _SAME_RATE * np.abs(rates)
+        if ((rates < near.min(axis=0) - margin) | (rates > near.max(axis=0) + margin)).any():
+            return True
+    return False
+
+
+def foreseen_rows(
+    optimizer: OptimizerEvidence, scheduler: SchedulerEvidence, pace: float, end: int
+) -> list[Row]:
+    """The rows of the updates up to `end`, from the start of the process on.
+
+    Those for which the look-ahead has no rates are left out.
+    """
+    steps, table = table_of(scheduler.future_rates)
+    updates = end - optimizer.start
+    if pace < 1:
+        made = np.unique(np.linspace(0, updates - 1, FIRST_ROWS + LATER_ROWS).round())
+        due = np.floor(made * pace + _SAME_RATE)
+    else:
+        made = np.unique(np.ceil(steps / pace))
+        made = made[made < updates]
+        due = np.floor(made * pace)
+    is_known = np.isin(due, steps)
+    rates = table[np.searchsorted(steps, due[is_known])]
+    positions = (optimizer.start + made[is_known]).astype(int)
+    return list(zip(positions.tolist(), rates.tolist(), strict=True))
+
+
+def reaches(scheduler: SchedulerEvidence, pace: float, updates: int) -> bool:
+    """Whether the look-ahead covers so many updates, or ended in the scheduler's own error."""
+    return bool(scheduler.future_error) or scheduler.future_rates[-1][0] >= pace * (updates - 1)
