@@ -164,6 +164,33 @@ def test_epochs_that_do_not_keep_pace_with_the_steps_settle_no_length():
     assert (report.verdict, report.meant.steps) == ("as meant", 200)
 
 
+@pytest.mark.parametrize(("peak", "verdict"), [(2e-4, "as meant"), (8e-4, "fault")])
+def test_the_first_epoch_is_compared_whatever_its_size(peak, verdict):
+    history = [row | {"epoch": 1} for row in rows(lambda t: peak * min(t / 20, 1))]
+    schedule = {"type": "staircase", "peak": 2e-4, "warmup": 20, "every": "1 epoch", "factor": 0.5}
+    report = check(replace(read(history), settings={"schedule": schedule}))
+    assert (report.verdict, report.meant.steps) == (verdict, None)
+
+
+@pytest.mark.parametrize("steps_per_update", [4, 1])
+def test_a_tool_that_counts_batches_in_some_of_its_logs(steps_per_update):
+    history = [
+        {"step": t * steps_per_update, "lr": 2e-3 * min(t / 50, math.sqrt(50 / t))}
+        for t in range(5, 400, 5)
+    ]
+    settings = {"max_epoch": 12, "accum_grad": 4, "optim": "adam", "optim_conf": {"lr": 2e-3}}
+    settings |= {"scheduler": "warmuplr", "scheduler_conf": {"warmup_steps": 50}}
+    assert check(history, settings).verdict == "as meant"
+
+
+def test_the_config_tells_how_an_unknown_trainer_logs_its_rate():
+    """timm logs the mean of its groups."""
+    settings = {"sched": "cosine", "lr": 1e-3, "epochs": 50, "warmup_epochs": 0, "min_lr": 0}
+    history = [{"epoch": e, "lr": 3e-4 * (1 + math.cos(math.pi * e / 50)) / 2} for e in range(50)]
+    assert check(history, settings | {"layer_decay": 0.75}).verdict == "as meant"
+    assert check(history, lrkit.cosine(peak=1e-3), 50).verdict == "fault"
+
+
 def test_a_runs_settings_as_plain_data(tmp_path):
     log = state(tmp_path)
     write(log, json.dumps(json.loads(log.read_text()) | {"train_batch_size": 4}))

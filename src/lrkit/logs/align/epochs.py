@@ -50,6 +50,13 @@ def _from_fractions(steps: Floats, epochs: Floats) -> float | None:
     return size if keeps_pace and high - low <= max(1, _CLOSE_ENOUGH * size) else None
 
 
+def is_in_first_epoch(log: Log) -> bool:
+    """Whether the log begins with the run, and says of every row that it is in the first epoch."""
+    if log.epochs is None or log.steps[0] > 2 * Rows.of(log).interval:
+        return False
+    return log.epochs[0] in (0, 1) and bool((log.epochs == log.epochs[0]).all())
+
+
 def planned_length(log: Log) -> float | None:
     """The run's length in the log's unit, if the log states it."""
     if log.unit == "epoch":

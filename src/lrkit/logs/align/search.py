@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from lrkit.config import Config
+from lrkit.config import OWN_TOOL, Config
 from lrkit.errors import MissingArgument, ScheduleError, option, typed
 from lrkit.logs.align import fractions
 from lrkit.logs.align.alignment import Alignment, StatedRun
 from lrkit.logs.align.assumed import sizes_if_finished
 from lrkit.logs.align.batches import accumulations
 from lrkit.logs.align.by_epoch import seen_by_epoch
-from lrkit.logs.align.epochs import stated_steps_per_epoch
+from lrkit.logs.align.epochs import is_in_first_epoch, stated_steps_per_epoch
 from lrkit.logs.diagnose import grade_of
 from lrkit.logs.fitting.rows import Grade
 from lrkit.logs.intended import IntendedCurve
 from lrkit.logs.log import Log
 from lrkit.logs.observation import Observation
+from lrkit.logs.reading.conventions import TRAINERS
 from lrkit.schedule import units
 from lrkit.schedule.base import uses_unit
 from lrkit.schedule.timeline import Timeline
@@ -35,6 +36,9 @@ _ROW_FIELDS = ("steps", "rates", "resolution", "epochs", "skipped")
 
 def align(log: Log, config: Config | None, stated: StatedRun) -> Alignment:
     """The alignment with which the rows follow the config best, or else the likeliest."""
+    if config and not log.habits.trainer:  # then its config tells how the rate is logged
+        known = (each.conventions for each in TRAINERS if each.conventions.trainer == config.tool)
+        log = replace(log, habits=next(known, log.habits))
     ways = list(_alignments(log, config, stated))
     likeliest = ways[0]
     if config is None or len(ways) == 1:
@@ -72,28 +76,44 @@ def align_as_finished(
 
 
 def align_start(log: Log, config: Config, stated: StatedRun) -> Alignment | None:
-    """For a run with no length: the first rows, if any length gives them, as in a warmup."""
+    """For a run that lacks a size: the first rows, if that size has no bearing on them.
+
+    Those are the rows of a warmup, whatever the run's length, or those of the first epoch,
+    whatever its size.
+    """
     if log.unit != "step":
         return None
+    is_first_epoch = is_in_first_epoch(log) and "steps_per_epoch" not in stated.sizes
+    keyword = "steps_per_epoch" if is_first_epoch and _needs_epoch(config) else "steps"
 
-    def in_run(steps: float) -> tuple[Alignment, IntendedCurve]:
-        way = align(log, config, stated.beside({"steps": math.ceil(steps) + 2}))
+    def with_size(size: float) -> tuple[Alignment, IntendedCurve]:
+        way = align(log, config, stated.beside({keyword: math.ceil(size) + 2}))
         assert way.intended is not None
         return way, way.intended
 
     last = float(log.steps[-1])
     try:
-        way, long = in_run(_FAR * (last + 1))
-        _, short = in_run(max(last, long.warmup))
+        way, long = with_size(_FAR * (last + 1))
+        _, short = with_size(max(last, long.warmup))
     except ScheduleError:
         return None
     updates = way.rows(log).steps + 1  # a row may hold the next update's rate
-    agree = np.isclose(long.rate(updates), short.rate(updates), rtol=1e-9, atol=0)
-    count = int(np.append(agree & (updates <= long.warmup), False).argmin())
-    if count < _FEWEST_ROWS:
+    agree = np.isclose(long.rate(updates), short.rate(updates), rtol=1e-13, atol=0)
+    if keyword == "steps":
+        agree &= updates <= long.warmup
+    count = int(np.append(agree, False).argmin())
+    if count < min(_FEWEST_ROWS, len(log.steps)):
         return None
-    note = "The run does not state its length, so only the rows of the warmup are compared."
-    return replace(way, log=_first_rows(log, count), is_assumed=True, is_start=True).noted(note)
+    note = (
+        f"The run does not state its {keyword}, so only the rows that do not depend on that are "
+        f"compared: those up to step {log.steps[count - 1]:.12g}."
+    )
+    start = replace(way, log=_first_rows(way.log, count), is_assumed=True, is_start=True)
+    return start.noted(note)
+
+
+def _needs_epoch(config: Config) -> bool:
+    return bool(config.epochs) or uses_unit(config.schedule, units.EPOCHS)
 
 
 def _first_rows(log: Log, count: int) -> Log:
@@ -131,13 +151,19 @@ def _alignments(log: Log, config: Config | None, stated: StatedRun) -> Iterator[
         return _of_fractions(log, config, stated._replace(batches_per_update=1))
     if log.unit == "epoch":
         return _of_epochs(log, config, stated)
-    if config and stated.batches_per_update == 1:
-        stated = stated._replace(batches_per_update=config.batches_per_update)
-    way = Alignment.of(log, config, stated)
-    if stated.batches_per_update == 1:
-        return iter([way])
-    ways = accumulations(log, stated.batches_per_update)
-    return (replace(way, accumulation=each) for each in ways)
+    return _of_steps(log, config, stated)
+
+
+def _of_steps(log: Log, config: Config | None, stated: StatedRun) -> Iterator[Alignment]:
+    batches = stated.batches_per_update
+    if config and batches == 1:
+        batches = config.batches_per_update
+    if batches > 1:
+        way = Alignment.of(log, config, stated._replace(batches_per_update=batches))
+        yield from (replace(way, accumulation=each) for each in accumulations(log, batches))
+    # A tool that counts batches in its console may count updates in its tables and event files.
+    if batches == 1 or (stated.batches_per_update == 1 and config and config.tool != OWN_TOOL):
+        yield Alignment.of(log, config, stated)
 
 
 def _of_fractions(log: Log, config: Config | None, stated: StatedRun) -> Iterator[Alignment]:
