@@ -191,6 +191,21 @@ def test_the_config_tells_how_an_unknown_trainer_logs_its_rate():
     assert check(history, lrkit.cosine(peak=1e-3), 50).verdict == "fault"
 
 
+@pytest.mark.parametrize(
+    ("every", "peak", "verdict"),
+    [
+        (1, 2e-4, "as meant"),
+        (1, 8e-4, "fault"),
+        (5, 2e-4, "not checked"),
+        (200, 2e-4, "not checked"),
+    ],
+)
+def test_a_trackers_step_that_may_count_the_calls_that_log(every, peak, verdict):
+    history = [{"_step": i, "lr": cosine(t, peak)} for i, t in enumerate(range(0, 200, every))]
+    assert check(replace(read(history), settings=ARGUMENTS)).verdict == verdict
+    assert check(history, COSINE, 200).verdict == verdict
+
+
 def test_a_runs_settings_as_plain_data(tmp_path):
     log = state(tmp_path)
     write(log, json.dumps(json.loads(log.read_text()) | {"train_batch_size": 4}))
@@ -571,11 +586,11 @@ def test_a_run_resumed_with_other_settings_is_judged_by_those(tmp_path, ran_at, 
 @pytest.mark.parametrize("batches", [2, 3, 4, 7, 30])
 def test_yolos_epoch_of_a_few_batches_is_found(tmp_path, batches):
     saved = "save_period: -1\nplots: true\noverlap_mask: true\ndeterministic: true\nbgr: 0.0\n"
-    write(tmp_path / "args.yaml", saved + "epochs: 50\noptimizer: auto\nlr0: 0.01\nlrf: 0.01\n")
+    write(tmp_path / "args.yaml", saved + "epochs: 80\noptimizer: auto\nlr0: 0.01\nlrf: 0.01\n")
     lines = ["epoch,train/box_loss,lr/pg0"]
-    for epoch in range(50):
+    for epoch in range(80):
         warmup = min(((epoch + 1) * batches - 1) / 100, 1)
-        lines.append(f"{epoch + 1},1.5,{0.002 * (1 - 0.99 * epoch / 50) * warmup:.5g}")
+        lines.append(f"{epoch + 1},1.5,{0.002 * (1 - 0.99 * epoch / 80) * warmup:.5g}")
     write(tmp_path / "results.csv", "\n".join(lines))
     report = check(tmp_path)
     assert (report.meant.tool, report.findings) == ("Ultralytics", [])

@@ -101,6 +101,8 @@ class _Confirmation:
     def _against(self, candidate: Candidate, way: Alignment) -> Report:
         has_several = len(candidate.configs) > 1
         judged = self._by_column(candidate) if has_several else judge(self.log, way, self.faults)
+        if judged.report.compared is None:
+            return judged.report
         meant = _meant(candidate, judged)
         notes = self._passed_over(candidate, bool(judged.diagnosis.follows))
         if not judged.diagnosis.follows:

@@ -112,12 +112,14 @@ class Alignment:
     def observation(self, **facts: Any) -> Observation:
         """All that the log and the run show, with the facts that are known from elsewhere."""
         epoch = epoch_length(self.log)
+        # Only a schedule that the rows follow shows that calls of `log` are updates.
+        has_length = not self.is_assumed and (self.config or not self.log.may_count_log_calls)
         return Observation.of(
             self.log,
             self.rows,
             intended=self.intended,
             peak=None if self.log.is_multiplier else self.peak,
-            steps=None if self.is_assumed else self.run.updates,
+            steps=self.run.updates if has_length else None,
             epoch=epoch and epoch / self.accumulation.batches,
             unit="epoch" if self.counts_epochs else "step",
             **facts,

@@ -15,6 +15,7 @@ from lrkit.logs.log import Log, RoutineNote
 from lrkit.logs.reading.files import read_files
 
 _MOST_RIVALS = 8  # different logs that are read to see whether they are parts of one run
+_MOST_NAMED = 3  # of the files of one log
 _MOST_NEWER = 8  # files that are read to see whether a later run has used the folder
 # Seconds. A trainer writes its files side by side, and copying a folder takes less than this too.
 _CLEARLY_LATER = 600
@@ -51,7 +52,7 @@ class _LogChooser:
         for rivals in self.ranks:
             if found := self._among(rivals):
                 found = self._of_a_later_run(found) or found
-                used = names.listing(map(self._shown, found.log.files))
+                used = names.listing(map(self._shown, found.log.files), _MOST_NAMED)
                 kind = str if found.remark else RoutineNote
                 note = kind(f"The log is {used}{found.remark}.")
                 return replace(found.log, notes=(note, *found.log.notes), folder=self.folder)
