@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from functools import partial
 
 import pytest
@@ -101,8 +102,26 @@ def test_a_pipe_is_left_at_a_fault_while_the_job_goes_on(piped):
     assert piped(lines(speed=2, last=100), stays_open=True).status == 1
 
 
-def test_a_pipe_is_read_to_its_end(piped):
-    assert piped([*lines(), "Saving the model\n" * 20_000]).status == 0
+@pytest.mark.parametrize(("speed", "status"), [(1, 0), (2, 1)])
+def test_a_job_that_has_made_its_updates_may_save_its_model(tmp_path, speed, status):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    has_been_checked, verdicts = threading.Event(), []
+
+    def judged(log):
+        has_been_checked.set()
+        return check(log, lrkit.linear(peak=0.1, warmup=50), 1000)
+
+    def job():
+        with pipe.open("w") as file:
+            print(*lines(speed), sep="", end="", file=file, flush=True)
+            has_been_checked.wait(60)
+            time.sleep(0.5)
+            verdicts.append("saved")
+
+    (writer := threading.Thread(target=job)).start()
+    verdicts.append(following.follow(pipe, read, judged, print).exit_status)
+    writer.join()
+    assert verdicts == ["saved", status]
 
 
 def test_a_job_that_dies_early_does_not_pass(piped):

@@ -19,6 +19,7 @@ from lrkit.logs.report import Report
 
 LEAST_PAUSE = 1.0  # seconds between two looks
 _PAUSE_PER_WORK = 10  # a long log is read less often, so that the job keeps its processor
+_NEARLY_DONE = 0.9  # of the run
 _MOST_SAID = 5
 _CHUNK = 1 << 16
 
@@ -108,14 +109,14 @@ def _follow_file(path: Path, looks: _Looks) -> Report:
                 return report
             if report.progress is None:
                 looks.say_once(
-                    "Nothing states the run's length, so this goes on until there is a fault or "
+                    "The run's length is not known, so this goes on until there is a fault or "
                     f"you stop it. To have it end with the run, pass {option('steps')}.",
                 )
         time.sleep(looks.pause)
 
 
 def _follow_pipe(path: Path, looks: _Looks) -> Report:
-    """A pipe is read to its end, since closing it would kill a job that is saving its model."""
+    """Closing a pipe ends the job, so one that is about to save its model is read to the end."""
     with tempfile.TemporaryDirectory(prefix="lrkit-") as folder:
         copy = Path(folder, "log")
         copy.touch()
@@ -125,7 +126,8 @@ def _follow_pipe(path: Path, looks: _Looks) -> Report:
             copier.join(looks.pause)
             if not copier.is_alive():
                 break
-            if (report := looks.glance(copy)) and report.certain:
+            report = looks.glance(copy)
+            if report and report.certain and (report.progress or 0) < _NEARLY_DONE:
                 return report
         try:
             report = looks.look(copy)

@@ -47,7 +47,14 @@ class Meant:
     def of(
         schedule: Schedule, timeline: Timeline, peak: float | None, unit: Literal["step", "epoch"]
     ) -> Meant:
-        """A schedule that was given, written plainly for its run and with its peak."""
+        """A schedule that was given, written plainly for its run and with its peak.
+
+        Args:
+            schedule: The schedule.
+            timeline: The run's length and units.
+            peak: The peak, if the schedule has none.
+            unit: What the lengths count.
+        """
         steps = timeline.updates
         schedule = ported.for_run(schedule, steps) if steps else schedule
         run: dict[str, Amount] = {}
