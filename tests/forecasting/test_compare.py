@@ -276,6 +276,7 @@ def test_runs_with_another_batch_size_are_marked_and_are_no_seeds(compare, tmp_p
     assert found["runs"][0]["settings"].keys() == {"per_device_train_batch_size", "endpoint"}
     page = (tmp_path / "page.html").read_text("utf-8")
     assert "large has per_device_train_batch_size=64" in page
+    assert page.index("settings of 0.002: 3 of 4") < page.index("<svg")
     assert "secret" not in page + json.dumps(found)
     assert str(tmp_path.parent) not in page
 

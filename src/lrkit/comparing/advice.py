@@ -63,7 +63,7 @@ def advise(ranking: Ranking, steps: int | None) -> Advice:
         if len(rows) < len(usable):
             notes.append(
                 f"The peak is chosen from the runs with the shape and the settings of "
-                f"{rows[0].name}: {len(rows)} of {len(usable)}. The others have another best peak."
+                f"{rows[0].name}: {len(rows)} of {len(usable)}. The others may need another."
             )
         return Advice(choice, trials, runs[0].unit, notes)
     reason = "No peak is chosen: no two finished runs differ in their peak alone."

@@ -31,7 +31,7 @@ _COLORS = (
 )
 _FAULT_COLOR, _MARK_COLORS = "#e5484d", ("#17b2c2", "#8a8f98", "#e377c2", "#a66a52")
 _ROUNDING = 1e-12  # as a share of an axis
-_FEW_DECADES = 30  # a log axis that spans less than this factor also labels ticks between decades
+_FEW_DECADES = 100  # a log axis that spans less than this factor also labels ticks between decades
 _AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 

@@ -34,7 +34,7 @@ def comparison_page(comparison: Comparison) -> Page:
         lead=[*_unlike(runs), *_advice(comparison), *_faults(runs)],
         picture=picture(comparison, MOST_IN_FILE),
         details=details,
-        notes=comparison.notes,
+        notes=comparison.ranking.notes if comparison.choice else comparison.notes,
         small_picture=picture(comparison, MOST_IN_TERMINAL),
     )
 
@@ -76,7 +76,7 @@ def _advice(comparison: Comparison) -> Iterator[Card]:
     if choice.loss and choice.error:
         decimals = decimals_for(choice.error)
         entries.append(("Loss", f"Expect {choice.loss:.{decimals}f} ±{choice.error:.{decimals}f}."))
-    entries += [("Note", note) for note in choice.notes]
+    entries += [("Note", note) for note in (*comparison.advice.notes, *choice.notes)]
     length = f"{choice.steps:,} {comparison.advice.unit}s"
     yield Card(f"For {length}, use a peak of {choice.peak:.3g}.", entries, "good")
 

@@ -83,15 +83,11 @@ def log_page(log: Log) -> Page:
 
 
 def _subject(what: str, log: Log | None) -> str:
-    """Such as "The log of run-3/metrics.csv". A file's name alone is that of every run's log."""
-    if log is not None and log.run:
-        return f"{what} of {log.run}"
-    if log is not None and log.folder:
-        return f"{what} of {log.folder.resolve().name}"
-    if log is not None and log.files:
-        file = log.files[-1]
-        return f"{what} of {file.name if file.is_absolute() else file.as_posix()}"
-    return what
+    """`what`, and the name of the run or its file if it has one."""
+    if log is None or not (log.run or log.folder or log.files):
+        return what
+    name = log.run or (log.folder.resolve().name if log.folder else log.files[-1].as_posix())
+    return f'{what} of "{name}"'
 
 
 def _card(finding: Finding) -> Card:

@@ -21,7 +21,7 @@ _REFERENCE = re.compile(r"@(?=\w)|#(?=\d)")
 
 def markdown(page: Page, plot: Path | None = None, verbose: bool = False) -> str:
     """The page, with a link to the file that its picture was written to."""
-    paragraphs = [f"### {_text(page.subject)}: {_text(page.verdict)}", *_paragraphs(page.lead)]
+    paragraphs = [_line(page.subject), f"### {_text(page.verdict)}", *_paragraphs(page.lead)]
     if plot:
         paragraphs.append(_link(plot))
     paragraphs += _paragraphs(page.details)
