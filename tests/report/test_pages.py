@@ -96,7 +96,7 @@ def test_a_notebook_shows_each_kind_of_result(restarted):
         page = Parsed(notebook_html(result))
         assert words in page.text
         assert not page.tags & {"html", "body"}
-    assert "mine has the lowest training loss" in Parsed(compare({"mine": log})._repr_html_()).text
+    assert "mine is the only run" in Parsed(compare({"mine": log})._repr_html_()).text
 
 
 @pytest.mark.filterwarnings("error")

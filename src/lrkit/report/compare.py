@@ -43,6 +43,8 @@ def _verdict(comparison: Comparison) -> str:
     best = comparison.best
     if not best:
         return "No run is ranked, since none has finished with a loss."
+    if not any(run.rank for run in comparison.runs[1:]):
+        return f"{best[0].name} is the only run that is ranked."
     loss = f"the lowest {comparison.loss_kind} loss"
     if len(best) == 1:
         return f"{best[0].name} has {loss}: {best[0].final_loss:.4g}."
