@@ -34,6 +34,7 @@ def assert_holds(log, expected):
 
 WANDB_ROWS = {
     "flat": lambda step, row: [wandb_row(row | {"_step": step}), wandb_summary(row)],
+    "an older client": lambda step, row: [wandb_row(row | {"_step": step}, key_field=1)],
     "nested": lambda step, row: [wandb_row({("train", k): row[k] for k in row} | {"_step": step})],
     "an object": lambda step, row: [wandb_row({"train": row, "_step": step})],
     "apart": lambda step, row: [

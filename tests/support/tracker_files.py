@@ -17,20 +17,23 @@ def _field(number, data):
     return _varint(number << 3 | 2) + _varint(len(data)) + data
 
 
-def _items(values):
-    """A key that is a tuple is a nested one."""
+def _items(values, key_field=2):
+    """A key that is a tuple is a nested one. Older clients write the others into field 1."""
     return b"".join(
         _field(
             1,
-            b"".join(_field(2, part.encode()) for part in ([key] if isinstance(key, str) else key))
+            b"".join(
+                _field(key_field, part.encode())
+                for part in ([key] if isinstance(key, str) else key)
+            )
             + _field(16, json.dumps(value).encode()),
         )
         for key, value in values.items()
     )
 
 
-def wandb_row(values):
-    return _field(2, _items(values))
+def wandb_row(values, key_field=2):
+    return _field(2, _items(values, key_field))
 
 
 def wandb_summary(values):

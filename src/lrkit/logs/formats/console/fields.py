@@ -34,7 +34,8 @@ _QUALIFIERS |= _set("best per every skipped nan warmup start last save saving lo
 _QUALIFIERS |= _set("accumulation decay eval val valid validation test remaining time loaded")
 _TRAINING = _set("train training")
 _SUFFIXES = {"k": 1e3, "K": 1e3, "M": 1e6}
-_MOST_COUNTERS = 12  # a line with more bare numbers holds data, such as token ids
+# A line with more numbers that have no name holds data, such as token ids.
+_MOST_COUNTERS, _MOST_UNNAMED = 12, 100
 _MOST_GROUPS = 64  # rates that are read from one list
 
 
@@ -146,7 +147,8 @@ class _Parser:
             self._count(f"val/{name}" if self.in_validation else name, token)
         else:
             self.uses["number"] += 1
-            self._add(name or f"number{self.uses['number']}", token)
+            if name or self.uses["number"] <= _MOST_UNNAMED:
+                self._add(name or f"number{self.uses['number']}", token)
 
     def _name_joined(self) -> str:
         """A position that is written right after its number, as in "7epoch"."""
