@@ -76,8 +76,13 @@ def stream(text, name="stdout"):
 
 
 def test_a_notebook_is_what_its_cells_printed(tmp_path):
-    picture = {"output_type": "display_data", "data": {"text/plain": ["step 9 lr 9 loss 9"]}}
-    printed = [stream(["step 1 loss 3 lr 0."]), stream("5\n"), stream("Careful", "stderr"), picture]
+    picture = {"output_type": "display_data", "data": {"text/plain": "step 9 lr 9", "y": np.nan}}
+    printed = [
+        stream(["step 1 loss 3 lr 0."]),
+        stream("5\n"),
+        stream("Half an emoji: \ud83d", "stderr"),
+        picture,
+    ]
     text = notebook([stream("Namespace(seed=1)")], printed, [stream(["step 2 loss 2 lr 0.25"])])
     (tmp_path / "train.ipynb").write_text(text)
     log = read(tmp_path / "train.ipynb")

@@ -133,6 +133,13 @@ def test_what_a_job_has_committed_is_read_while_it_writes(tmp_path):
         assert read(path).steps.tolist() == [5, 10, 15, 20]
 
 
+def test_a_database_that_lacks_its_last_bytes_is_refused(tmp_path):
+    path = trackers.write_mlflow(tmp_path / "mlflow.db", [("a", rows(count=200))])
+    path.write_bytes(path.read_bytes()[:-2000])
+    with pytest.raises(ScheduleError, match="SQLite"):
+        read(path)
+
+
 def test_a_view_is_not_run(tmp_path):
     endless = (
         "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT i, i, i FROM n"

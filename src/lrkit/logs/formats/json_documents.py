@@ -84,7 +84,10 @@ def _blocks(source: LogFile, wants: Wants) -> Iterator[Block]:
         rest = buffer + text.read(HEAD_BYTES)
         other = None if opening.re is _HISTORY else _LIST_OF_RECORDS.search(rest)
         if other and names.may_mention_rate(rest[other.end() :].partition("}")[0]):
-            raise ScheduleError("it holds several lists of rates. Save each in its own file.")
+            raise ScheduleError(
+                "it holds several lists of rates, and is too long or not valid as a whole. "
+                "Save each list in its own file."
+            )
         if total := _TOTAL.search(head[: opening.end()] + rest):
             yield PlannedLength(numbers.number_or_nan(total[1]))
 

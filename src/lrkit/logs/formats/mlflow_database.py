@@ -30,7 +30,7 @@ def _recognises(source: LogFile) -> bool:
 
 def _runs(source: LogFile) -> dict[str, str]:
     kept = "SELECT name, run_uuid FROM runs WHERE lifecycle_stage IS NOT 'deleted' ORDER BY rowid"
-    return sqlite.by_name(sqlite.query(source, kept))
+    return sqlite.runs_by_name(source, kept)
 
 
 def _blocks(source: LogFile, wants: Wants) -> Iterator[Block]:

@@ -1,12 +1,13 @@
 """A Jupyter notebook. What its cells printed is read as a file of that text would be."""
 
+import json
 import re
 from collections.abc import Iterator
 
 from lrkit.errors import ScheduleError
 from lrkit.logs.formats.base import FileName, LogFile, NotALogError
 
-MAX_BYTES = 200_000_000  # it is parsed whole
+MAX_BYTES = 100_000_000  # it is parsed whole
 _START = re.compile(r'\s*\{\s*"(cells|nbformat|nbformat_minor|metadata)"\s*:')
 _PART = re.compile(r'"(cell_type|nbformat|kernelspec)"\s*:')
 
@@ -36,9 +37,9 @@ def printed(source: LogFile) -> Iterator[str]:
             f"a notebook may have {MAX_BYTES // 10**6} MB at most. Save what it printed as text."
         )
     try:
-        with source.open_text() as file:
-            notebook = msgspec.json.decode(file.read(), type=Notebook)
-    except (msgspec.DecodeError, RecursionError) as error:
+        with source.open_text() as file:  # msgspec's own parser refuses the NaN in a chart
+            notebook = msgspec.convert(json.load(file), Notebook)
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise NotALogError(f"it is a notebook that is cut or damaged: {error}.") from None
     streams = [[each for each in cell.outputs if each.name] for cell in notebook.cells]
     if not any(streams):

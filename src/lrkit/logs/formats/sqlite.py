@@ -13,11 +13,16 @@ from lrkit.logs.formats.base import SQLITE_SIGNATURE, FileName, LogFile, NotALog
 _WAL_MARK = slice(18, 19)  # the byte that is 2 in a file with a write-ahead log
 _PAGE_ROWS = 10_000  # a writer must wait while they are fetched
 _WAIT_SECONDS = 10  # for a writer's lock
+_LARGEST_VERIFIED = 20_000_000  # bytes; a writer must wait for that too
 _SHORT_ID = 8  # characters
 
 ANY_DATABASE = FileName(r"[^/]*\.(db|sqlite3?)", rank=112, handicap=5)
 
 Row = tuple[Any, ...]
+
+
+class DamagedError(ScheduleError):
+    """A database is cut or damaged."""
 
 
 def has_columns(source: LogFile, table: str, *columns: str) -> bool:
@@ -36,10 +41,6 @@ def query(source: LogFile, sql: str, *values: object) -> list[Row]:
         if "locked" in str(error):
             raise ScheduleError("another program keeps it locked. Read a copy of it.") from None
         raise DamagedError(f"SQLite cannot read it: {str(error)[:100]!r}.") from None
-
-
-class DamagedError(ScheduleError):
-    """A database is cut or damaged."""
 
 
 def pages(source: LogFile, columns: str, table: str, run_column: str) -> Iterator[list[Row] | Note]:
@@ -67,9 +68,12 @@ def pages(source: LogFile, columns: str, table: str, run_column: str) -> Iterato
         first, count = rows[-1][0] + 1, count + len(rows)
 
 
-def by_name(runs: list[Row]) -> dict[str, str]:
-    """Pairs of a name and an id as a mapping. A name that is not one run's alone gains its id."""
-    if not runs:
+def runs_by_name(source: LogFile, names_and_ids: str) -> dict[str, str]:
+    """The runs that a query lists. A name that is not one run's alone gains its id."""
+    is_small = source.content.stat().st_size <= _LARGEST_VERIFIED
+    if is_small and query(source, "PRAGMA integrity_check(1)") != [("ok",)]:
+        raise DamagedError("SQLite finds it damaged. `sqlite3 FILE .recover` may save its rows.")
+    if not (runs := query(source, names_and_ids)):
         raise NotALogError("it holds no runs yet.")
     uses = Counter(name for name, _ in runs)
     named: dict[str, str] = {}

@@ -20,7 +20,7 @@ def _runs(source: LogFile) -> dict[str, str]:
     run = _run_column(source, "metrics")
     firsts = f"SELECT min(rowid) FROM metrics GROUP BY {run}"
     named = f"SELECT run_name, {run} FROM metrics WHERE rowid IN ({firsts}) ORDER BY rowid"
-    return sqlite.by_name(sqlite.query(source, named))
+    return sqlite.runs_by_name(source, named)
 
 
 def _blocks(source: LogFile, wants: Wants) -> Iterator[Block]:

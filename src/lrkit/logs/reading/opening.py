@@ -63,7 +63,7 @@ def opened(
         else:  # the formats go back and forth in a file, so they need an ordinary one
             source = _copied(source, chain([head], blocks), limits, stack)
         if is_notebook:
-            printed = (text.encode() for text in notebook.printed(source))
+            printed = (text.encode(errors="replace") for text in notebook.printed(source))
             source = _copied(source, printed, _Limits(b"\n"), stack)
             notes.append(RoutineNote("It is a notebook, and is read as what its cells printed."))
         yield source, formats or _formats_of(source)
