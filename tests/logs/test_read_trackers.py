@@ -191,6 +191,7 @@ def test_a_count_of_calls_is_marked_and_gives_way_to_an_epoch(tmp_path):
         return read(write_wandb(tmp_path / "run", calls))
 
     assert log_of(lambda call: {"lr": 0.5}).may_count_log_calls
+    assert not read(tmp_path / "run", step="_step").may_count_log_calls
     assert log_of(lambda call: {"lr": 0.5, "epoch": call + 1}).unit == "epoch"
     yolo = log_of(lambda call: {"x/lr0": call + 1, "x/lr1": call + 1, "x/lr2": 9 - call})
     assert (yolo.unit, yolo.columns["lr"], yolo.may_count_log_calls) == ("epoch", "x/lr0", False)

@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lrkit import legacy
+
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
@@ -157,6 +159,11 @@ class Log:
         renamed = {"pauses": "text_gaps"}  # since version 0.1
         vars(self).update({renamed.get(name, name): value for name, value in state.items()})
 
+    def _repr_html_(self) -> str:
+        from lrkit.report.results import notebook_html
+
+        return notebook_html(self)
+
     @property
     def pauses(self) -> tuple[TextGap, ...]:
         return self.text_gaps
@@ -207,5 +214,4 @@ def _since(every: tuple[Series, ...], step: float) -> tuple[Series, ...]:
     return tuple(each.since(step) for each in every if each.steps[-1] >= step)
 
 
-Habits = Conventions
-Pause = TextGap
+__getattr__ = legacy.moved_from(__name__)

@@ -43,11 +43,12 @@ FORMATS = (
 _PACKED = re.compile(r"\.(gz|xz|bz2)$")
 # W&B's summary is the last row alone, and its own logs repeat the settings.
 _NEVER_LOGS = re.compile(
-    r"(?:.*/)?(wandb-(summary|metadata)\.json|(wandb|[^/]*run[^/]*/logs)/debug(-\w+)?\.log)"
+    r"(?:.*/)?(wandb-(summary|metadata)\.json|(wandb|[^/]*run[^/]*/logs)/debug(-\w+)?\.log)",
+    re.DOTALL,
 )
 _PARTS_MATCHED = 5  # of the end of a path
 _FILE_NAMES = [
-    (re.compile(rf"(?:.*/)?(?:{name.pattern})"), name)
+    (re.compile(rf"(?:.*/)?(?:{name.pattern})", re.DOTALL), name)
     for name in sorted(
         [notebook.FILE, *(name for each in FORMATS for name in each.files)],
         key=lambda name: (name is not json_documents.CHECKPOINT_STATE, name.rank),

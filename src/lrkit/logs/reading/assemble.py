@@ -53,7 +53,7 @@ def assemble(table: Table, text_between: Callable[[int, int], str]) -> Log:
     shown = {role: name for role, name in used.items() if role != "lr" or name != loss}
     source = trainer.source.format(table.formats[-1].name)
     resolution = rounding.resolution(placed.rates, rate.zero, trainer.decimals)
-    may_count_calls = placed.unit == "step" and choose.counts_log_calls(columns, position.step)
+    may_count_calls = placed.unit == "step" and choose.counts_log_calls(table, position.step)
     return Log(
         steps=placed.steps,
         rates=placed.rates,

@@ -169,7 +169,7 @@ def step(table: Table, columns: Columns, rate: str) -> str:
             f"--step-column, or count the rows with --step-column {names.ROW}. The columns are "
             f"{names.listing(table.seen)}."
         )
-    if asked is None and counts_log_calls(columns, ranked[0]):
+    if counts_log_calls(table, ranked[0]):
         # Where the rate is logged once an epoch, that says more than a count of calls.
         for name in filter(names.is_epoch, ranked):
             if (np.diff(columns[name].at(rows)) >= 1).all():
@@ -177,10 +177,13 @@ def step(table: Table, columns: Columns, rate: str) -> str:
     return ranked[0]
 
 
-def counts_log_calls(columns: Columns, step: str) -> bool:
+def counts_log_calls(table: Table, step: str) -> bool:
     """Whether the column is a tracker's own step, and nothing shows that a step was passed."""
+    if table.request.step is not None:  # the user says that it counts steps
+        return False
+    columns = table.columns
     is_a_chart = step == "Step" and any(map(names.run_of, columns))  # as W&B exports it
-    if names.step_rank(step) is not StepRank.LOG_CALLS and not is_a_chart:
+    if step not in columns or (names.step_rank(step) is not StepRank.LOG_CALLS and not is_a_chart):
         return False
     changes = _changes(columns[step].values)
     return bool(len(changes) and np.median(changes) == 1)
