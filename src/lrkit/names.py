@@ -16,6 +16,8 @@ GROUP = "group"
 RANK = "rank"  # of the process that printed a line
 ROW = "row"  # for --step-column: the rows themselves are counted
 
+STEPS_SO_FAR = "total_count"  # which ESPnet prints after each epoch
+
 _CACHED_NAMES = 4096
 _LONGEST_SHOWN = 120  # characters of a name in a message
 
@@ -284,7 +286,7 @@ def is_group(name: str) -> bool:
 def is_known(name: str) -> bool:
     """Whether the column may be a position, a rate, a loss, or a fact about the run's length."""
     ranks = step_rank(name), rate_rank(name), loss_rank(name)
-    if any(rank is not None for rank in ranks):
+    if any(rank is not None for rank in ranks) or name == STEPS_SO_FAR:
         return True
     return is_total(name) or is_total_epochs(name) or is_skipped(name) or is_counter(name)
 

@@ -88,5 +88,5 @@ def test_the_parts_of_a_report(opened):
 def test_the_parts_of_a_log(opened):
     (series,) = opened("log-with-groups").other_rates
     assert series.since(10).values == approx([0.01 * share(t) for t in range(10, 30)])
-    (gap,) = opened("log-with-a-pause").pauses
+    (gap,) = opened("log-with-a-pause").text_gaps
     assert (gap.step, gap.path.name) == (50, "train.log")

@@ -146,3 +146,15 @@ NO_RUN = {
 def test_what_is_not_the_run_is_refused(load, lines, topic):
     with pytest.raises(ScheduleError, match=topic):
         load(lines)
+
+
+def test_espnet_rounds_large_rates_coarsely_and_states_the_length_of_an_epoch(load):
+    rates, lines = ["4.321e-04", "9.876e-04", "0.001", "0.002", "0.002", "0.001"], []
+    for place, lr in enumerate(rates):
+        epoch, last = place // 2 + 1, place % 2 * 10 + 10
+        lines.append(f"{epoch}epoch:train:{last - 9}-{last}batch: optim0_lr0={lr}, train_time=0.3")
+        if last == 20:
+            lines.append(f"{epoch}epoch results: [train] loss=3.000, total_count={27 * epoch}")
+    log = load(lines)
+    assert log.steps.tolist() == [10, 20, 37, 47, 64, 74]
+    assert log.resolution == pytest.approx([5e-8] * 2 + [5e-4] * 4)

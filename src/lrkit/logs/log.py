@@ -164,10 +164,6 @@ class Log:
 
         return notebook_html(self)
 
-    @property
-    def pauses(self) -> tuple[TextGap, ...]:
-        return self.text_gaps
-
     def since(self, step: float) -> "Log":
         """The same log, without the rates before a position.
 

@@ -31,7 +31,7 @@ def assemble(table: Table, text_between: Callable[[int, int], str]) -> Log:
     names_in_rows = set(table.seen)
     if lines is not None:
         found = console.training_rows(table, columns, lines)
-        columns, position, names_in_rows = found.columns, found.position, set(found.columns)
+        columns, position, names_in_rows = found.columns, found.position, found.names
         other_ranks = found.other_ranks
     trainer = trainer_of(Clues(table.formats[-1], names_in_rows))
     lr, *other_rates = choose.rates(table, columns, trainer.conventions)

@@ -61,7 +61,10 @@ TRAINERS = (  # the first that recognises a log counts
     ),
     KnownTrainer(
         Conventions("ESPnet"),
-        lambda log: log.has("optim0_lr0") and (log.has("batch") or log.has("train_time")),
+        lambda log: (
+            log.has("train_time") and (log.has("optim0_lr0") or log.has("lr_0", "iter_time"))
+        ),
+        decimals=3,
         logs_interval_mean=True,
     ),
     KnownTrainer(

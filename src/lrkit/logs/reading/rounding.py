@@ -30,6 +30,10 @@ def resolution(rates: Floats, zero: str, decimals: int | None = None) -> Floats:
         return np.full_like(rates, 10.0 ** -len(fixed[1]) / 2)
     if decimals is not None and np.allclose(rates.round(decimals), rates, rtol=1e-9, atol=0):
         return np.full_like(rates, 10.0**-decimals / 2)
+    if decimals is not None and (is_large := rates >= 10.0**-decimals).any():
+        large = rates[is_large]  # ESPnet writes smaller ones with an exponent
+        if np.allclose(large.round(decimals), large, rtol=1e-9, atol=0):
+            return np.where(is_large, 10.0**-decimals / 2, resolution(rates * ~is_large, zero))
     distinct = np.unique(rates[rates > 0])
     if not len(distinct):
         return np.zeros_like(rates)

@@ -163,6 +163,9 @@ class StepIndex:
             has_totals = total and self._stated(names.total_of(str(self.position.epoch)), rows[-1])
             if not has_totals or (np.diff(epochs) > 0).any():
                 return []
+        so_far = self.columns.get(names.STEPS_SO_FAR)
+        if not total and so_far and len(so_far.rows) > 1:
+            total = float(so_far.values[-1] - so_far.values[-2])
         if total and total >= steps[-1]:
             self.epoch_length = total
             return [f"{step_name!r} counts within the epoch, which has {total:.12g} steps."]

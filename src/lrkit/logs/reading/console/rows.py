@@ -43,11 +43,19 @@ _LARGEST_RATE = 1000  # plain SGD on language models uses 30
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """Free text as a table: its columns, those that give the position, and other ranks' rates."""
+    """Free text as a table.
+
+    Args:
+        columns: Its columns.
+        position: Those that give the position.
+        other_ranks: The rates of the ranks after the first.
+        names: Those of the columns, and of all other numbers on the rows of the rate.
+    """
 
     columns: Columns
     position: PositionColumns
     other_ranks: Columns
+    names: set[str]
 
 
 def training_rows(table: Table, columns: Columns, lines: Column) -> TrainingRows:
@@ -320,7 +328,7 @@ class _RowFinder:
             self.table.notes.append(RoutineNote(f"The rows are lines such as {quoted(main.kind)}."))
         if position.step == names.ROW:
             self.table.notes.append("The rows are counted from 0, as if each were one step.")
-        return TrainingRows(found, position, other_ranks)
+        return TrainingRows(found, position, other_ranks, {*found, *main.kind.names})
 
     def _by_rank(self, rates: Column) -> tuple[Column, Columns]:
         """The first rank's rates and those of each other, where all print their rows in turn."""
@@ -408,7 +416,7 @@ class _RowFinder:
 
 def _is_fact(name: str) -> bool:
     """Whether a column tells about the run's length or its skipped updates."""
-    if names.described_by(name) == names.BAR:
+    if names.described_by(name) in (names.BAR, names.STEPS_SO_FAR):
         return True
     return names.is_total(name) or names.is_total_epochs(name) or names.is_skipped(name)
 
