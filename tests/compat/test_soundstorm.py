@@ -1,7 +1,7 @@
 import pytest
 from compat.cases import CASES, checkpoint, close, each_order, rates, resume, sgd, stepped, trace
 
-from lrkit import ScheduleWarning
+from lrkit import ScheduleError
 
 CASE = CASES["soundstorm"]
 
@@ -34,13 +34,13 @@ def test_the_lock_gives_a_constant():
 
 @each_order
 @pytest.mark.parametrize("ours", [False, True])
-def test_a_locked_state_warns_without_the_lock(order, ours):
+def test_a_locked_state_is_refused_without_the_lock(order, ours):
     states = original(5, 0.002, end_lr=0.002)
     if ours:
         states = checkpoint(stepped(CASE.build(sgd(), lock_lr=0.002), 5))
-    with pytest.warns(ScheduleWarning, match="lock_lr=0.002") as caught:
-        scheduler = resume(CASE.build, states, order)
-    assert [warning.filename.endswith("cases.py") for warning in caught] == [True]
+    with pytest.raises(ScheduleError, match=r"lock_lr=0\.002"):
+        resume(CASE.build, states, order)
+    scheduler = resume(CASE.build, [states[0], states[1] | {"_last_lr": None}], order)
     assert [scheduler.lr, *rates(scheduler)] == close([CASE.expected(5)[0]] * 3)
     assert scheduler.end_lr == 0.02
     locked = resume(lambda optimizer: CASE.build(optimizer, lock_lr=0.002), states, order)

@@ -34,7 +34,7 @@ def dptnet_state(**changes):
 def test_encodecs_saved_rate_shows_which_cosine_it_ran(make):
     old, new = (3e-4 * (0.55 + 0.45 * math.cos(math.pi * n / 950)) for n in (500, 450))
     scheduler = make(sgd([3e-4]), 1000, 0.1, 50, 1e-4)
-    with pytest.warns(ScheduleWarning, match=f"from {old:g} to {new:g} .* 500.*legacy_phase=True"):
+    with pytest.raises(ScheduleError, match=f"from {old:g} to {new:g} .* 500.*legacy_phase=True"):
         scheduler.load_state_dict(encodec_state(500, old))
     legacy = make(sgd([3e-4]), 1000, 0.1, 50, 1e-4, legacy_phase=True)
     legacy.load_state_dict(encodec_state(500, old))
@@ -58,7 +58,7 @@ def test_dptnet_with_another_epoch_length():
 
 def test_dptnet_whose_original_had_miscounted_its_epochs():
     scheduler = asteroid.DPTNetScheduler(sgd([1e-3]), 1000, 64)
-    with pytest.warns(ScheduleWarning, match=f"from {4e-4 * 0.98**69:g} to {4e-4 * 0.98**19:g}"):
+    with pytest.raises(ScheduleError, match=f"from {4e-4 * 0.98**69:g} to {4e-4 * 0.98**19:g}"):
         scheduler.load_state_dict(dptnet_state(epoch=140))
 
 
@@ -81,7 +81,7 @@ def test_soundstorm_with_another_peak():
 def test_a_lambda_lrs_state_holds_no_arguments_but_shows_the_jump(module, order):
     states = checkpoint(stepped(LambdaLR(sgd(), lambda n: n / 10), 5))
     resume(lambda optimizer: module.get_scheduler("cosine", optimizer, 10, 100), states, order)
-    with pytest.warns(ScheduleWarning, match=r"from 0\.125 to 0\.0625 .* another curve"):
+    with pytest.raises(ScheduleError, match=r"from 0\.125 to 0\.0625 .* another curve"):
         resume(lambda optimizer: module.get_scheduler("cosine", optimizer, 20, 200), states, order)
 
 

@@ -10,8 +10,8 @@ from pytest import approx
 from torch.utils.data import DataLoader
 
 import lrkit
-from lrkit.config import control
 from lrkit.integrations.accelerate import prepare
+from lrkit.stored import control
 
 LINEAR = lrkit.linear()
 

@@ -18,8 +18,8 @@ from pytest import approx
 from torch.utils.data import DataLoader
 
 import lrkit
-from lrkit.config import control
 from lrkit.integrations.lightning import configure
+from lrkit.stored import control
 
 LINEAR = lrkit.linear()
 HALVE = lrkit.Plateau(patience=1, factor=0.5)

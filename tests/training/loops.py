@@ -22,6 +22,11 @@ def sgd(*rates):
     return torch.optim.SGD([group(lr=rate) for rate in rates] or [group()], lr=0.1)
 
 
+def adam(rate=0.1):
+    """Its state counts the updates."""
+    return torch.optim.Adam([group()], lr=rate)
+
+
 def rates(optimizer, key="lr"):
     return [float(each[key]) for each in optimizer.param_groups]
 

@@ -115,6 +115,38 @@ def test_a_warmup_as_a_factor_leaves_the_other_factor_on_the_clock():
     assert job.rates == approx(expected, abs=0.01 * PEAK)
 
 
+@pytest.mark.parametrize("slow", ["loading", "the first update", "loading on a resume"])
+def test_a_slow_start_uses_up_the_time_but_not_the_warmup(slow):
+    job = Job(lrkit.linear(warmup="20%"))
+    if slow == "loading on a resume":
+        job.scheduler.load_state_dict(
+            Job(lrkit.linear(warmup="20%")).run(updates=20).scheduler.state_dict()
+        )
+        job.start -= 2
+    if slow == "the first update":
+        job.run(lambda _: 30, 1)
+    else:
+        job.now += 30
+    twin = Job(lrkit.linear(warmup="20%"))
+    twin.scheduler.load_state_dict(job.run(updates=10).scheduler.state_dict())
+    assert job.rates[-1] < 0.21 * PEAK
+    assert twin.run().rates == approx(job.run().rates[-len(twin.rates) :], abs=1e-6)
+    assert max(job.rates) == approx(PEAK, rel=0.01) and job.scheduler.get_last_lr() == [0]
+    assert DEADLINE - 0.2 < job.elapsed <= DEADLINE + 1e-6
+
+
+def test_10m_may_be_minutes_and_is_refused():
+    with pytest.raises(ScheduleError, match='"10 min"'):
+        Job(lrkit.cosine(warmup="10m"))
+
+
+def test_processes_that_cannot_reach_each_other_are_refused(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "8")
+    with pytest.raises(ScheduleError, match="independent=True"):
+        Job().run(updates=1)
+    assert len(Job(independent=True).run().rates) == 1000
+
+
 def test_a_decay_in_updates_uses_the_speed_so_far():
     job = Job(lrkit.wsd(warmup=10, decay=200)).run(lambda elapsed: 5 if not elapsed else 0.1)
     assert sum(rate < PEAK for rate in job.rates[10:]) == approx(200, rel=0.2)

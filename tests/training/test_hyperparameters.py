@@ -45,14 +45,14 @@ def test_a_value_of_zero_with_no_peak_is_suspect():
         started(0)[1].drive(SimpleNamespace(kl=0.0), "kl", lrkit.constant(warmup=10))
 
 
-def test_an_edited_value_loses_to_the_checkpoint_with_a_warning():
+def test_an_edited_value_wins_with_a_warning():
     def build(weight_decay):
         optimizer = torch.optim.AdamW([group()], weight_decay=weight_decay)
         return Scheduler(optimizer, S, steps=100, weight_decay=lrkit.constant())
 
-    with pytest.warns(lrkit.ScheduleWarning, match="weight_decay is 0.01 in the code"):
+    with pytest.warns(lrkit.ScheduleWarning, match="weight_decay jumps from 0.1 to 0.01"):
         (scheduler := build(0.01)).load_state_dict(build(0.1).state_dict())
-    assert scheduler.current()["weight_decay"] == 0.1
+    assert scheduler.current()["weight_decay"] == 0.01
 
 
 def test_a_key_that_only_some_groups_have():

@@ -1,11 +1,9 @@
-import dataclasses
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 from torch.optim.lr_scheduler import ReduceLROnPlateau
-from training.loops import rates, sgd, started, train
+from training.loops import S, rates, sgd, started, train
 
 import lrkit
 from lrkit import Plateau
@@ -139,10 +137,10 @@ def test_torchs_cuts_that_stopped_at_a_floor_are_kept():
 
 def test_torchs_count_of_observations_is_not_held_against_a_warmup():
     optimizer, scheduler = started(0, schedule=lrkit.constant(warmup=10), plateau=HALVING)
-    scheduler._hold_warnings()  # as an adapter does, until it has found the position
     scheduler.load_state_dict(cut_by_torch()[1])
+    with pytest.raises(lrkit.ScheduleError, match=r"seek\(updates\)"):
+        optimizer.step()
     scheduler.seek(60)
-    scheduler._release_warnings()
     assert train(optimizer, scheduler, 1) == [[0.025]]
 
 
@@ -153,9 +151,42 @@ def test_torchs_cuts_are_found_in_the_optimizers_state_alone():
     assert train(optimizer, scheduler, 1) == [[0.025]]
 
 
-def test_a_rule_is_an_immutable_dataclass():
-    rule = dataclasses.replace(Plateau(patience=3), factor=0.5)
-    assert {rule} == {Plateau(patience=3, factor=0.5)}
-    assert dataclasses.asdict(rule)["patience"] == 3
-    with pytest.raises(dataclasses.FrozenInstanceError):
-        rule.factor = 0.1
+def test_a_rule_is_immutable():
+    rule = Plateau(patience=3)
+    assert {rule} == {Plateau(patience=3)}
+    with pytest.raises(AttributeError):
+        rule.factor = 0.5
+
+
+@pytest.mark.parametrize(("mode", "gain"), [("min", -1), ("max", 1)])
+def test_a_negative_metric_must_improve_as_much_as_a_positive_one(mode, gain):
+    _, scheduler = started(0, schedule=lrkit.constant(), plateau=Plateau(patience=0, mode=mode))
+    for metric in -5, -5 + gain * 1e-3, -5 + gain * 1.1e-3:
+        scheduler.observe(metric)
+    assert scheduler.get_last_lr() == approx([0.01])
+
+
+def test_a_rising_factor_is_no_warmup_while_the_rate_falls():
+    schedule = S * lrkit.knots({0: 0.999, "100%": 1})
+    _, scheduler = started(55, schedule=schedule, plateau=Plateau(patience=0))
+    for metric in 1, 2:
+        scheduler.observe(metric)
+    assert scheduler.get_last_lr() == approx([0.005], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("mode", "metrics"), [("min", [0.3, 0.5, 0.6, 0.7]), ("max", [4, 3, 2, 1])]
+)
+def test_a_rule_that_cuts_while_its_metric_improves_is_noted(mode, metrics):
+    _, scheduler = started(0, schedule=lrkit.constant(), plateau=Plateau(patience=2, mode=mode))
+    with pytest.warns(lrkit.ScheduleWarning, match="pass mode="):
+        for metric in metrics:
+            scheduler.observe(metric)
+    assert [fault.code for fault in scheduler.faults] == ["plateau-mode"]
+
+
+def test_a_loss_that_has_fallen_and_then_rises_is_no_such_fault():
+    _, scheduler = started(0, schedule=lrkit.constant(), plateau=Plateau(patience=2))
+    for metric in 3, 2, 3, 4, 5, 6:
+        scheduler.observe(metric)
+    assert (scheduler.get_last_lr(), scheduler.faults) == (approx([0.01]), ())

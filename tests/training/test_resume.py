@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pytest import approx
 from schedule.strategies import RUN, STEPS, schedules
 from torch.optim import lr_scheduler
-from training.loops import S, group, rate_of_s, rates, sgd, started, train
+from training.loops import S, adam, group, rate_of_s, rates, sgd, started, to_the_end, train
 
 import lrkit
 from lrkit import ScheduleError, Scheduler, ScheduleWarning
@@ -53,8 +53,9 @@ def test_any_order_matches_an_unbroken_run_bit_for_bit(order):
 @settings(max_examples=40)
 @given(schedules, st.integers(0, STEPS), st.sampled_from(ORDERS))
 def test_resuming_anywhere_equals_an_unbroken_run(schedule, stop, order):
-    unbroken = started(stop, 0.1, 0.03, schedule=schedule, **RUN)
-    again = resumed(saved(*unbroken), sgd(0.1, 0.03), order, schedule, **RUN)
+    keywords = RUN | {"guards": False}  # a random curve may well be dead
+    unbroken = started(stop, 0.1, 0.03, schedule=schedule, **keywords)
+    again = resumed(saved(*unbroken), sgd(0.1, 0.03), order, schedule, **keywords)
     assert train(*again, 30) == train(*unbroken, 30)
 
 
@@ -100,25 +101,59 @@ def test_a_longer_run_wins_with_one_warning_about_the_jump(order):
 
 
 @pytest.mark.parametrize("order", ORDERS, ids=", ".join)
-def test_an_edited_rate_loses_with_one_warning_and_a_peak_wins(order):
+def test_an_edited_rate_wins_and_stays_on_the_next_resume(order):
     def edited():
         return torch.optim.SGD([group()], lr=0.3)
 
-    with pytest.warns(ScheduleWarning, match=r"0.3 in the code.*peak=0.3") as seen:
-        optimizer, _ = resumed(saved(*started(55)), edited(), order)
-    assert (len(seen), rates(optimizer)) == (1, [0.05])
-    with pytest.warns(ScheduleWarning, match="jumps") as seen:
-        optimizer, _ = resumed(
-            saved(*started(55)), edited(), order, lrkit.linear(warmup=10, peak=0.3)
-        )
-    assert (len(seen), rates(optimizer)) == (1, approx([0.15]))
+    with pytest.warns(ScheduleWarning, match=r"jumps from 0\.05 to 0\.15") as seen:
+        again = resumed(saved(*started(55)), edited(), order)
+    assert (len(seen), rates(again[0])) == (1, approx([0.15]))
+    assert train(*resumed(saved(*again), edited(), order), 1) == [approx([0.15])]
 
 
-def test_an_edit_is_noticed_with_only_the_optimizers_state():
-    optimizer, scheduler = resumed(saved(*started(5)), sgd(0.3), ["build", "load optimizer"])
-    with pytest.warns(ScheduleWarning, match="0.3 in the code") as seen:
-        train(optimizer, scheduler, 10)
-    assert (len(seen), rates(optimizer)) == (1, [0.1])
+@pytest.mark.parametrize("order", ORDERS, ids=", ".join)
+def test_a_rate_that_a_finder_set_is_no_edit(order):
+    optimizer, scheduler = started(0)
+    scheduler.set_bases([0.02])
+    train(optimizer, scheduler, 55)
+    for _ in range(2):
+        optimizer, scheduler = resumed(saved(optimizer, scheduler), sgd(), order)
+    assert train(optimizer, scheduler, 1) == [approx([0.01])]
+
+
+def test_an_edit_that_a_load_has_hidden_is_refused():
+    checkpoint = saved(*started(55, 0.1, 0.01))
+    optimizer = torch.optim.SGD([group(), group(lr=0.03)], lr=0.3)
+    with pytest.raises(ScheduleError, match="loaded before"):
+        train(*resumed(checkpoint, optimizer), 1)
+    checkpoint[0]["param_groups"][0]["lr"] = 0.003  # as if it was set after the load
+    with pytest.raises(ScheduleError, match="loaded before"):
+        train(*resumed(checkpoint, sgd(0.1, 0.01)), 1)
+
+
+@pytest.mark.parametrize("cools_down", [True, False])
+def test_a_finished_run_makes_no_further_update(cools_down):
+    optimizer, scheduler = started(50)
+    if cools_down:
+        scheduler.cool_down(5, end="10%")
+    to_the_end(optimizer, scheduler)
+    optimizer, scheduler = resumed(saved(optimizer, scheduler), sgd())
+    with pytest.raises(ScheduleError, match="has finished"):
+        optimizer.step()
+
+
+@pytest.mark.parametrize(("make", "peer"), [(adam, "StepLR"), (sgd, "CosineAnnealingLR")])
+def test_a_position_in_epochs_is_not_taken_for_updates(make, peer):
+    theirs = getattr(lr_scheduler, peer)(old := make(), 4)
+    for _ in range(2):
+        for _ in range(25):
+            old.step()
+        theirs.step()
+    optimizer, scheduler = resumed(saved(old, theirs), make(), schedule=lrkit.cosine())
+    with pytest.raises(ScheduleError, match=r"last_epoch=2.*seek\(updates\)"):
+        optimizer.step()
+    scheduler.seek(50)
+    assert train(optimizer, scheduler, 1) == [approx([0.05])]
 
 
 def test_the_state_is_flat_and_fixed():
@@ -156,12 +191,21 @@ def test_a_state_of_format_2_loads_and_is_saved_as_it_was():
     state = json.loads((Path(__file__).parent / "samples/state-2.json").read_text())
     optimizer, scheduler = started(0, 0.1, 0.01)
     scheduler.load_state_dict(state)
-    details = json.loads(scheduler.state_dict()["targets"])
-    for key in "course", "elapsed", "observed_at", "notes":
-        assert details[key] == json.loads(state["targets"])[key]
+    details, old = json.loads(scheduler.state_dict()["targets"]), json.loads(state["targets"])
+    assert details["course"].items() >= old["course"].items() and details["notes"] == old["notes"]
     used = train(optimizer, scheduler, 15)
     assert used == [approx([0.0025 * left, 0.00025 * left]) for left in range(15, 0, -1)]
     assert scheduler.finished
+
+
+def test_a_state_of_format_3_loads_and_is_saved_as_it_was():
+    """At update 50 its last half was spread over 100 updates. A finder had chosen 0.2."""
+    state = json.loads((Path(__file__).parent / "samples/state-3.json").read_text())
+    optimizer, scheduler = started(0, schedule=lrkit.linear(), steps=150, steps_per_epoch=20)
+    scheduler.load_state_dict(state)
+    assert scheduler.state_dict() == state
+    assert [(fault.update, fault.code) for fault in scheduler.faults] == [(120, "overwritten")]
+    assert to_the_end(optimizer, scheduler) == approx([left / 1000 for left in range(30, 0, -1)])
 
 
 def test_a_distributed_checkpoint_of_format_1_loads(tmp_path):
@@ -188,7 +232,7 @@ GOOD = started(80)[1].state_dict()
         ({}, "has no 'last_epoch'"),
         ({"scheduler": GOOD}, "not the whole checkpoint"),
         (GOOD | {"format_version": 99}, "Upgrade lrkit"),
-        (GOOD | {"position": -7}, "position=-7"),
+        (GOOD | {"position": -7}, "damaged.*position"),
         (GOOD | {"position": -1}, "SequentialLR"),
         (GOOD | {"targets": "{"}, "damaged"),
         (GOOD | {"targets": GOOD["targets"].replace("[0.1]", "[NaN]")}, "not finite"),

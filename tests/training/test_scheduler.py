@@ -1,7 +1,10 @@
 import copy
 import gc
+import io
 import pickle
+import pickletools
 import weakref
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,7 +13,7 @@ from torch.optim import lr_scheduler
 from training.loops import S, group, rate_of_s, rates, sgd, started, train
 
 import lrkit
-from lrkit import ScheduleError, Scheduler, ScheduleWarning
+from lrkit import Plateau, ScheduleError, Scheduler
 
 
 def test_update_t_uses_the_curve_at_t_and_holds_past_the_end():
@@ -54,18 +57,18 @@ def test_lr_scale_applies_in_warmup_and_may_change():
 
 def test_an_added_group_follows_at_its_own_ratio():
     optimizer, scheduler = started(55)
-    optimizer.add_param_group(group(lr=0.02))
+    optimizer.add_param_group(group(lr=0.2))
     scheduler.step()
-    assert rates(optimizer) == approx([rate_of_s(56), rate_of_s(56, 0.02)])
-    assert rates(optimizer, "initial_lr") == [0.1, 0.02]
+    assert rates(optimizer) == approx([rate_of_s(56), rate_of_s(56, 0.2)])
+    assert rates(optimizer, "initial_lr") == [0.1, 0.2]
 
 
 def test_an_added_group_gets_its_base_though_a_checkpoint_came_first():
     optimizer, scheduler = started(55)
-    optimizer.add_param_group(group(lr=0.02))
+    optimizer.add_param_group(group(lr=0.2))
     scheduler.state_dict()
     scheduler.step()
-    assert rates(optimizer, "initial_lr") == [0.1, 0.02]
+    assert rates(optimizer, "initial_lr") == [0.1, 0.2]
 
 
 def test_a_wrapper_that_skipped_torchs_constructor():
@@ -118,10 +121,9 @@ def test_a_known_batch_size_advances_the_axis_by_itself():
 
 def test_a_positional_argument_is_never_a_position():
     _, scheduler = started(0)
-    with pytest.warns(ScheduleWarning, match="seek") as seen:
+    with pytest.raises(ScheduleError, match=r"seek.*plateau="):
         scheduler.step(50)
-        scheduler.step(0.37)
-    assert (len(seen), scheduler.position) == (1, 2)
+    assert scheduler.position == 0
 
 
 @pytest.mark.parametrize("twin", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
@@ -164,6 +166,16 @@ def test_inside_sequential_lr(ours_first, stop):
     assert [rate for (rate,) in used] == approx(expected)
 
 
+def test_the_sequential_lr_of_older_torch_hands_over_with_step_0():
+    optimizer, scheduler = started(0)
+    scheduler.last_epoch -= 1
+    optimizer.param_groups[0]["lr"] = 0.7
+    for _ in range(40):
+        optimizer.step()
+    scheduler.step(0)
+    assert train(optimizer, scheduler, 6)[::5] == [[0], [0.05]]
+
+
 @pytest.mark.parametrize(
     ("schedule", "keywords", "message"),
     [
@@ -171,6 +183,10 @@ def test_inside_sequential_lr(ours_first, stop):
         (0.1, {}, "lr=0.1 is not a schedule"),
         ([S, S], {}, "2 schedules for 1 parameter groups"),
         (lrkit.cosine(end=0.5), {}, "above the peak"),
+        (lrkit.cosine(warmup=10, start=0.5), {}, "above the peak.*percentage"),
+        (lrkit.cosine(peak=3e-4) * lrkit.constant(peak=3e-4), {}, "own peak"),
+        (lrkit.linear(length=30), {}, "most of the run"),
+        (lrkit.staircase(every=5), {}, '"10 epochs"'),
         (S, {"groups": {0: S}}, "no name"),
         (S, {"weight_decy": S}, 'Did you mean "weight_decay"'),
         (S, {"beta2": S}, "beta2= is neither"),
@@ -207,8 +223,40 @@ def test_bad_calls_leave_the_position_alone():
     assert (by_updates.position, by_tokens.position) == (3, 0)
 
 
-def test_a_nan_rate_is_refused_and_a_zero_rate_is_suspect():
+def test_a_rate_of_nan_or_0_is_refused():
     with pytest.raises(ScheduleError, match="lr=nan"):
         started(0, float("nan"))
-    with pytest.warns(ScheduleWarning, match="lr is 0"):
+    with pytest.raises(ScheduleError, match="lr is 0"):
         started(0, 0.0)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.4", reason="torch has no list of safe functions")
+def test_a_schedule_and_a_rule_load_with_weights_only():
+    ported = lrkit.load({"stage": "sft", "learning_rate": 0.1, "warmup_ratio": 0.07})
+    stored = [lrkit.chain(S.until(5), lrkit.knots({0: 1, 9: 0}) * 2), ported, Plateau(patience=3)]
+    torch.save(stored, file := io.BytesIO())
+    file.seek(0)
+    assert torch.load(file, weights_only=True) == stored
+
+
+def test_a_pickle_names_three_things_of_ours():
+    _, scheduler = started(30, plateau=Plateau(), momentum=lrkit.hold(level=0.9))
+    scheduler.drive(SimpleNamespace(beta=1.0), "beta", S)
+    scheduler.cool_down(10)
+    operations = pickletools.genops(pickle.dumps(scheduler, protocol=2))
+    names = {name for code, name, _ in operations if code.name == "GLOBAL" and "lrkit" in name}
+    assert {name.split()[1] for name in names} == {"Scheduler", "Plateau", "_rebuild"}
+
+
+def test_a_step_after_last_epoch_was_rewound_goes_to_the_start():
+    optimizer, scheduler = started(55)
+    scheduler.last_epoch = -1
+    scheduler.step()
+    assert train(optimizer, scheduler, 2) == [[0], approx([0.01])]
+
+
+def test_a_load_writes_after_a_loop_has_rewound_last_epoch():
+    optimizer, scheduler = started(0)
+    scheduler.last_epoch = -1
+    scheduler.load_state_dict(started(55)[1].state_dict())
+    assert rates(optimizer) == [0.05]

@@ -135,7 +135,7 @@ def test_the_state_the_pickle_the_curve_and_the_record_all_hold_the_whole_course
     optimizer, scheduler, keywords, past = steered_at_random(seed)
     resumed = started(0, **keywords)
     resumed[1].load_state_dict(json.loads(json.dumps(scheduler.state_dict())))
-    twin, stage = pickle.loads(pickle.dumps(scheduler)), scheduler._stage()
+    twin, stage = pickle.loads(pickle.dumps(scheduler)), scheduler.stage()
     rest = to_the_end(optimizer, scheduler)
     assert to_the_end(*resumed) == to_the_end(twin.optimizer, twin) == rest
     assert scheduler.curve.values() == approx(past + rest, rel=1e-12)

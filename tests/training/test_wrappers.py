@@ -10,7 +10,7 @@ from pytest import approx
 from training.loops import S, group, rate_of_s, rates, sgd, started, train
 
 import lrkit
-from lrkit import Scheduler, ScheduleWarning
+from lrkit import ScheduleError, Scheduler
 from lrkit.training.hooks import hooks_of
 from lrkit.training.pace import Pace, PaceFault, PaceKind
 
@@ -86,8 +86,8 @@ def test_the_guards_see_the_updates_inside(kind):
     scheduler = Scheduler(wrapper, S, steps=100)
     run(wrapper, scheduler, 30)
     assert hooks_of(wrapper).updates == 30
-    with pytest.warns(ScheduleWarning, match="0 times in 20 optimizer updates"):
-        for _ in range(21):
+    with pytest.raises(ScheduleError, match="does not move"):
+        for _ in range(31):
             wrapper.update()
 
 
@@ -126,9 +126,21 @@ def in_parts(optimizer, scheduler):
         scheduler.step()
 
 
+def test_steps_that_each_show_one_group_are_one_update():
+    optimizer, scheduler = started(0, 0.1, 0.2, 0.3)
+    groups = optimizer.param_groups
+    for _ in range(55):
+        for each in groups:  # as DeepSpeed's ZeRO 1 and 2 do
+            optimizer.param_groups = [each]
+            optimizer.step()
+            optimizer.param_groups = groups
+        scheduler.step()
+    assert (hooks_of(optimizer).updates, rates(optimizer)) == (55, approx([0.05, 0.1, 0.15]))
+
+
 def test_only_a_step_made_by_deepspeed_may_be_part_of_an_update(monkeypatch):
     monkeypatch.setitem(sys.modules, "deepspeed.runtime.engine", types.ModuleType("engine"))
-    with pytest.warns(ScheduleWarning, match="3 times too slowly"):
+    with pytest.raises(ScheduleError, match="3 times too slowly"):
         in_parts(*started(0))
     from_deepspeed = types.FunctionType(in_parts.__code__, {"__name__": "deepspeed.runtime.zero"})
     from_deepspeed(*started(0))
@@ -154,9 +166,7 @@ def test_an_optimizer_has_one_set_of_hooks_however_many_schedulers_it_has_had():
     optimizer = sgd()
     for _ in range(5):
         Scheduler(optimizer, S, steps=100)
-    assert (
-        len(optimizer._optimizer_step_pre_hooks) == len(optimizer._optimizer_step_post_hooks) == 1
-    )
+    assert len(optimizer._optimizer_step_pre_hooks) + len(optimizer._optimizer_step_post_hooks) == 1
 
 
 @pytest.mark.filterwarnings("ignore:Please make sure to attach", "ignore::DeprecationWarning")

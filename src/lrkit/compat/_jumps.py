@@ -1,10 +1,10 @@
-"""The warning that a resumed run does not go on from the rate that was saved."""
+"""What is said if a resumed run would not go on from the rate that was saved."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lrkit.errors import shown, warn
+from lrkit.errors import ScheduleError, shown, warn
 
 # As for `lrkit.Scheduler`: above float32's rounding, and far below any change that is meant.
 _SAME_RATE = 1e-6
@@ -18,8 +18,14 @@ def first_jump(saved: Sequence[float], now: Sequence[float]) -> tuple[float, flo
     return None
 
 
-def warn_of_jump(before: float, after: float, position: float, advice: str) -> None:
-    warn(f"lr jumps from {before:g} to {after:g} on resuming at step {position}. {advice}")
+def report(before: float, after: float, position: float, advice: str, is_edit: bool) -> None:
+    """An edit of the code wins, with a warning. A state that ran on another curve is refused."""
+    jump = f"from {before:g} to {after:g} on resuming at step {position}. {advice}"
+    if not is_edit:
+        raise ScheduleError(
+            f'lr would jump {jump} To accept the jump, load state | {{"_last_lr": None}}.'
+        )
+    warn(f"lr jumps {jump}")
 
 
 def advice(edits: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
@@ -33,7 +39,7 @@ def advice(edits: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
         return (
             "The checkpoint was trained on another curve: with other arguments, or with the "
             "original scheduler in a place that lrkit corrects, such as past the end of the run. "
-            "The code's curve is used. To go on with no jump, pass the arguments of the saved run."
+            "To go on with no jump, pass the arguments of the saved run."
         )
     changes = "; ".join(
         f"{name} is {shown(settings[name])} in the code and was {shown(old)} in the checkpoint"

@@ -141,15 +141,17 @@ class Recipe(LRScheduler):
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Resume and write the rate, with a warning if it is not the one that was saved.
+        """Resume and write the rate. A load that fails changes nothing.
 
-        A load that fails changes nothing.
+        An edited argument wins, with a warning if the rate jumps. Any other jump is an error.
 
         Args:
             state_dict: What `state_dict()` returned, in this class or in the original.
         """
         _state.check(state_dict)
         state = self._recipe_read(state_dict)
+        if state_dict.get("_last_lr", ()) is None:  # the caller accepts any jump
+            state["_last_lr"] = None
         edits = _state.edits(state, self._recipe_settings, type(self))
         restored = {name: value for name, value in _state.saved(state).items() if name not in edits}
         before = dict(vars(self))
@@ -172,19 +174,24 @@ class Recipe(LRScheduler):
                 writer.write(self._recipe_trial_copy()._recipe_rewritten())
                 return
             if not same_curve:
-                self._recipe_warn_of_jump(saved, self._recipe_repeatable_rates(), edits)
+                self._recipe_report_jump(saved, self._recipe_repeatable_rates(), edits)
         else:
             rates = self._recipe_trial_copy()._recipe_rewritten()
             if not same_curve:
-                self._recipe_warn_of_jump(saved, rates, edits)
+                self._recipe_report_jump(saved, rates, edits)
         writer.write(rates)
         writer.from_scheduler = rates
 
-    def _recipe_warn_of_jump(
+    def _recipe_report_jump(
         self, saved: list[float], rates: list[float], edits: Mapping[str, Any]
     ) -> None:
         if jump := _jumps.first_jump(saved, rates):
-            _jumps.warn_of_jump(*jump, self.last_epoch, self._recipe_jump_advice(saved, edits))
+            advice = self._recipe_jump_advice(saved, edits)
+            _jumps.report(*jump, self.last_epoch, advice, self._recipe_is_edit(edits))
+
+    def _recipe_is_edit(self, edits: Mapping[str, Any]) -> bool:
+        """Whether these changed arguments show that the code asks for another curve."""
+        return bool(edits)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {_PICKLED_WRITER: self._recipe_writer().to_dict()}

@@ -76,7 +76,7 @@ class TorchStyleRecipe(Recipe):
         return super().state_dict() | _state.saved({"base_lrs": self._recipe_all_base_lrs()})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Resume and write the rate, with a warning if it is not the one that was saved.
+        """Resume and write the rate. An edited argument wins, and any other jump is an error.
 
         Args:
             state_dict: What `state_dict()` returned, in this class or in the original.

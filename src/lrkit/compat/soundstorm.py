@@ -139,9 +139,10 @@ class WarmupCosineLRSchedule(Recipe):
         if position == self.current_step and state.get("lr") == state.get("init_lr"):
             return kept  # saved before the first call
         kept["last_epoch"] = max(position - self.current_step, 1)
-        if "lr" in state and not self._recipe_overridden():
+        is_locked = state.get("lr") == state.get("end_lr") == _GPT_SOVITS_LOCK
+        if "lr" in state and (is_locked or not self._recipe_overridden()):
             kept["_last_lr"] = [state["lr"]] * len(self.optimizer.param_groups)
-        if state.get("lr") == state.get("end_lr") == _GPT_SOVITS_LOCK:
+        if is_locked:
             kept["lock_lr"] = _GPT_SOVITS_LOCK
         return kept
 
@@ -150,18 +151,23 @@ class WarmupCosineLRSchedule(Recipe):
         if not self._recipe_overridden():
             self.lr = self._recipe_rate()
 
-    def _recipe_warn_of_jump(
+    def _recipe_report_jump(
         self, saved: list[float], rates: list[float], edits: Mapping[str, Any]
     ) -> None:
-        if edits.get("lock_lr") is not None:
+        if saved and edits.get("lock_lr") is not None:
             # Compare the curves themselves, since a user's `set_lr` may scale both.
             saved, rates = [units.number("lock_lr", edits["lock_lr"])], [self._recipe_rate()]
-        super()._recipe_warn_of_jump(saved, rates, edits)
+        super()._recipe_report_jump(saved, rates, edits)
+
+    def _recipe_is_edit(self, edits: Mapping[str, Any]) -> bool:
+        # Leaving the lock out is what a script for the original does, so it asks for no curve.
+        is_unlocked = edits.get("lock_lr") is not None and self.lock_lr is None
+        return not is_unlocked and bool(edits.keys() - {"current_step"})
 
     def _recipe_jump_advice(self, saved: list[float], edits: Mapping[str, Any]) -> str:
         if edits.get("lock_lr") is not None and self.lock_lr is None:
             return (
-                "The checkpoint was trained at a constant rate, but the run now follows the "
+                "The checkpoint was trained at a constant rate, but the code gives a "
                 f"curve. To keep the constant, pass lock_lr={saved[0]:g}."
             )
         # The position comes from the state, so another `current_step` causes no jump.

@@ -17,7 +17,6 @@ from lrkit.errors import MissingArgument, ScheduleError
 from lrkit.integrations.length import TOLERANCE, LengthTracker, Progress
 from lrkit.integrations.options import StatedLength
 from lrkit.integrations.recorder import Destination, Recorder
-from lrkit.integrations.replaced import undo_unused_scheduler
 from lrkit.integrations.state import AdapterState, read_state
 from lrkit.integrations.trainer_guards import TrainerGuards
 from lrkit.legacy import adapters as old_pickles
@@ -117,7 +116,6 @@ class TrainerScheduler(Scheduler):
     ) -> None:
         self._set_up(given, adapter, AdapterState())
         guess = LengthTracker.first(self._stated_length.overrule(adapter.progress()))
-        undo_unused_scheduler(optimizer)
         super().__init__(optimizer, schedule, **{**given, **self._stated_length.sizes(guess)})
         self._detector: UpdateDetector | None = UpdateDetector(optimizer)
 

@@ -15,6 +15,9 @@ _OLD_ATTRIBUTES = frozenset(
 class Fields:
     """Stands in for a class that is gone, and only holds what was pickled of it."""
 
+    def __init__(self, *items: object) -> None:
+        """A named tuple is pickled with its items as arguments. Nothing reads those."""
+
 
 def converted(old: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """From an old scheduler's attributes: what is pickled today, and a subclass's attributes."""

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from lrkit.errors import ScheduleError, shown, warn
 from lrkit.schedule import units
 from lrkit.schedule.curve import Curve
-from lrkit.schedule.frame import Frame
+from lrkit.schedule.frame import Frame, Slip
 from lrkit.schedule.nodes import Node, Warp
 from lrkit.schedule.timeline import Amount, Timeline
 
@@ -109,9 +109,9 @@ class Schedule:
             seconds_per_step=seconds_per_step,
         )
         given = None if peak is None else float(units.not_negative("peak", peak))
-        curve, doubts = resolve(self, run, given, name)
-        for doubt in doubts:
-            warn(doubt)
+        curve, warnings = resolve(self, run, given, name)
+        for message in warnings:
+            warn(message)
         return curve
 
     def to_dict(self) -> dict[str, Any]:
@@ -198,8 +198,8 @@ def resolve(
     schedule: Schedule, run: Timeline, peak: float | None, name: str
 ) -> tuple[Curve, list[str]]:
     """What `Schedule.over` does, but it returns the warning that is due and does not issue it."""
-    curve, doubts = lay_out(schedule, run, peak, name)
-    return as_users_see(curve), doubts
+    curve, warnings = lay_out(schedule, run, peak, name)
+    return as_users_see(curve), warnings
 
 
 def as_users_see(curve: Curve) -> Curve:
@@ -229,7 +229,8 @@ def lay_out(
     except OverflowError:
         raise ScheduleError(f"{shown(schedule)} overflows. Lower its levels or factors.") from None
     steps = None if total is None else math.ceil(total)
-    return Curve(node, steps, frame.peak, run.axis, repr(schedule)), frame.doubts[:1]
+    slips: list[str] = [each for each in frame.warnings if isinstance(each, Slip)]
+    return Curve(node, steps, frame.peak, run.axis, repr(schedule)), (slips or frame.warnings)[:1]
 
 
 def uses_unit(schedule: Schedule, unit: units.Unit) -> bool:

@@ -16,6 +16,10 @@ from lrkit.schedule.units import SHARE, Quantity
 __getattr__ = legacy.moved_from(__name__)
 
 
+class Slip(str):
+    """A warning about something that is so surely a mistake that a scheduler refuses it."""
+
+
 @dataclass(frozen=True)
 class Frame:
     """A part's place in a run. Lengths stay exact fractions until `span` rounds a boundary.
@@ -29,7 +33,7 @@ class Frame:
         origin: The position at which the part starts.
         entry: The level at which the part before it ended.
         is_factor: Whether the part multiplies another, as `b` does in `a * b`.
-        doubts: The warnings that are due. All frames of one curve share this list.
+        warnings: The warnings that are due. All frames of one curve share this list.
     """
 
     run: Timeline
@@ -40,7 +44,7 @@ class Frame:
     origin: Fraction = Fraction(0)
     entry: float | None = None
     is_factor: bool = False
-    doubts: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def but(self, **changes: Any) -> Frame:
         """This frame with some attributes changed."""
@@ -87,18 +91,19 @@ class Frame:
         # Through the decimal text, so that 10% of 3e-4 is the float written 3e-5.
         return float(level.amount * Fraction(repr(self.peak)))
 
-    def doubt_above_peak(self, level: Quantity) -> None:
+    def check_below_peak(self, level: Quantity) -> None:
         """A rate's `start` or `low` above its peak is most likely a share that lacks its sign."""
         if self.name == "lr" and self.peak and not self.is_factor and self.level(level) > self.peak:
-            self.doubts.append(
+            message = (
                 f"{level} is above the peak ({self.peak:g}). "
                 'For a share of the peak, write a percentage such as "10%".'
             )
+            self.warnings.append(message if level.unit == SHARE else Slip(message))
 
     def check_fits(self, length: Fraction) -> None:
         """Note a warning if phases of this length do not fit in the room."""
         if self.room is not None and self.span(length) > self.span(self.room):
-            self.doubts.append(
+            self.warnings.append(
                 f"The schedule's phases take {self.run.described(self.span(length))}, but have "
                 f"only {self.run.spelled(self.span(self.room))}, so they are cut short. "
                 "Unless this is a smoke test, lengthen the run, or write the lengths as shares "

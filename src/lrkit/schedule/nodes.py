@@ -221,11 +221,11 @@ class Repeat(Node):
 
 @dataclass(eq=False, repr=False)
 class Warp(Node):
-    """`part` on another clock: shifted by `shift`, and stretched by a ratio of integers."""
+    """`part` on another clock: shifted by `shift`, and stretched by a ratio."""
 
     part: Node
     shift: float = 0
-    stretch: tuple[int, int] = (1, 1)
+    stretch: tuple[float, int] = (1, 1)
 
     def at(self, t: Any, xp: Any) -> Any:
         t = t * self.stretch[1] / self.stretch[0] + self.shift

@@ -11,7 +11,7 @@ from lrkit.errors import ScheduleError
 from lrkit.schedule import units
 from lrkit.schedule.arguments import Length, Level, Offset, Operand, Part, Period, Positive
 from lrkit.schedule.base import Plan, Schedule
-from lrkit.schedule.frame import Frame
+from lrkit.schedule.frame import Frame, Slip
 from lrkit.schedule.kinds import operator
 from lrkit.schedule.nodes import Clip, Combine, Hold, Node, Stepwise, Warp, joined
 from lrkit.schedule.primitives import sized
@@ -35,7 +35,7 @@ def _combined(combine: Callable[[Any, Any], Any], a: Plan, b: Schedule | float) 
         if combine is mul:
             beside = beside.but(peak=1.0, is_factor=True)
             if isinstance(b, Schedule):
-                frame.doubts.extend(_product_warnings(a, first, b, frame))
+                frame.warnings.extend(map(Slip, _product_warnings(a, first, b, frame)))
         return Combine(combine, first, _alone(other, beside, frame.room))
 
     return replace(a, build=build, weight=a.weight + other.weight)
@@ -78,7 +78,7 @@ def clip(schedule: Part, low: Level | None = None, high: Level | None = None) ->
         if floor > ceiling:
             raise ScheduleError(f"{low} is above {high}. Swap them.")
         if low is not None:
-            plan.enter(frame).doubt_above_peak(units.level("low", low))
+            plan.enter(frame).check_below_peak(units.level("low", low))
         return Clip(plan.build(frame), floor, ceiling)
 
     return replace(plan, build=build)

@@ -188,7 +188,7 @@ def knots(points: Points, *, shape: ShapeName = "linear") -> Plan:
         for position, level in pairs:
             stop, end = frame.span(frame.length(position)), frame.level(level)
             if stop < at:
-                frame.doubts.append(
+                frame.warnings.append(
                     f"In this run the knot at {position} lies before the one that it follows, "
                     f"so it moves to {at}. Unless this is a smoke test, lengthen the run."
                 )

@@ -169,7 +169,7 @@ def relative(schedule: Schedule, *, name: str = "lr", **run: Any) -> Curve | Non
     """
     sizes = Timeline.of(**run)
     try:
-        unit, doubts = resolve(schedule, sizes, 1.0, name)
+        unit, warnings = resolve(schedule, sizes, 1.0, name)
     except ScheduleError:
         resolve(schedule, sizes, _HUGE_PEAK, name)  # raises, unless the made-up peak was too low
         return None
@@ -185,6 +185,6 @@ def relative(schedule: Schedule, *, name: str = "lr", **run: Any) -> Curve | Non
             return None
         if not np.allclose(scaled, expected, rtol=1e-9, atol=1e-12):
             return None
-    for doubt in doubts:  # only now are they known not to be about a made-up peak
-        warn(doubt)
+    for message in warnings:  # only now are they known not to be about a made-up peak
+        warn(message)
     return unit

@@ -93,6 +93,8 @@ class Timeline:
         """A length in any unit, as a length on the axis."""
         if length.unit == self.axis or not length.amount:
             return length.amount
+        if self.is_timed:
+            units.check_not_minutes(length.written)
         if length.unit == SECONDS.name and SECONDS.name not in self.updates_per:
             raise MissingArgument(
                 SECONDS.length_keyword,

@@ -175,6 +175,15 @@ def offset(name: str, value: Any, default: Unit = UPDATES) -> Quantity:
     return result
 
 
+def check_not_minutes(written: Any) -> None:
+    """Refuse "10m" where a time may be meant. Elsewhere it is 10 million."""
+    if isinstance(written, str) and (match := re.fullmatch(r"([\d.]+)\s*m", written.strip())):
+        raise ScheduleError(
+            f'"{match[0]}" may be minutes or millions. Write "{match[1]} min", or '
+            f'"{match[1]}M" for millions of updates.'
+        )
+
+
 def _length_in_text(name: str, text: str, default: Unit) -> Quantity:
     if (time := _time_in_text(name, text)) is not None:
         return time

@@ -35,7 +35,6 @@ POLL_UPDATES = 25
 COOL_DOWN_SHAPE = "1-sqrt"
 
 _IDENTIFIER_DIGITS = 16
-_MINUTES_OR_MILLIONS = re.compile(r"([\d.]+)\s*m")
 
 WATCHED = "A job was given this file as control=. No request has come yet."
 IGNORED = "A new run ignored the request, since it was made before that run began."
@@ -65,11 +64,7 @@ class Request:
 def cool_down(length: Any, shape: Any = COOL_DOWN_SHAPE, end: Any = 0) -> Request:
     """The request for a cool-down, with its arguments checked."""
     units.period("length", length)
-    if isinstance(length, str) and (match := _MINUTES_OR_MILLIONS.fullmatch(length.strip())):
-        raise ScheduleError(
-            f'{shown(length)} may be minutes or millions. Write "{match[1]} min", or '
-            f'"{match[1]}M" for millions of updates.'
-        )
+    units.check_not_minutes(length)
     if units.level("end", end).amount < 0:
         raise ScheduleError(f"end={shown(end)} is negative. Give a rate from 0 up.")
     schedule = ramp(length, end=end, shape=shape)

@@ -52,14 +52,14 @@ def is_beta(group: Group, key: str) -> bool:
     return key in _BETAS and "betas" in group
 
 
-def get(group: Group, key: str) -> Any:
+def get_key(group: Group, key: str) -> Any:
     """What the group holds under `key`, or None."""
     if is_beta(group, key):
         return group["betas"][_BETAS[key]]
     return group.get(key)
 
 
-def put(group: Group, key: str, value: Any) -> None:
+def put_key(group: Group, key: str, value: Any) -> None:
     """Let the group hold `value` under `key`."""
     if is_beta(group, key):
         betas = list(group["betas"])
@@ -85,7 +85,7 @@ def tensor_for(
         in_place: Whether to keep the tensor that the group holds now, and make no copy.
     """
     group = optimizer.param_groups[index]
-    held = get(group, key)
+    held = get_key(group, key)
     optimizer = unwrapped(optimizer)
     tensors = _TENSORS.setdefault(optimizer, {})
     kept = tensors.get((key, index))

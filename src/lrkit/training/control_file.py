@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lrkit.errors import ScheduleError, warn
 from lrkit.stored import control
-from lrkit.training import ranks
+from lrkit.training.ranks import Ranks
 
 
 class ControlFile:
@@ -16,10 +16,11 @@ class ControlFile:
 
     Args:
         path: The file. A receipt is left beside it, by which `lrkit steer` knows of the job.
+        ranks: The job's processes.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, ranks: Ranks) -> None:
+        self.path, self._ranks = path, ranks
         self._seen: object = None  # the file's inode, size and time when it was last read
         self._is_broken = False
         self._from_before: bytes | None = None  # what it held before a run that may be a new one
@@ -28,7 +29,7 @@ class ControlFile:
 
     def announce(self) -> None:
         """Let `lrkit steer` know that a job watches the file."""
-        if not ranks.is_first() or control.read_receipt(self.path) is not None:
+        if not self._ranks.is_first() or control.read_receipt(self.path) is not None:
             return
         try:
             control.write_receipt(self.path, control.WATCHED)
@@ -57,7 +58,7 @@ class ControlFile:
 
     def answer(self, identifier: str, outcome: str, is_refusal: bool = False) -> None:
         """Say what became of a request: in the receipt, and in the job's output."""
-        if not ranks.is_first():
+        if not self._ranks.is_first():
             return
         self._write_receipt(identifier, outcome)
         logging.getLogger("lrkit").info(outcome)

@@ -1,92 +1,246 @@
-"""The warnings about a run in progress: a wrong pace, another writer, a rate that stays at 0."""
+"""The guards of a run in progress. They stop it early, and never late.
 
-from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
-from typing import NamedTuple
+A fault in a process's first 100 updates is an error. After that a long job is not killed: the
+fault is one warning, and is noted for the run record.
+"""
 
-from torch import Tensor
+from __future__ import annotations
 
-from lrkit.errors import shown, suggestion
+import math
+from typing import Any, NamedTuple
+
+from lrkit.errors import ScheduleError, shown, suggestion
 from lrkit.schedule.timeline import Timeline
-from lrkit.training.course import last_boundary
-from lrkit.training.pace import IDLE_UPDATES, Pace, PaceFault, PaceKind
-from lrkit.training.track import Declared, Track, same
-from lrkit.training.wrappers import Group
+from lrkit.stored.record import LateFault
+from lrkit.stored.state import PlateauState
+from lrkit.training.arguments import Resolved
+from lrkit.training.clock import Clock
+from lrkit.training.hooks import counts_of_all, hooks_of
+from lrkit.training.pace import Pace, PaceFault, PaceKind
+from lrkit.training.plateau import Plateau
+from lrkit.training.setup_checks import OFF, unmatched_names
+from lrkit.training.updates import Seen, UpdateDetector
+from lrkit.training.values import settled_from
+from lrkit.training.warnings import Warnings
 
+EARLY_UPDATES = 100
+# Once a run has shown its pace, steps and updates are compared this often. If they have drifted
+# apart by more than a few skips, every update is watched again.
+QUIET_UPDATES, _FEW_SKIPS = 200, 10
+# An alarm costs a job, so it takes more evidence than a `GradScaler` can give by its first skips.
+_IDLE_UPDATES, _INTERVALS, _SLOW_INTERVALS = 30, 12, 3
 # On an axis of tokens or samples one step may stand for a whole rollout of updates.
-IDLE_UPDATES_WITH_COUNTS = 1000
+_IDLE_UPDATES_WITH_COUNTS = 1000
 # Loops often overrun by a few updates, or finish their epoch. Past the end, we wait for as many
-# updates as the run was long, within these limits.
-LEAST_OVERRUN, MOST_OVERRUN = 20, 100
-# How alike two names must be, from 0 to 1, for one to be taken as the other's misspelling.
-_ALIKE = 0.8
-# Lightning unfreezes layers at this share of the current rate, and many scripts do likewise.
-_USUAL_SHARE = 0.1
+# updates as the run was long, within these limits. A trainer ends with its schedule, or nearly so.
+_LEAST_OVERRUN, _MOST_OVERRUN = 20, 100
+_LEAST_OVERRUN_IN_TRAINER, _OVERRUN_SHARE_IN_TRAINER = 2, 0.05
+# `step()` looks this often whether updates are made. So many looks in a row with none are a fault.
+_LOOK_STEPS, _STALLED_LOOKS = 50, 3
+# A metric that has gone the wrong way so many times, and never the right way, is read backwards.
+_WORSE_METRICS = 3
 
-_OFF = "If this is meant, pass guards=False."
 
-
-class Fault(NamedTuple):
-    """A fault that showed too late to stop the run: its code, its update and its message."""
+class Alarm(NamedTuple):
+    """A fault that a guard has seen. One that a healthy run could also show never stops it."""
 
     code: str
-    update: int
     message: str
+    is_certain: bool = True
 
 
-class Guard:
-    """Watches the updates, and gives the text of a warning at most once.
+class Guards:
+    """Watches a run's updates, steps and metrics.
 
     Args:
-        takes_counts: Whether `step()` may be given tokens or samples.
+        optimizer: The optimizer. It is not read until it is watched.
+        warnings: Where late faults are warned of.
+        run: The run's axis.
+        in_trainer: Whether an adapter calls `step()`, which so has the right pace.
+
+    Attributes:
+        faults: The faults that came too late to stop the run.
+        due: The step after which `check_steps` is next to be called.
+        one_step_per_update: False once `step()` is given counts, which may come in any rhythm.
     """
 
-    def __init__(self, takes_counts: bool) -> None:
-        self._pace = Pace(IDLE_UPDATES_WITH_COUNTS if takes_counts else IDLE_UPDATES)
-        self.one_step_per_update = True  # False once the user passes counts, in any rhythm
-        self._has_warned = False
-        self.reset()
+    def __init__(self, optimizer: Any, warnings: Warnings, run: Timeline, in_trainer: bool) -> None:
+        self._optimizer, self._warnings, self._in_trainer = optimizer, warnings, in_trainer
+        self.faults: tuple[LateFault, ...] = ()
+        self.one_step_per_update = True
+        takes_counts = run.axis != "updates" and not run.is_timed
+        idle = _IDLE_UPDATES_WITH_COUNTS if takes_counts else _IDLE_UPDATES
+        self._pace = Pace(idle, _INTERVALS, _SLOW_INTERVALS)
+        self._counts_at_build = counts_of_all()
+        self._foreign_updates = 0  # made at another's rate, as a finder's are
+        self._earlier_steps = self._steps_at_reset = 0
+        self._watch_for = EARLY_UPDATES
+        self._detector: UpdateDetector | None = None
+        self._metrics: list[float] | None = None  # since the first, while none has been better
+        self.reset(0, 0)
 
-    def reset(self) -> None:
+    def reset(self, steps_before: int, steps: int) -> None:
         """Forget what was seen, because the position was moved on purpose."""
+        self._earlier_steps += max(steps_before - self._steps_at_reset, 0)
+        self._steps_at_reset, self.due = steps, steps + _LOOK_STEPS
         self._pace.reset()
-        self._wasted = 0
+        self._last_counts: tuple[int, int] | None = None  # the steps and updates at a comparison
+        self._wasted = self._stalled_looks = self._updates_at_look = 0
 
-    def check_pace(self, steps: int, may_skip: bool, in_parts: bool) -> str | None:
-        """Note an update that was made after `steps` calls of `step()`."""
-        if self._has_warned or not self.one_step_per_update:
-            return None
-        fault = self._pace.update(steps, may_skip=may_skip, in_parts=in_parts)
-        if fault is None:
-            return None
-        self._has_warned = True
-        return f"{_wrong_pace(fault)} {_OFF}"
+    def follow(self, resolved: Resolved) -> None:
+        """Take note of what the run follows from now on."""
+        self._resolved, self._settled_from = resolved, settled_from(resolved.values)
+        rates = resolved.rates
+        start = settled_from([rates])
+        has_moved = start > 0 or bool(rates.changes)
+        ends_at_0 = has_moved and start < math.inf and not any(rates.at(math.ceil(start)))
+        self._zero_from = start if ends_at_0 else math.inf
 
-    def check_waste(self, position: int, rates: Track) -> str | None:
-        """Note an update that was made with the first group's rate at 0."""
-        if self._has_warned or not _is_over(position, rates):
+    def report(self, alarm: Alarm, steps: int) -> bool:
+        """Stop a run that is young, or else warn and note the fault. Return whether that is new."""
+        is_about_pace = any(alarm.code == kind.value for kind in PaceKind)
+        if alarm.is_certain and self._age(steps, trusts_steps=not is_about_pace) <= EARLY_UPDATES:
+            raise ScheduleError(alarm.message)
+        is_new = all(each.code != alarm.code for each in self.faults)
+        if is_new:
+            self.faults = (*self.faults, LateFault(max(steps, 0), alarm.message, alarm.code))
+        self._warnings.once(alarm.code, alarm.message)
+        return is_new
+
+    def _age(self, steps: int, trusts_steps: bool) -> int:
+        """The updates that this process has made since the build, with any of its optimizers."""
+        own, before = hooks_of(self._optimizer), self._counts_at_build
+        counts = {hooks: count - before.get(hooks, 0) for hooks, count in counts_of_all().items()}
+        counts[own] = own.updates - before.get(own, 0) - self._foreign_updates
+        # Hooks may be silent, and then the steps tell.
+        steps = self._earlier_steps + steps - self._steps_at_reset
+        return max(*counts.values(), steps if trusts_steps else 0)
+
+    # Before an update.
+
+    def note_foreign_update(self) -> None:
+        """An update is made at a rate that is not ours, as under a finder or weight averaging."""
+        self._foreign_updates += 1
+        self._pace.reset()
+
+    def check_update(self, clock: Clock) -> Alarm | None:
+        """An update is about to be made at our rate."""
+        alarm = self._check_pace(clock) or self._check_waste(clock)
+        rates = self._resolved.rates
+        if clock.position + 1 == rates.curve.steps:
+            names = [name for name in rates.spec.names if name is not None]
+            for key in unmatched_names(rates.spec):
+                hint = suggestion(key, names) if names else 'Give a parameter group that "name".'
+                message = f"groups has {shown(key)}, which was no group's name in the whole run."
+                return alarm or Alarm("unknown-group", f"{message} {hint}", is_certain=False)
+        return alarm
+
+    def quiet_updates(self, clock: Clock) -> int:
+        """How many of the next updates need no look."""
+        if self._watch_for > 0:
+            return 0
+        ends = self._zero_from, (self._resolved.rates.curve.steps or 0) - 1
+        if clock.position >= self._zero_from and self._wasted <= _MOST_OVERRUN:
+            return 0
+        ahead = [end - clock.position for end in ends if end >= clock.position]
+        left = min(ahead, default=math.inf) / max(clock.usual_distance(), 1)
+        return int(min(left / 2, QUIET_UPDATES))
+
+    def _check_pace(self, clock: Clock) -> Alarm | None:
+        hooks, steps = hooks_of(self._optimizer), clock.updates
+        if self._watch_for <= 0:
+            steps_before, updates_before = self._last_counts or (steps, hooks.updates)
+            updates = hooks.updates - updates_before
+            if self._last_counts is None or updates >= QUIET_UPDATES:
+                self._last_counts = steps, hooks.updates
+            if abs(steps - steps_before - updates) <= _FEW_SKIPS:
+                return None
+            self._watch_for, self._last_counts = EARLY_UPDATES, None
+            self._pace.reset()
+        self._watch_for -= 1
+        if self._in_trainer or not self.one_step_per_update:
+            return None
+        fault = self._pace.update(steps, may_skip=hooks.may_skip, in_parts=hooks.in_parts)
+        if fault is None or self._is_harmless(fault, clock):
+            return None
+        return Alarm(fault.kind.value, f"{_wrong_pace(fault)} {OFF}")
+
+    def _is_harmless(self, fault: PaceFault, clock: Clock) -> bool:
+        if fault.kind is PaceKind.TOO_FAST:
+            return not self._settled_from
+        # torch's SWALR takes over without writing a rate until its first epoch is done.
+        is_averaging = "swa_lr" in self._optimizer.param_groups[0]
+        return is_averaging or clock.position >= self._settled_from
+
+    def _check_waste(self, clock: Clock) -> Alarm | None:
+        if clock.position < self._zero_from:
             return None
         self._wasted += 1
-        end = min(last_boundary(rates.curve), rates.curve.steps or position)
-        if self._wasted <= min(max(end, LEAST_OVERRUN), MOST_OVERRUN):
+        rates = self._resolved.rates
+        end = math.ceil(min(self._zero_from, rates.curve.steps or math.inf))
+        allowed = min(max(end, _LEAST_OVERRUN), _MOST_OVERRUN)
+        if self._in_trainer and self._zero_from >= (rates.curve.steps or math.inf):
+            share = _OVERRUN_SHARE_IN_TRAINER * (clock.updates - self._wasted + 1)
+            allowed = min(max(math.floor(share), _LEAST_OVERRUN_IN_TRAINER), _MOST_OVERRUN)
+        if self._wasted <= allowed:
             return None
-        self._has_warned = True
-        length = Timeline(rates.curve.axis, None, {}).described(end)
-        return (
-            f"The schedule ended after {length}, and the last {self._wasted} updates were made at "
-            "a learning rate of 0, so they learned nothing. Give the scheduler the run's real "
-            f"length, or stop when scheduler.finished is true. {_OFF}"
+        return Alarm(
+            "zero-rate",
+            f"The schedule ended after {self._resolved.run.described(end)}, and the last "
+            f"{self._wasted - 1} updates were made at a learning rate of 0, so they learned "
+            "nothing. Give the scheduler the run's real length, or stop when scheduler.finished "
+            f"is true. {OFF}",
         )
 
+    # Now and then in `step()`.
 
-def _is_over(position: int, rates: Track) -> bool:
-    """Whether every group's rate is 0, and will stay so."""
-    curves = {id(share.curve): share.curve for share in rates.shares if share}
-    for curve in curves.values():
-        last = curve._node.segments()[-1]
-        if curve(position) or last.motions or position < last.start or not last.start:
-            return False
-    return True
+    def check_steps(self, steps: int) -> Alarm | None:
+        """More steps were made. Have there been updates too?"""
+        self.due = steps + _LOOK_STEPS
+        hooks = hooks_of(self._optimizer)
+        updates, self._updates_at_look = hooks.updates - self._updates_at_look, hooks.updates
+        if (updates and not hooks.may_skip) or self._in_trainer or not self.one_step_per_update:
+            self._stalled_looks = 0
+            return None
+        detector = self._detector = self._detector or UpdateDetector(self._optimizer)
+        seen = Seen.SKIP if updates and hooks.skipped() else detector.take()
+        is_stalled = seen is Seen.SKIP or (seen is not Seen.UPDATE and detector.has_bad_gradient())
+        self._stalled_looks = self._stalled_looks + 1 if is_stalled else 0
+        if self._stalled_looks < _STALLED_LOOKS:
+            return None
+        message = (
+            f"Nearly all of the last {(_STALLED_LOOKS - 1) * _LOOK_STEPS} updates were skipped, "
+            "since the gradients are not finite. The schedule moves on, and nothing is learned. "
+            "Look for a NaN in the loss, and resume from before it at a lower peak or in bfloat16."
+        )
+        return Alarm("skipped-updates", message, is_certain=False)
+
+    # At a metric.
+
+    def check_metric(
+        self, rule: Plateau, before: PlateauState, after: PlateauState, metric: float
+    ) -> Alarm | None:
+        """A rule that cuts while its metric has only gone one way probably has it backwards."""
+        if before.best is None:
+            self._metrics = []
+        elif after.best != before.best:
+            self._metrics = None
+        if self._metrics is None or not math.isfinite(metric):
+            return None
+        metrics = self._metrics
+        metrics.append(metric)
+        worst, other = (max, "max") if rule.mode == "min" else (min, "min")
+        if after.factor == before.factor:
+            return None
+        records = len({worst(metrics[: count + 1]) for count in range(len(metrics))}) - 1
+        if records < max(_WORSE_METRICS, len(metrics) / 2):
+            return None
+        message = (
+            f"The plateau rule has cut the rate, since its metric went from {metrics[0]:g} to "
+            f'{metric:g}, which mode="{rule.mode}" takes for worse. If that is better, as '
+            f'for {"an accuracy" if other == "max" else "a loss"}, pass mode="{other}".'
+        )
+        return Alarm("plateau-mode", message, is_certain=False)
 
 
 def _wrong_pace(fault: PaceFault) -> str:
@@ -110,86 +264,25 @@ def _wrong_pace(fault: PaceFault) -> str:
     )
 
 
-def overwritten(ours: float, theirs: float) -> str:
+def overwritten(ours: float, theirs: float) -> Alarm:
     """Something else has written the rate."""
-    return (
+    return Alarm(
+        "overwritten",
         f"Something else overwrote the learning rate: the scheduler wrote {ours:g} and now finds "
         f"{theirs:g}. Look for an assignment to group['lr'], a second scheduler or a "
         "ChainedScheduler. Remove it, and combine schedules with lrkit.chain or a * b, or scale a "
         f"group by its 'lr_scale'. To take a rate finder's choice as the peak, build the scheduler "
-        f"after it. {_OFF}"
+        f"after it. {OFF}",
     )
 
 
-def uncapturable(groups: Sequence[Group]) -> Iterator[str]:
-    """The warning that is due if a CUDA graph would keep a rate for good."""
-    for group in groups:
-        if group.get("capturable") and not isinstance(group["lr"], Tensor):
-            yield (
-                "The optimizer has capturable=True, but its learning rate is a float. A CUDA graph "
-                "keeps the float that it was captured with, and would ignore the schedule. Build "
-                f'the optimizer with lr=torch.tensor({group["initial_lr"]:g}, device="cuda"). '
-                "If you capture no graph, pass guards=False."
-            )
-            return
-
-
-def doubtful_groups(rates: Track, known: int, current: float) -> Iterator[str]:
-    """The warnings that are due about the groups that were added after the first `known`.
-
-    Each may have taken its rate from `current`, the first group's rate at the time.
-    """
-    peaks = rates.peaks()
-    for index, peak in enumerate(peaks[known:], known):
-        if rates.declared.own_schedule(index):
-            continue
-        base = rates.declared.bases[index] or 0.0
-        if not peak and rates.curve.peak:
-            yield (
-                f"Parameter group {index} was added with a learning rate of 0, so it stays at 0. "
-                "The rate that a group is added with is its peak. Give it one that does not depend "
-                f"on the current rate, such as lr={rates.reference:g}. {_OFF}"
-            )
-        elif same(base, _USUAL_SHARE * current) and not same(current, peaks[0] or 0.0):
-            meant = _USUAL_SHARE * (rates.declared.bases[0] or 0.0)
-            yield (
-                f"Parameter group {index} was added with lr={base:g}, a tenth of the current rate. "
-                "The rate that a group is added with is its peak, so the schedule lowers it once "
-                f"more. For a tenth of the first group's rate throughout, add it with "
-                f"lr={meant:g}. {_OFF}"
-            )
-
-
-def unmatched(declared: Declared) -> list[str]:
-    """The names in `groups=` that no group has."""
-    return [key for key in declared.own if isinstance(key, str) and key not in declared.names]
-
-
-def misspelt_groups(declared: Declared) -> Iterator[str]:
-    """A name in `groups=` may be that of a group that comes later. Warn if it looks like a slip."""
-    free = [name for name in declared.names if name is not None and name not in declared.own]
-    for key in unmatched(declared):
-        for name in free:
-            if _is_slip(key, name):
-                yield (
-                    f"groups has {shown(key)}, which is no group's name. Did you mean "
-                    f"{shown(name)}? If that group is added later, pass guards=False."
-                )
-
-
-def _is_slip(typed: str, name: str) -> bool:
-    """Whether letters are missing, doubled or swapped. "layer3" is no slip for "layer4"."""
-    typed, name = typed.lower(), name.lower()
-    if sorted(typed) == sorted(name):
-        return True
-    has_digits = any(map(str.isdigit, typed + name))
-    is_alike = SequenceMatcher(None, typed, name).ratio() >= _ALIKE
-    return is_alike and abs(len(typed) - len(name)) == 1 and not has_digits
-
-
-def never_added(declared: Declared) -> Iterator[str]:
-    """The warnings that are due at the end of the run about the names in `groups=`."""
-    names = [name for name in declared.names if name is not None]
-    for key in unmatched(declared):
-        hint = suggestion(key, names) if names else 'Give a parameter group that "name".'
-        yield f"groups has {shown(key)}, which was no group's name in the whole run. {hint}"
+DROPPED_ARGUMENT = Alarm(
+    "dropped-argument",
+    "step() was given an argument that it has no use for: it always moves on by one update. To go "
+    "to a position, call seek(position). To react to a metric, pass plateau=lrkit.Plateau(...).",
+)
+FINISHED = (
+    "The run has finished, so it makes no further update. Stop when scheduler.finished is true. "
+    "To train on, make the run longer, and write the schedule as "
+    f"lrkit.chain(old.until(position), lrkit.ramp(...), ...). {OFF}"
+)

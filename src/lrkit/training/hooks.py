@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from inspect import unwrap
 from types import FrameType
 from typing import Any
 
@@ -55,49 +57,57 @@ class Hooks:
     """Tells subscribers of an optimizer's updates and loads.
 
     The optimizers inside a wrapper are hooked too, and all their steps for one update count as
-    one. Nothing is seen while `torch.compile` traces, or when a CUDA graph is replayed.
+    one. So do the steps that DeepSpeed makes for one group after another. A checkpointer's dummy
+    step is none. Nothing is seen while `torch.compile` traces, or when a CUDA graph is replayed.
 
     Attributes:
         updates: The updates so far. Steps of a fused optimizer that were skipped are among them.
         loads: How many times a state was loaded.
-        in_parts: Whether one update takes several steps, as under DeepSpeed's ZeRO.
+        dummy_steps: How many times a checkpointer has stepped it.
+        in_parts: Whether one update may take several steps, as under DeepSpeed.
         scheduler: A weak reference to the newest `lrkit.Scheduler` of this optimizer.
     """
 
     def __init__(self, optimizer: Any) -> None:
         self.updates = self.loads = self.dummy_steps = 0
-        self._is_dummy = False
-        self.groups: list[Group] = optimizer.param_groups
         self.in_parts = False
         self.scheduler: Callable[[], Any] = lambda: None
         self._subscriptions: list[Subscription] = []
         self._paused = False
         self._found_inf: Tensor | None = None
-        self._tell_untraced = disable(self._tell)  # type: ignore[no-untyped-call]
-
-        self._outermost = id(optimizer)
-        self._within_outermost = False
-        self._announced = False  # whether the current update has been
-        self._stepped: set[int] = set()  # the optimizers that have done their part of it
+        self._quiet_until = self._quiet_groups = 0
+        self._begin_untraced = disable(self._begin_step)  # type: ignore[no-untyped-call]
+        self._end_untraced = disable(self._end_step)  # type: ignore[no-untyped-call]
 
         everyone = members(optimizer)
+        self._outermost = id(optimizer)
+        self._within_outermost = False
+        self._has_begun = False  # whether the current update has been counted
+        self._is_told = True  # whether the subscribers have heard of its end
+        self._stepped: set[int] = set()  # the optimizers that have done their part of it
+        self._last_part = math.inf  # the index of the group that was last stepped alone
+
         self._holders: weakref.WeakSet[Any] = weakref.WeakSet(everyone)
-        for member in everyone:
-            self._install(member)
+        # A wrapper that skips torch's constructor, as timm's Lookahead does, takes no hooks.
+        hooked = [
+            each for each in everyone if hasattr(each, "_optimizer_load_state_dict_post_hooks")
+        ]
+        self._hooked: weakref.WeakSet[Any] = weakref.WeakSet(hooked)
+        self._groups: dict[int, list[Group]] = {}  # each one's list, as it was last seen
+        for member in hooked:
+            handle = member.register_step_pre_hook(self._before_step)
+            member._optimizer_step_pre_hooks.move_to_end(handle.id, last=False)
+            member.register_load_state_dict_pre_hook(self._before_load)
+            member.register_load_state_dict_post_hook(self._after_load)
+        # A hook costs a tenth of a scheduler's work, so one after the step is added only if needed.
+        self._has_after_hook = False
+        self._is_one_call = len(hooked) == 1 and not _may_call_itself(hooked[0])
+        if not self._is_one_call:
+            self._add_after_hook()
         # A load may have come before us. Then the groups with a base are the loaded ones.
         loaded = [each for each in everyone if _has_bases(each)]
         for source in loaded or everyone[:1]:
             self._relink(source)
-
-    def _install(self, optimizer: Any) -> None:
-        # A wrapper that skips torch's constructor, as timm's Lookahead does, takes no hooks.
-        if not hasattr(optimizer, "_optimizer_load_state_dict_post_hooks"):
-            return
-        handle = optimizer.register_step_pre_hook(self._before_step)
-        optimizer._optimizer_step_pre_hooks.move_to_end(handle.id, last=False)
-        optimizer.register_step_post_hook(self._after_step)
-        optimizer.register_load_state_dict_pre_hook(self._before_load)
-        optimizer.register_load_state_dict_post_hook(self._after_load)
 
     def subscribe(
         self,
@@ -125,7 +135,23 @@ class Hooks:
         )
         alive = [each for each in self._subscriptions if each.is_alive()]
         self._subscriptions = [subscription, *alive] if first else [*alive, subscription]
+        if after_update is not None:
+            self._add_after_hook()
+        self.wake()
         return subscription
+
+    def stay_quiet(self, updates: int, groups: int) -> None:
+        """Only count the next `updates`, unless the optimizer no longer has so many `groups`.
+
+        It has no effect if anyone but the caller has subscribed, or if a step needs a closer look.
+        """
+        is_plain = not (self._has_after_hook or self.in_parts or self.may_skip)
+        if is_plain and len(self._subscriptions) == 1:
+            self._quiet_until, self._quiet_groups = self.updates + 1 + updates, groups
+
+    def wake(self) -> None:
+        """Tell of the next update again."""
+        self._quiet_until = 0
 
     @property
     def may_skip(self) -> bool:
@@ -140,10 +166,33 @@ class Hooks:
     def paused(self) -> Iterator[None]:
         """Let updates be made that nobody hears of, as in a range test."""
         before, self._paused = self._paused, True
+        self.wake()
         try:
             yield
         finally:
             self._paused = before
+
+    def notice_load(self) -> bool:
+        """Tell of a load that ran no hooks, as bitsandbytes' does. Return whether there was one.
+
+        A load gives the optimizer new groups, and hands the very lists of parameters on to them.
+        """
+        loads = self.loads
+        for member in list(self._hooked):
+            old, new = self._groups[id(member)], member.param_groups
+            if old and new and new[0] is not old[0] and new[0]["params"] is old[0]["params"]:
+                self._after_load(member)
+        return self.loads != loads
+
+    def note_groups(self) -> None:
+        """Take the groups that there are now for all that there are."""
+        self._groups = {id(member): member.param_groups for member in self._hooked}
+
+    def _add_after_hook(self) -> None:
+        if not self._has_after_hook:
+            self._has_after_hook = True
+            for member in self._hooked:
+                member.register_step_post_hook(self._after_step)
 
     def _tell(self, event: str, *arguments: Any) -> None:
         for subscription in self._subscriptions:
@@ -152,50 +201,100 @@ class Hooks:
                 if (owner := reference()) is not None:
                     function(owner, *arguments)
 
-    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        if is_compiling() or self._paused:
+    def _tell_of_all_groups(self, event: str, optimizer: Any) -> None:
+        """Subscribers see every group, even while DeepSpeed shows the optimizer only one."""
+        if self._last_part == math.inf:
+            self._tell(event)
             return
-        self._is_dummy = _is_dummy_step(optimizer)
-        if self._is_dummy:
+        shown, optimizer.param_groups = optimizer.param_groups, self._groups[id(optimizer)]
+        try:
+            self._tell(event)
+        finally:
+            optimizer.param_groups = shown
+
+    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        if is_compiling():
+            return
+        if (
+            self.updates < self._quiet_until
+            and len(optimizer.param_groups) == self._quiet_groups
+            and not kwargs  # a dummy step has one
+        ):
+            self.updates += 1
+        elif not self._paused:
+            (self._begin_untraced if _tracer() else self._begin_step)(optimizer)
+
+    def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        if not (is_compiling() or self._paused):
+            (self._end_untraced if _tracer() else self._end_step)(optimizer)
+
+    def _begin_step(self, optimizer: Any) -> None:
+        if _is_dummy_step(optimizer):
             self.dummy_steps += 1
             return
         member = id(optimizer)
-        is_outermost = member == self._outermost
-        if member in self._stepped and (is_outermost or not self._within_outermost):
-            self._stepped.clear()  # an optimizer that steps again begins the next update
-            self._announced = False
-        if is_outermost:
-            self._within_outermost = True
-        if not self._announced:
-            self._announced = True
-            (self._tell_untraced if _tracer() else self._tell)("before_step")
-
-    def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        if is_compiling() or self._paused or self._is_dummy:
+        if optimizer.param_groups is self._groups[member]:
+            self._last_part = math.inf
+        elif self._is_later_part(optimizer):
             return
-        member, is_new = id(optimizer), not self._stepped
-        self._stepped.add(member)
-        if member == self._outermost:
-            self._within_outermost = False
-        if is_new:
+        is_outermost = member == self._outermost
+        is_repeat = member in self._stepped and (is_outermost or not self._within_outermost)
+        if is_repeat or self._is_one_call:  # an optimizer that steps again begins the next update
+            self._stepped.clear()
+            self._has_begun = False
+        self._within_outermost |= is_outermost
+        if not self._has_begun:
             if not self.updates:
                 self.in_parts = _called_by("deepspeed")
+            self._tell_of_all_groups("before_step", optimizer)
             self.updates += 1
-            self._found_inf = getattr(optimizer, "found_inf", None)
-            (self._tell_untraced if _tracer() else self._tell)("after_update")
+            self._has_begun, self._is_told, self._found_inf = True, False, None
+        self._found_inf = getattr(optimizer, "found_inf", self._found_inf)
+
+    def _end_step(self, optimizer: Any) -> None:
+        self._stepped.add(id(optimizer))
+        if id(optimizer) == self._outermost:
+            self._within_outermost = False
+        if not self._is_told:
+            self._is_told = True
+            self._tell_of_all_groups("after_update", optimizer)
+
+    def _is_later_part(self, optimizer: Any) -> bool:
+        """The optimizer has another list of groups. Is it a later single group of this update?"""
+        shown, known = optimizer.param_groups, self._groups[id(optimizer)]
+        earlier, self._last_part = self._last_part, math.inf
+        if len(shown) == 1:
+            found = (index for index, group in enumerate(known) if group is shown[0])
+            self._last_part = next(found, math.inf)
+        if self._last_part != math.inf:
+            return self._last_part > earlier
+        if not self.notice_load():
+            self.note_groups()
+        return False
 
     def _before_load(self, optimizer: Any, state: Any) -> None:
         self._tell("before_load")
 
     def _after_load(self, optimizer: Any) -> None:
         self.loads += 1
-        self.groups = optimizer.param_groups
         self._relink(optimizer)
         self._tell("after_load", optimizer.param_groups)
 
     def _relink(self, source: Any) -> None:
         for holder in self._holders:
             relink(holder, source.param_groups)
+        self.note_groups()
+
+
+def counts_of_all() -> weakref.WeakKeyDictionary[Hooks, int]:
+    """The updates of every optimizer in this process that is hooked."""
+    return weakref.WeakKeyDictionary({hooks: hooks.updates for hooks in _HOOKS.values()})
+
+
+def _may_call_itself(optimizer: Any) -> bool:
+    """Whether its `step` may call that of a base class, which fires the hooks again."""
+    classes = [each for each in type(optimizer).__mro__ if each is not torch.optim.Optimizer]
+    return len({unwrap(vars(each)["step"]) for each in classes if "step" in vars(each)}) > 1
 
 
 def _has_bases(optimizer: Any) -> bool:

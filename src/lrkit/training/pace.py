@@ -47,17 +47,24 @@ class Pace:
 
     Args:
         idle_limit: How many updates may pass with no step.
+        intervals: A fault must show in all but one of this many intervals.
+        slow_intervals: Where no update is skipped, this many slow ones from the start are enough.
     """
 
-    def __init__(self, idle_limit: int = IDLE_UPDATES) -> None:
-        self._idle_limit = idle_limit
+    def __init__(
+        self,
+        idle_limit: int = IDLE_UPDATES,
+        intervals: int = INTERVALS,
+        slow_intervals: int = SLOW_INTERVALS,
+    ) -> None:
+        self._idle_limit, self._needed, self._slow_needed = idle_limit, intervals, slow_intervals
         self.reset()
 
     def reset(self) -> None:
         """Forget what was seen, because the scheduler was moved on purpose."""
         self._steps: int | None = None  # at the last update
         self._idle = 0  # updates since that count last changed
-        self._intervals: deque[_Interval] = deque(maxlen=INTERVALS)
+        self._intervals: deque[_Interval] = deque(maxlen=self._needed)
 
     def update(
         self, steps: int, *, may_skip: bool = False, in_parts: bool = False
@@ -83,7 +90,7 @@ class Pace:
         if steps - earlier > updates:
             return self._too_fast()
         if not in_parts:
-            return self._too_slow(INTERVALS if may_skip else SLOW_INTERVALS)
+            return self._too_slow(INTERVALS if may_skip else self._slow_needed)
         return None
 
     def _stuck(self, patient: bool) -> PaceFault | None:
@@ -96,7 +103,7 @@ class Pace:
 
     def _too_fast(self) -> PaceFault | None:
         fast = [each for each in self._intervals if each.steps > each.updates]
-        if len(fast) < INTERVALS - 1:
+        if len(fast) < self._needed - 1:
             return None
         return _fault(PaceKind.TOO_FAST, fast)
 

@@ -1,33 +1,21 @@
-"""Reduce on plateau: the rule, and the history that it keeps."""
+"""Reduce on plateau: the rule, and what follows from each metric."""
+
+from __future__ import annotations
 
 import math
-from dataclasses import FrozenInstanceError, dataclass, fields, replace
-from typing import Any
+from dataclasses import FrozenInstanceError, dataclass, fields
+from typing import TYPE_CHECKING, Any
 
+from lrkit import legacy
 from lrkit.errors import ScheduleError, shown
 from lrkit.schedule import units
 from lrkit.schedule.curve import Curve, warmup_end
+from lrkit.schedule.inspect import PRECISION
 
-_FLOAT32_PRECISION = 1e-6  # a tensor rate is usually a float32
+if TYPE_CHECKING:  # a rule is made without the stored state's library
+    from lrkit.stored.state import PlateauState
 
-
-@dataclass(frozen=True)
-class History:
-    """What the metric has done so far.
-
-    Attributes:
-        factor: What the cuts so far multiply the curve by.
-        best: The best metric.
-        bad: Observations in a row with no improvement.
-        cooldown: Observations still to ignore.
-        observed_at: How many updates were finished at the last observation.
-    """
-
-    factor: float = 1.0
-    best: float | None = None
-    bad: int = 0
-    cooldown: int = 0
-    observed_at: int | None = None
+__getattr__ = legacy.moved_from(__name__)
 
 
 @dataclass(kw_only=True, unsafe_hash=True)
@@ -93,22 +81,22 @@ def as_metric(metric: Any) -> float:
         raise ScheduleError(f"metric={shown(metric)} is not a number. Pass one.") from None
 
 
-def after(plateau: Plateau, history: History, metric: float, rate: float) -> History:
-    """The history once `metric` has been observed, where the curve stands at `rate`."""
-    if _improves(plateau, metric, history.best):
-        history = replace(history, best=metric, bad=0)
+def after_metric(plateau: Plateau, seen: PlateauState, metric: float, rate: float) -> PlateauState:
+    """The rule's state once `metric` has been observed, where the curve stands at `rate`."""
+    if _improves(plateau, metric, seen.best):
+        seen = seen.but(best=metric, bad=0)
     else:
-        history = replace(history, bad=history.bad + 1)
-    if history.cooldown:
-        return replace(history, bad=0, cooldown=history.cooldown - 1)
-    if history.bad <= plateau.patience:
-        return history
-    factor = history.factor * plateau.factor
+        seen = seen.but(bad=seen.bad + 1)
+    if seen.cooldown:
+        return seen.but(bad=0, cooldown=seen.cooldown - 1)
+    if seen.bad <= plateau.patience:
+        return seen
+    factor = seen.factor * plateau.factor
     if rate:
         factor = max(factor, plateau.min_lr / rate)
-    if (history.factor - factor) * rate <= plateau.eps:
-        factor = history.factor
-    return replace(history, factor=factor, bad=0, cooldown=plateau.cooldown)
+    if (seen.factor - factor) * rate <= plateau.eps:
+        factor = seen.factor
+    return seen.but(factor=factor, bad=0, cooldown=plateau.cooldown)
 
 
 def _improves(plateau: Plateau, metric: float, best: float | None) -> bool:
@@ -136,7 +124,7 @@ def factor_of_cuts(plateau: Plateau, ratio: float) -> float | None:
     factor = 1.0
     for _ in range(round(math.log(ratio, plateau.factor))):
         factor *= plateau.factor  # one at a time, to round as the run did
-    if math.isclose(factor, ratio, rel_tol=_FLOAT32_PRECISION):
+    if math.isclose(factor, ratio, rel_tol=PRECISION):
         return factor
     if plateau.min_lr:  # the last cut stopped at the floor, which can leave any share
         return ratio

@@ -17,13 +17,13 @@ from lrkit.errors import ScheduleError, shown, warn
 from lrkit.schedule import units
 from lrkit.schedule.primitives import ramp
 from lrkit.schedule.timeline import Timeline
-from lrkit.training.course import Course
-from lrkit.training.driver import declare
+from lrkit.stored.state import History
+from lrkit.training.arguments import first_spec
 from lrkit.training.hooks import hooks_of
-from lrkit.training.outlets import SweepOutlet
 from lrkit.training.snapshot import restoring
-from lrkit.training.track import make_track
+from lrkit.training.values import scheduled
 from lrkit.training.wrappers import members
+from lrkit.training.writers import SweepWriter
 
 if TYPE_CHECKING:
     from lrkit.plot import Picture
@@ -127,16 +127,16 @@ def range_test(
         for scheduler in others:
             if isinstance(scheduler, LRScheduler):
                 vars(scheduler)["step"] = lambda *_, **__: None  # until it is restored
-        outlet = SweepOutlet(optimizer)
-        track = make_track(declare(outlet, sweep, {}), Timeline.of(steps=steps), Course())
+        writer = SweepWriter(optimizer)
+        swept = scheduled(first_spec(writer, sweep, {}), Timeline.of(steps=steps), History())
         show = _progress_bar(stack, steps, progress)
         for position, batch in enumerate(islice(_endless(batches), steps)):
-            outlet.write(track, position)
+            writer.write(swept, position)
             losses.append(_as_loss(train_step(batch)))
-            show(f"rate {track.curve(position):.1e}, loss {losses[-1]:.4g}")
+            show(f"rate {swept.curve(position):.1e}, loss {losses[-1]:.4g}")
             if _diverged(losses):
                 break
-    rates, values = track.curve.values()[: len(losses)], np.array(losses)
+    rates, values = swept.curve.values()[: len(losses)], np.array(losses)
     diverged = _diverged(losses)
     return RangeTest(_suggest(rates, _before_divergence(values, diverged)), diverged, rates, values)
 

@@ -1,4 +1,4 @@
-"""`reconcile`: what a run follows, given its code and whatever was loaded.
+"""`resolve`: what a run follows. The code says what to run, and the checkpoint says where.
 
 Loading the scheduler, loading the optimizer, `drive`, `seek` and a new length each change one of
 its inputs, and it is a pure function. So the order in which they happen cannot matter.
@@ -7,365 +7,361 @@ its inputs, and it is a pure function. So the order in which they happen cannot 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from fractions import Fraction
+from itertools import zip_longest
 
-from lrkit.errors import ScheduleError, shown
+from lrkit.errors import ScheduleError
+from lrkit.schedule.base import Schedule
+from lrkit.schedule.frame import Slip
+from lrkit.schedule.inspect import states_peak
 from lrkit.schedule.timeline import Timeline
-from lrkit.training import advice, editing
-from lrkit.training.course import Course, with_update_size
-from lrkit.training.plateau import Plateau, factor_of_cuts
-from lrkit.training.state import SavedTrack, State
-from lrkit.training.track import (
+from lrkit.schedule.units import EPOCHS, UPDATES
+from lrkit.stored.state import (
     RATE,
-    Declared,
-    Track,
-    Values,
+    Change,
+    EpochBoundary,
+    History,
+    RunSize,
+    SavedState,
+    SavedValue,
+    Spread,
+    schedule_as_json,
+)
+from lrkit.training import resume_messages as say
+from lrkit.training.arguments import Arguments, Resolved
+from lrkit.training.history import epochs_at, placed_changes, split_at, with_boundary, with_change
+from lrkit.training.peaks import looks_typed, which_peak
+from lrkit.training.pending import OptimizerState, PendingResume, StateSource
+from lrkit.training.plateau import factor_of_cuts
+from lrkit.training.resume_optimizer import from_optimizer, off_curve
+from lrkit.training.spreading import size_of, with_spread
+from lrkit.training.values import (
+    ScheduledValue,
+    ValueSpec,
     first_difference,
-    make_track,
-    own_peak,
+    reference_base,
     same,
+    scheduled,
+    scheduled_values,
+    settled_from,
 )
 
-_BASE_DIGITS = 12  # a base that is worked out backwards is rounded, to give what was typed
+# A scheduler that is stepped once per epoch has made fewer than one step in so many updates.
+_SHORTEST_EPOCH, _FEWEST_UPDATES = 2, 10
 
 
-@dataclass(frozen=True, kw_only=True)
-class Setup:
-    """What the code says.
-
-    Attributes:
-        run: The run's axis and length.
-        values: The scheduled values. The learning rate is the first.
-        plateau: The plateau rule.
-    """
-
-    run: Timeline
-    values: tuple[Declared, ...]
-    plateau: Plateau | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Loaded:
-    """What an optimizer's groups held after a load. None stands for a group that was not loaded.
-
-    Attributes:
-        bases: Each group's `initial_lr`.
-        values: The scheduled values by name, with any `lr_scale` taken out.
-        came_first: Whether the load came before the scheduler, which so never saw the values
-            in the code.
-        typed_rate: In that case, the optimizer's default rate if the code has plainly set it.
-    """
-
-    bases: Values
-    values: Mapping[str, Values]
-    came_first: bool = False
-    typed_rate: float | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Evidence:
-    """What has been loaded since the last update.
-
-    Attributes:
-        saved: A scheduler's state.
-        loaded: An optimizer's state.
-        position: Where the run that saved the optimizer is taken to have stood, if anywhere.
-    """
-
-    saved: State | None = None
-    loaded: Loaded | None = None
-    position: int | None = None
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What the run follows.
-
-    Attributes:
-        tracks: The scheduled values, in the order of `Setup.values`.
-        course: The course, with any change that an edit of the code has made.
-        factor: The factor of plateau cuts that only the loaded rates show, if any.
-        warnings: Warnings that are due now.
-        late_warnings: Warnings that are due if training goes on and no more is loaded.
-    """
-
-    tracks: tuple[Track, ...]
-    course: Course
-    factor: float | None = None
-    warnings: list[str] = field(default_factory=list)
-    late_warnings: list[str] = field(default_factory=list)
-
-
-def reconcile(setup: Setup, course: Course, evidence: Evidence) -> Outcome:
-    """The schedules come from the code, and the bases from what was loaded."""
-    saved, loaded = evidence.saved, evidence.loaded
-    setup = replace(setup, run=with_update_size(setup.run, course.update_size))
-    # What does not fit only at the speed of the moment is the deadline's concern.
-    is_measured = course.update_size not in (None, 1)
-    if saved is not None and RATE in saved.tracks:
-        course = editing.resumed_course(course, setup.values[0].schedule, setup.run, saved)
-        factor = None
-        if cut := _with_cuts_apart(saved, setup, course):
-            saved, factor = cut, cut.history.factor
-        outcome = Outcome(_tracks(setup, course, saved), course, factor)
-    elif loaded is not None:
-        outcome = _from_optimizer(setup, course, loaded, evidence)
+def resolve(arguments: Arguments, history: History, pending: PendingResume | None) -> Resolved:
+    """The curves, and whatever has to be said of them."""
+    run = _real_run(arguments, history)
+    if pending and pending.state:
+        resolved = _from_state(arguments, history, pending, pending.state)
+    elif pending and pending.optimizer:
+        resolved = from_optimizer(arguments, run, history, pending.optimizer, pending.position)
     else:
-        outcome = Outcome(_tracks(setup, course, saved), course)
-        outcome.warnings.extend(_doubts_about_peak(setup, outcome.tracks[0]))
-    for declared, track in zip(setup.values, outcome.tracks, strict=True):
-        if not is_measured:
-            outcome.warnings.extend(track.doubts)
-        if saved is not None and track.name in saved.tracks:
-            outcome.warnings.extend(_edits(declared, track, saved, loaded, setup.run, course))
-    if saved is not None and saved.position >= 0:
-        outcome.warnings.extend(_breaks(advice.Resumed(outcome.tracks, saved, setup.run, course)))
-    return outcome
+        resolved = Resolved(scheduled_values(arguments.specs, run, history), run, history)
+    values, slips, warnings = resolved.values, [], []
+    # What does not fit only at the speed of the moment is the clock's concern.
+    for message in (each for value in values for each in value.warnings):
+        if isinstance(message, Slip) and arguments.guards:
+            slips.append(f"{message} If this is meant, pass guards=False.")
+        elif history.update_size in (None, 1) and not resolved.open_questions:
+            warnings.append(message)
+    questions = [text for value in values for text in value.spec.questions.values()]
+    return replace(
+        resolved,
+        warnings=[*warnings, *resolved.warnings],
+        errors=[*slips, *resolved.errors],
+        open_questions=[*resolved.open_questions, *questions],
+    )
 
 
-def check(state: State, setup: Setup, groups: int, nested: bool) -> None:
-    """Refuse a state that cannot belong to this run, whose optimizer has so many `groups`."""
-    if state.axis != setup.run.axis:
-        raise ScheduleError(
-            f"The state counts {shown(state.axis)}, but this run counts {setup.run.axis}. "
-            f"Leave the state out, and call seek() with the {setup.run.axis} done so far."
+def _real_run(arguments: Arguments, history: History) -> Timeline:
+    """The run. Of a length in epochs, those that are done count with the size that they had."""
+    run, sizes = arguments.run, arguments.sizes
+    if not history.boundaries or run.total is None or "epochs" not in sizes or "steps" in sizes:
+        return run
+    last, per_epoch = history.boundaries[-1], run.updates_per[EPOCHS.name]
+    left = max(math.ceil(run.total - last.epochs * per_epoch), 0)
+    return replace(run, total=Fraction(last.position + left))
+
+
+def _from_state(
+    arguments: Arguments, history: History, pending: PendingResume, state: SavedState
+) -> Resolved:
+    if not arguments.in_trainer:  # an adapter knows more, and says so through `set_length`
+        history, state = _with_new_epoch_size(arguments, history, state)
+    run, schedule = _real_run(arguments, history), arguments.specs[0].schedule
+    history = _with_edited_schedule(history, schedule, run, state)
+    factor = None
+    if pending.source is StateSource.TORCH_PLATEAU and RATE in state.values:
+        state = _with_cuts_apart(state, arguments, run, history)
+        state, factor = state.but(position=pending.position or state.position), state.plateau.factor
+
+    specs, edited, questions = [], set(), []
+    for spec in arguments.specs:
+        if saved := state.values.get(spec.name):
+            spec, more = _as_in_code(spec, saved, state, pending.optimizer)
+            spec = resumed_spec(spec, saved, state, run, history)
+            questions += more
+            if first_difference(spec.bases, saved.bases):
+                edited.add(spec.name)
+        specs.append(spec)
+    values = scheduled_values(specs, run, history)
+    if state.position < 0:
+        return Resolved(values, run, history, factor)
+
+    errors = list(_overrides(values[0], state, run, history))
+    if RATE in state.values:
+        as_saved = scheduled(
+            values[0].spec.rebased(state.values[RATE].bases, state.values[RATE].reference_base),
+            run,
+            history,
         )
-    if state.position < 0 and not nested:
-        raise ScheduleError("position=-1 is from inside a SequentialLR. Load it through one.")
-    # A group that was added during either run may still be missing from the other.
-    saved = len(state.tracks[RATE].bases)
-    if groups < state.first_groups or saved < setup.values[0].first_groups:
-        raise ScheduleError(
-            f"The state is for {saved} parameter groups, but the optimizer has {groups}. "
-            "Build the groups as the saved run did, or start anew and call seek(position)."
+        if pending.source is StateSource.LRKIT:
+            questions += _rate_set_by_hand(as_saved, state, pending.optimizer, arguments)
+        elif pending.position is None and not arguments.in_trainer and settled_from(values):
+            questions += _unsure_position(as_saved, state, pending, run)
+    is_sure = pending.source is StateSource.LRKIT or arguments.in_trainer or bool(edited)
+    warnings = _jumps(values, state, edited) if is_sure and not (errors or questions) else []
+    return Resolved(values, run, history, factor, warnings, errors, questions)
+
+
+# The bases. One that was edited in the code wins, and any other comes from the state.
+
+
+def resumed_spec(
+    spec: ValueSpec, saved: SavedValue, state: SavedState, run: Timeline, history: History
+) -> ValueSpec:
+    """The spec with the saved bases, but for those that the code now gives differently."""
+    then = saved.in_code
+    if then is None:  # an older state: only the default tells a finder's rate from an edit
+        kept = spec.default if spec.default == saved.default else None
+        first = zip(spec.in_code, saved.bases[: state.first_groups], strict=False)
+        then = tuple(now if now is not None and now == kept else base for now, base in first)
+    old = spec.rebased(saved.bases, saved.reference_base)
+    old = replace(old, first_groups=state.first_groups)
+    bases, in_code, unknown = list(old.bases), list(old.in_code), []
+    for index, (base, before) in enumerate(zip_longest(saved.bases, then[: len(saved.bases)])):
+        now = in_code[index]
+        if now is None or before is None or base is None:
+            in_code[index] = before if now is None else now
+            unknown.append(index)
+        elif (
+            same(now, before)
+            or same(now, base)
+            or _came_with_the_model(old, index, saved, state, run, history)
+        ):
+            in_code[index] = before
+        else:
+            bases[index] = spec.bases[index]
+    new = replace(old, bases=tuple(bases), in_code=tuple(in_code))
+    first_groups = state.first_groups
+    if new.bases[:first_groups] == old.bases[:first_groups]:
+        return new
+    # The groups that were added during the run keep their ratios to the edited ones.
+    old_reference = old.reference_base or reference_base(old, run)
+    ratio = reference_base(new, run) / old_reference if old_reference else 1
+    for index in range(first_groups, len(saved.bases)):
+        if (index in unknown or states_peak(spec.schedule)) and bases[index] == old.bases[index]:
+            bases[index] = (bases[index] or 0.0) * ratio
+    return replace(new, bases=tuple(bases), reference_base=None)
+
+
+def _came_with_the_model(
+    spec: ValueSpec,
+    index: int,
+    saved: SavedValue,
+    state: SavedState,
+    run: Timeline,
+    history: History,
+) -> bool:
+    """Whether a driven attribute holds a scheduled value, as a buffer does after a load."""
+    if spec.name == RATE or spec.default is not None or state.position < 0:
+        return False
+    held = (*[None] * index, spec.in_code[index])
+    if not first_difference(held, saved.values):
+        return True
+    return not off_curve(scheduled(spec, run, history.but(changes=())), held, state.position, run)
+
+
+def _as_in_code(
+    spec: ValueSpec, saved: SavedValue, state: SavedState, optimizer: OptimizerState | None
+) -> tuple[ValueSpec, list[str]]:
+    """The spec with what is known of the code's values, and any question about them."""
+    name, first = spec.name, state.first_groups
+    if optimizer is None or not optimizer.came_first or name not in optimizer.values:
+        is_unknown = saved.in_code == () and not states_peak(spec.schedule)
+        if is_unknown and (pair := first_difference(spec.in_code, saved.bases)):
+            cause = f"The optimizer has lr={pair[0]:g}, but torch's scheduler had {pair[1]:g}"
+            return spec, [which_peak(cause, *pair)]
+        return spec, []
+    # The load has overwritten the groups, so only the optimizer's default still shows the code.
+    now: list[float | None] = [None] * len(spec.bases)
+    then = (saved.bases if saved.in_code is None else saved.in_code)[:first]
+    questions = []
+    if name == RATE and then and first_difference(optimizer.bases, saved.bases):
+        now = list(optimizer.bases)  # `initial_lr` was set after the load
+    elif saved.default in then and (pair := first_difference((spec.default,), (saved.default,))):
+        now[: len(then)] = [spec.default if each == saved.default else None for each in then]
+        if any(each and each != saved.default for each in then):
+            cause = f"The optimizer's {name} has changed from {pair[1]:g} to {pair[0]:g}"
+            questions.append(say.hidden_edit(name, cause))
+    bases = tuple(base if new is None else new for new, base in zip(now, spec.bases, strict=False))
+    return replace(spec, bases=bases, in_code=tuple(now)), questions
+
+
+def _rate_set_by_hand(
+    rates: ScheduledValue, state: SavedState, optimizer: OptimizerState | None, arguments: Arguments
+) -> Iterator[str]:
+    """A rate that was put into the groups after the optimizer's load, and before our build."""
+    if (
+        optimizer is None
+        or not optimizer.came_first
+        or arguments.plateau
+        or None in optimizer.bases
+    ):
+        return
+    held = optimizer.values[RATE]
+    pair = first_difference(held, state.values[RATE].values)
+    if pair and looks_typed(pair[0]) and off_curve(rates, held, state.position, arguments.run):
+        yield say.hidden_edit(
+            RATE, f"The optimizer has lr={pair[0]:g} where the run had {pair[1]:g}"
         )
 
 
-def _doubts_about_peak(setup: Setup, rates: Track) -> Iterator[str]:
-    peak, declared = rates.curve.peak, setup.values[0]
-    if peak and declared.reference is None and not same(peak, rates.reference):
-        smaller = [base for base in declared.shared_bases() if base < rates.reference]
-        if any(same(base, peak) for base in smaller):
-            yield advice.peak_of_a_smaller_group(peak, rates.reference)
-
-
-# With the scheduler's state.
-
-
-def _tracks(setup: Setup, course: Course, saved: State | None) -> tuple[Track, ...]:
-    first, *others = (_restored(declared, saved) for declared in setup.values)
-    rates = make_track(first, setup.run, course)
-    return (rates, *(make_track(declared, setup.run, course, rates) for declared in others))
-
-
-def _restored(declared: Declared, saved: State | None) -> Declared:
-    if saved is None or declared.name not in saved.tracks:
-        return declared
-    reference, bases, _ = saved.tracks[declared.name]
-    return replace(declared.rebased(bases, reference), first_groups=saved.first_groups)
-
-
-def _with_cuts_apart(saved: State, setup: Setup, course: Course) -> State | None:
+def _with_cuts_apart(
+    state: SavedState, arguments: Arguments, run: Timeline, history: History
+) -> SavedState:
     """The state of torch's plateau rule as ours would have saved it, if that rule had made cuts."""
-    if not saved.is_torchs_plateau or setup.plateau is None:
-        return None
-    in_code, rates = make_track(setup.values[0], setup.run, course), saved.tracks[RATE].bases
-    pairs = zip(in_code.peaks(), rates, in_code.declared.bases, strict=False)
-    groups = [(peak or 0.0, rate or 0.0, base or 0.0) for peak, rate, base in pairs]
+    if arguments.plateau is None:
+        return state
+    in_code, rates = scheduled(arguments.specs[0], run, history), state.values[RATE].bases
+    triples = zip(in_code.peaks(), rates, in_code.spec.bases, strict=False)
+    groups = [(peak or 0.0, rate or 0.0, base or 0.0) for peak, rate, base in triples]
     top, top_rate, _ = max(groups)
     if not 0 < top_rate < top or same(top_rate, top):
-        return None
-    factor = factor_of_cuts(setup.plateau, top_rate / top) or top_rate / top
+        return state
+    factor = factor_of_cuts(arguments.plateau, top_rate / top) or top_rate / top
     # torch's min_lr stops the cuts of a small group sooner, which then keeps its higher share.
     bases = [
         base * rate / (peak * factor) if peak and not same(peak * factor, rate) else base
         for peak, rate, base in groups
     ]
     values = tuple(rate / factor for _, rate, _ in groups)
-    track = SavedTrack(in_code.reference, (*bases, *rates[len(bases) :]), values)
-    return replace(saved, tracks={RATE: track}, history=replace(saved.history, factor=factor))
+    all_bases = (*bases, *rates[len(bases) :])
+    saved = SavedValue(in_code.reference_base, all_bases, values, in_code.spec.in_code)
+    return state.but(values={RATE: saved}, plateau=state.plateau.but(factor=factor))
 
 
-def _edits(
-    declared: Declared,
-    track: Track,
-    saved: State,
-    loaded: Loaded | None,
-    run: Timeline,
-    course: Course,
+# The position.
+
+
+def _unsure_position(
+    rates: ScheduledValue, state: SavedState, pending: PendingResume, run: Timeline
 ) -> Iterator[str]:
-    """The warning that is due if the saved bases overrule those in the code."""
-    if saved.is_torchs_plateau and saved.history.factor < 1:
-        return  # its bases were worked out from the code's
-    if loaded is not None and loaded.came_first and track.name in loaded.values:
-        # Only the optimizer's default still shows what the code says.
-        defaults = first_difference((declared.default,), (saved.default_lr,))
-        is_peak = saved.default_lr in track.declared.bases and own_peak(declared, run) is None
-        if track.name == RATE and defaults and is_peak:
-            yield advice.edited(RATE, *defaults)
-    elif track.name == RATE or first_difference(declared.bases, saved.tracks[track.name].values):
-        # Otherwise the value that was found came back with the model, and is not the code's.
-        yield from _overruled(declared, track, run, course)
+    """Why the position in a state of torch's may be no count of updates."""
+    position, made = state.position, pending.optimizer.updates if pending.optimizer else None
+    if made is not None and made >= max(_SHORTEST_EPOCH * position, _FEWEST_UPDATES):
+        yield say.not_updates(position, f"the optimizer has made {made} updates")
+    elif pending.source is StateSource.TORCH_PLATEAU:
+        yield say.not_updates(position, "it counts the metrics that it was given")
+    elif pair := off_curve(rates, state.values[RATE].values, position, run):
+        yield say.not_updates(position, f"it had lr={pair[0]:g} where the curve gives {pair[1]:g}")
 
 
-def _overruled(declared: Declared, track: Track, run: Timeline, course: Course) -> Iterator[str]:
-    first = min(declared.first_groups, track.declared.first_groups)
-    if not first_difference(declared.bases[:first], track.declared.bases):
-        return
-    in_code = make_track(declared, run, replace(course, changes=()))
-    if peaks := first_difference(in_code.peaks()[:first], track.peaks()):
-        yield advice.edited(track.name, *peaks)
+def _with_new_epoch_size(
+    arguments: Arguments, history: History, state: SavedState
+) -> tuple[History, SavedState]:
+    """The history and the state of a run that resumes with another `steps_per_epoch`."""
+    run, before, position = arguments.run, state.size, state.position
+    per_epoch = run.updates_per.get(EPOCHS.name)
+    if not (before and before.steps_per_epoch and per_epoch) or run.axis != UPDATES.name:
+        return history, state
+    if before.steps_per_epoch == per_epoch or position <= 0:
+        return history, state
+    done = epochs_at(history.boundaries, before.steps_per_epoch, position)
+    history = with_boundary(history, EpochBoundary(position, done), run)
+    after = size_of(_real_run(arguments, history))
+    if before.total is not None and after.total not in (None, before.total):
+        ratio = per_epoch / before.steps_per_epoch
+        same_epochs = position + math.ceil((before.total - position) * ratio)
+        if abs((after.total or 0) - same_epochs) > 1 + ratio:  # the run is longer or shorter too
+            return history, state
+    return with_spread(history, Spread(position, before, after)), after_spread(state, after)
 
 
-def _breaks(resumed: advice.Resumed) -> Iterator[str]:
-    """The warnings that are due if the run does not follow its code, or does so with a jump."""
-    tracks, saved, run, course = resumed
-    is_as_saved = bool(course.changes) and course.changes == saved.course.changes
-    if is_as_saved and RATE in saved.tracks:
-        is_edited = editing.is_edited(tracks[0].declared.schedule, saved)
-        if is_edited or editing.is_length_overridden(
-            course.changes[-1], tracks[0].curve.steps, run
-        ):
-            yield advice.overridden(resumed, is_edited)
-            return
-    for track in tracks:
-        if values := advice.jump_in(track, saved):
-            yield advice.jump(resumed, track, values)
-            if course.changes:
-                return  # one change of the rate's schedule mends them all
+def after_spread(state: SavedState, size: RunSize) -> SavedState:
+    """The state as if its run had had this size, so that the new size is no edit."""
+    return state.but(size=size, steps=size.total)
 
 
-# With the optimizer's state alone. It holds each value as it was scheduled, and the rates' bases.
-# What it lacks is found by comparing those values with the curve's.
+# The schedule. A saved change of course would override it. But a schedule that was edited into
+# `chain(old.until(position), ...)`, with the checkpoint's position, says what is to follow from
+# there. The rest of that chain becomes one more change, so it starts at the run's real value.
 
 
-def _from_optimizer(setup: Setup, course: Course, loaded: Loaded, evidence: Evidence) -> Outcome:
-    run, position = setup.run, evidence.position
-    rates, factor = _loaded_rates(setup, course, loaded, position)
-    tracks = [rates]
-    said = list(_overruled(setup.values[0], rates, run, course))
-    said += _edited_default(rates, loaded, run)
-
-    for declared in setup.values[1:]:
-        track = make_track(_restored(declared, evidence.saved), run, course, rates)
-        if loaded.came_first and position and track.name in loaded.values:
-            solved = _with_solved_bases(track, position, run, course, rates)
-            if solved is None:
-                said.append(advice.base_is_lost(track.name, track.reference))
-            track = solved or track
-        tracks.append(track)
-
-    if position is not None:
-        for track in tracks:
-            held = loaded.values.get(track.name, ())
-            cuts = (factor or 1.0) if track is rates else 1.0
-            if values := _mismatch(track, held, position, cuts, run):
-                said.append(advice.not_the_optimizers(track.name, values, position, run.axis))
-                break
-    return Outcome(tuple(tracks), course, factor, late_warnings=[" ".join(said)] if said else [])
+def _is_edited(schedule: Schedule, state: SavedState) -> bool:
+    """Whether the saved run had another schedule. Two custom ones cannot be told apart."""
+    return schedule_as_json(schedule) != state.schedule and schedule != state.saved_schedule()
 
 
-def _loaded_rates(
-    setup: Setup, course: Course, loaded: Loaded, position: int | None
-) -> tuple[Track, float | None]:
-    """The track, and the factor of any plateau cuts, that best explain the loaded rates."""
-    declared, run = setup.values[0], setup.run
-    bases = [
-        known if base is None else base
-        for base, known in zip(loaded.bases, declared.bases, strict=False)
-    ]
-    if first_difference(tuple(bases), declared.bases):
-        declared = declared.rebased(bases)
-    plain = make_track(declared, run, course)
-    if position is None:
-        return plain, None
-    held = loaded.values[RATE]
-    for start in _with_groups_added_later(plain.declared):
-        try:
-            track = make_track(start, run, course)
-        except ScheduleError:  # such as an end above that smaller peak
-            continue
-        for factor in (1.0, *_cut_factors(setup.plateau, track, held, position, run)):
-            if not _mismatch(track, held, position, factor, run):
-                return track, factor
-    return plain, None
+def _with_edited_schedule(
+    history: History, schedule: Schedule, run: Timeline, state: SavedState
+) -> History:
+    if not history.changes or not _is_edited(schedule, state):
+        return history
+    split = split_at(schedule, state.position, run)
+    if split is None:
+        return history
+    change = Change(
+        position=state.position,
+        updates=state.updates,
+        schedule=split.rest,
+        ends_run=run.total is None and split.rest._plan.size is not None,
+        total=_saved_total(state, run),
+        update_size=history.changes[-1].update_size,
+        elapsed=state.elapsed,
+    )
+    return with_change(history, change)
 
 
-def _with_groups_added_later(declared: Declared) -> Iterator[Declared]:
-    """The value itself, and then as it was in runs that began without its largest groups."""
-    yield declared
-    largest = max(declared.shared_bases())
-    for count in range(declared.first_groups - 1, 0, -1):
-        fewer = replace(declared, first_groups=count, reference=None)
-        if 0 < max(fewer.shared_bases(), default=0) < largest:
-            largest = max(fewer.shared_bases())
-            yield fewer
-
-
-def _cut_factors(
-    plateau: Plateau | None, track: Track, held: Values, position: int, run: Timeline
-) -> Iterator[float]:
-    if plateau is None:
-        return
-    for near in _near(position, run):
-        pairs = zip(held, track.values(near), strict=False)
-        ratio = next((value / planned for value, planned in pairs if value and planned), 1.0)
-        if (factor := factor_of_cuts(plateau, ratio)) is not None:
-            yield factor
-
-
-def _near(position: int, run: Timeline) -> Sequence[int]:
-    """An optimizer may have been saved just before the scheduler stepped, or just after."""
-    if run.axis not in run.updates_per or not position:
-        return [position]
-    update = math.ceil(1 / run.updates_per[run.axis])
-    return [position, max(position - update, 0), position + update]
-
-
-def _mismatch(
-    track: Track, held: Values, position: int, factor: float, run: Timeline
-) -> tuple[float, float] | None:
-    """One group's loaded and planned value, unless the curve gives the loaded ones about here."""
-    differences = [
-        first_difference(held, track.values(near, factor)) for near in _near(position, run)
-    ]
-    return differences[0] if all(differences) else None
-
-
-def _edited_default(rates: Track, loaded: Loaded, run: Timeline) -> Iterator[str]:
-    """The warning that is due if the code's one rate is not the checkpoint's one rate."""
-    bases = set(rates.declared.bases)
-    if loaded.typed_rate is None or len(bases) > 1 or own_peak(rates.declared, run) is not None:
-        return
-    if not same(loaded.typed_rate, rates.reference):
-        yield advice.edited(RATE, loaded.typed_rate, rates.reference)
-
-
-def _with_solved_bases(
-    track: Track, position: int, run: Timeline, course: Course, rates: Track
-) -> Track | None:
-    """`track` took scheduled values for its bases. Find the bases that give those values."""
-    declared, value, default = track.declared, track.reference, track.declared.default
-
-    def scaled(start: Declared, reference: float) -> Track:
-        ratio = reference / max(start.shared_bases())
-        bases = [base and float(f"{base * ratio:.{_BASE_DIGITS}g}") for base in start.bases]
-        return make_track(start.rebased(bases), run, course, rates)
-
-    if not value:
-        return None if default else track
-    if own_peak(declared, run) is not None or same(value, default or 0.0):
-        return track
-    for start in _with_groups_added_later(declared) if default else ():
+def _saved_total(state: SavedState, run: Timeline) -> int | None:
+    """The length that the saved run had been given, which may be newer than its last change."""
+    if state.size is not None:
+        return state.size.total
+    first, last = state.history.changes[0], state.history.changes[-1]
+    if last.ends_run:
+        return last.total
+    if last.total is not None:
         with suppress(ScheduleError):
-            in_code = scaled(start, default or 0.0)
-            if not _mismatch(in_code, declared.bases, position, 1.0, run):
-                return in_code
-    with suppress(ScheduleError):
-        # At any one position, a curve is a straight line in its peak.
-        full, half = track.curve(position), scaled(declared, value / 2).curve(position)
-        if not same(full, half):
-            return scaled(declared, value + (value - full) * (value / 2) / (full - half))
-    return None
+            as_then = replace(run, total=Fraction(last.total))
+            if placed_changes(state.history, as_then, first.total)[-1].end == state.steps:
+                return last.total
+    return state.steps
+
+
+def _overrides(
+    rates: ScheduledValue, state: SavedState, run: Timeline, history: History
+) -> Iterator[str]:
+    """The error that is due if a saved change of course would override an edit of the code."""
+    if not history.changes or history.changes != state.history.changes or RATE not in state.values:
+        return
+    is_edited, end = _is_edited(rates.spec.schedule, state), rates.curve.steps
+    is_longer = run.total and end and run.total > max(end, _saved_total(state, run) or 0)
+    if is_edited or (history.changes[-1].ends_run and is_longer):
+        yield say.overridden(rates, state, is_edited)
+
+
+def _jumps(values: Sequence[ScheduledValue], state: SavedState, edited: set[str]) -> list[str]:
+    """A warning for each value that does not go on from where it was saved."""
+    warnings = []
+    for value in values:
+        saved = state.values.get(value.name)
+        if saved and (pair := first_difference(saved.values, value.at(state.position))):
+            message = say.edited if value.name in edited else say.jump
+            warnings.append(message(value, state, *pair))
+    # After a change of course, the other values are fitted to what the rate does.
+    return warnings[:1] if state.history.changes else warnings

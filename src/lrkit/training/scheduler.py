@@ -1,46 +1,72 @@
-"""`Scheduler`: what users call."""
+"""`Scheduler`: what users call. It joins the parts, and changes only through `_rebuild`."""
 
 from __future__ import annotations
 
+import copy
 import os
-import time
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from enum import Enum
 from fractions import Fraction
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from lrkit.config import as_schedule
-from lrkit.errors import ScheduleError, shown, suggestion
-from lrkit.legacy import schedulers as old_pickles
+from lrkit.errors import ScheduleError
 from lrkit.schedule import units
 from lrkit.schedule.base import Schedule, _rebuild, as_users_see
 from lrkit.schedule.curve import Curve
 from lrkit.schedule.timeline import Amount, Timeline
-from lrkit.stored.control import COOL_DOWN_SHAPE, Request, as_path, cool_down
-from lrkit.stored.record import Stage
-from lrkit.training import resume, written
-from lrkit.training.driver import Turn, declare
-from lrkit.training.guards import Fault, misspelt_groups, uncapturable
-from lrkit.training.hooks import hooks_of
-from lrkit.training.outlets import AttributeOutlet, Outlet, RateOutlet
-from lrkit.training.plateau import Plateau, after, as_metric, warming_up
-from lrkit.training.protocol import TorchProtocol
-from lrkit.training.resume import Setup
-from lrkit.training.state import read
-from lrkit.training.track import RATE, Declared, assigned
-from lrkit.training.wrappers import check_optimizer
+from lrkit.stored import state as stored
+from lrkit.stored.control import COOL_DOWN_SHAPE, Request, cool_down
+from lrkit.stored.record import LateFault, Stage
+from lrkit.stored.state import (
+    NO_CUTS,
+    RATE,
+    EpochBoundary,
+    History,
+    PlateauState,
+    SavedState,
+    Spread,
+)
+from lrkit.training import guards as alarms
+from lrkit.training import saving, torch_interop
+from lrkit.training.arguments import Arguments, Resolved, first_spec, parsed
+from lrkit.training.as_schedule import stage_of
+from lrkit.training.changes import changed_history
+from lrkit.training.clock import Clock, CountClock, StepClock
+from lrkit.training.guards import Alarm, Guards
+from lrkit.training.history import with_boundary, with_speed
+from lrkit.training.hooks import Hooks, Subscription, hooks_of
+from lrkit.training.peaks import regrouped, with_first_questions
+from lrkit.training.pending import (
+    PendingResume,
+    check_state,
+    found_at_build,
+    read_optimizer,
+    read_state,
+)
+from lrkit.training.plateau import Plateau, after_metric, as_metric, warming_up
+from lrkit.training.resume import after_spread, resolve, resumed_spec
+from lrkit.training.setup_checks import check_setup, uncapturable
+from lrkit.training.spreading import size_of, with_spread
+from lrkit.training.sync import Sync
+from lrkit.training.updates import Seen, UpdateDetector
+from lrkit.training.values import first_difference
+from lrkit.training.wall_clock import WallClock
+from lrkit.training.warnings import Warnings
+from lrkit.training.wrappers import Group, check_optimizer
+from lrkit.training.writers import Writer
 
 Written = Schedule | Mapping[str, Any] | str | os.PathLike[str]
-
-_OF_THE_SCHEDULE = ("peak", "warmup", "end")
-# The key of our own data in a pickle. What stands beside it are a subclass's attributes.
-_PICKLED = "lrkit"
 
 # A schedule among Lightning's hyperparameters is pickled into the checkpoint. This function makes
 # one from plain data, and runs none of it, so `torch.load(weights_only=True)` may call it.
@@ -48,7 +74,15 @@ if hasattr(torch.serialization, "add_safe_globals"):  # since torch 2.4
     torch.serialization.add_safe_globals([_rebuild, Plateau])
 
 
-class Scheduler(TorchProtocol):
+class RateOwner(Enum):
+    """Who decides when the scheduler writes. Pickles hold the values."""
+
+    SELF = "own"
+    SEQUENCE = "sequence"  # a SequentialLR, where it is often another scheduler's turn
+    WRAPPER = "wrapper"  # a wrapper such as ignite's, which sets the position and asks for rates
+
+
+class Scheduler(LRScheduler):
     """Drives an optimizer's learning rate, and any other value, along a schedule.
 
     >>> import torch
@@ -75,10 +109,47 @@ class Scheduler(TorchProtocol):
         control: A file in which `lrkit steer` may ask the running job to change course.
         groups: Other schedules for the groups with a given "name", which may be added later.
         plateau: A rule that cuts the rate when the metric given to `observe` stops improving.
-        guards: Whether to warn about a wrong pace, another writer or training at a rate of 0.
+        guards: Whether to look for a wrong pace, another writer, a rate of 0 and the like. In the
+            first 100 updates these are errors, and later they are warnings.
+        independent: Whether this rank trains a model of its own. It then keeps its own clock,
+            control file, counts and metrics, and communicates with no other rank.
         **hyperparameters: Schedules for other keys of the groups, such as `weight_decay`,
             `momentum`, `beta1` or `beta2`.
     """
+
+    # An adapter's subclass sets this. Warnings, and errors that depend on the run's length, then
+    # wait for `start`, from the build and from each load.
+    waits_for_trainer = False
+
+    # The parts. Only `_rebuild` sets the first four, and the fourth follows from the other three.
+    _arguments: Arguments
+    _history: History
+    _pending: PendingResume | None
+    _resolved: Resolved
+    _clock: Clock
+    _writer: Writer
+    _sync: Sync
+    _warnings: Warnings
+    _guards: Guards | None = None
+    _cuts: PlateauState = NO_CUTS
+    _adapter_state: dict[str, Any]
+
+    optimizer: Optimizer
+    _owner: RateOwner = RateOwner.SELF
+    _hooks: Hooks | None = None
+    _subscription: Subscription
+    _cycle: Sequence[Group] = ()  # what a cycle of torch's had left in the groups
+    _defends_from: int | None = None  # the next update at which another writer is overruled
+    # torch's schedulers set this while they ask for the rates to write, and so do their wrappers.
+    _get_lr_called_within_step: bool = False
+
+    _has_trained: bool = False
+    _knows_position: bool = False  # if so, a load of the optimizer says nothing of the run
+    _undriven: SavedState | None = None  # for the attributes that `drive` has yet to name
+    _silent_updates: UpdateDetector | None = None  # while a resume waits for an update
+
+    _next_look: int = -1  # the update at which `step` next does more than move on
+    _plain_until: int = -1  # up to this position, it only adds 1
 
     def __init__(
         self,
@@ -98,15 +169,12 @@ class Scheduler(TorchProtocol):
         groups: Mapping[str, Written] | None = None,
         plateau: Plateau | None = None,
         guards: bool = True,
+        independent: bool = False,
         **hyperparameters: Written | Sequence[Written],
     ) -> None:
         # torch's constructor is not called: it wraps optimizer.step and takes a hidden first step.
         check_optimizer(optimizer)
-        if self.waits_for_trainer:
-            self._hold_warnings()
-        if not isinstance(plateau, Plateau | None):
-            raise ScheduleError(f"plateau={shown(plateau)} is no rule. Pass lrkit.Plateau(...).")
-        given: dict[str, Any] = {
+        sizes = {
             "steps": steps,
             "epochs": epochs,
             "tokens": tokens,
@@ -116,46 +184,87 @@ class Scheduler(TorchProtocol):
             "samples_per_step": samples_per_step,
             "duration": duration,
         }
-        sizes = {name: size for name, size in given.items() if size is not None}
-        timer = _checked_timer(timer, sizes)
-        path = None if control is None else as_path(control)
-        run, size = Timeline.of(**sizes), len(optimizer.param_groups)
-        outlets: list[Outlet] = [RateOutlet(optimizer)]
-        values = [declare(outlets[0], *assigned(RATE, lr, size, groups))]
-        for name, schedule in hyperparameters.items():
-            _check_keyword(name, schedule, optimizer)
-            outlets.append(Outlet(optimizer, name))
-            values.append(declare(outlets[-1], *assigned(name, schedule, size)))
-
-        self._start(outlets, Setup(run=run, values=tuple(values), plateau=plateau), sizes, guards)
-        self._start_steering(timer, path)
-        if self._inbox:
-            self._inbox.announce()
-        self._follow(evidence=self._first_evidence())
-        self._pace()
+        arguments, writer = parsed(
+            optimizer,
+            {RATE: lr, **hyperparameters},
+            sizes,
+            groups=groups,
+            timer=timer,
+            control=control,
+            plateau=plateau,
+            guards=guards,
+            independent=independent,
+            in_trainer=self.waits_for_trainer,
+        )
+        rate, *others = arguments.specs
+        arguments = replace(arguments, specs=(with_first_questions(rate, writer.rate), *others))
+        self._assemble(arguments, writer)
+        history = History(update_size=Fraction(1) if arguments.run.is_timed else None)
+        self._rebuild(arguments, history, found_at_build(writer))
+        if not self.waits_for_trainer:
+            self._check_setup()
+        if self._sync.control:
+            self._sync.control.announce()
+        self._cycle = torch_interop.clear_cycle(optimizer)
         self._write()
-        if guards:
-            self._warn(*misspelt_groups(values[0]), *uncapturable(optimizer.param_groups))
+
+    def _assemble(self, arguments: Arguments, writer: Writer) -> None:
+        """Make the parts. The optimizer is not read, since it may be half unpickled."""
+        optimizer, run = writer.rate.optimizer, arguments.run
+        self.optimizer, self._writer = optimizer, writer
+        if arguments.timer is not None:
+            self._clock = WallClock(run, arguments.timer)
+        else:
+            self._clock = StepClock(run) if run.axis == units.UPDATES.name else CountClock(run)
+        self._warnings = Warnings()
+        if self.waits_for_trainer:
+            self._warnings.defer()
+        self._sync = Sync(optimizer, arguments, self._clock, self._warnings)
+        if arguments.guards:
+            self._guards = Guards(optimizer, self._warnings, run, self.waits_for_trainer)
+        self._subscription, self._adapter_state = Subscription(), {}
+
+    def _rebuild(
+        self, arguments: Arguments, history: History, pending: PendingResume | None
+    ) -> None:
+        """Follow these inputs from now on. If that raises, nothing has changed."""
+        resolved = resolve(arguments, history, pending)
+        if not self._warnings.are_deferred:
+            self._speak(resolved)
+        self._arguments, self._history, self._pending = arguments, history, pending
+        self._resolved = resolved
+        self._clock.follow(resolved)
+        if self._guards:
+            self._guards.follow(resolved)
+
+    def _speak(self, resolved: Resolved) -> None:
+        for error in resolved.errors:
+            raise ScheduleError(error)
+        for warning in resolved.warnings:
+            self._warnings.once(warning)
+
+    def _check_setup(self) -> None:
+        if self._guards:
+            check_setup(self._resolved)
+            for warning in uncapturable(self.optimizer.param_groups):
+                self._warnings.once(warning)
 
     @property
     def position(self) -> Any:
         """How many updates are finished; on another axis, how many tokens, samples or seconds."""
-        if self._deadline is not None:
-            return self._deadline.elapsed / units.TICKS_PER_SECOND
-        return self._position
+        if isinstance(self._clock, WallClock):
+            return self._clock.elapsed / units.TICKS_PER_SECOND
+        return self._clock.position
 
     @property
     def curve(self) -> Curve:
         """The learning rate's curve, as the largest group follows it; of a list, the first."""
-        return as_users_see(self._rates.curve)
+        return as_users_see(self._resolved.rates.curve)
 
     @property
     def finished(self) -> bool:
         """Whether the run has reached its end. A run with no length never does."""
-        is_finished = self._is_finished
-        if is_finished and self._held is not None and self._steered:
-            self._release_warnings()  # they wait for an update, and the trainer will make none
-        return is_finished
+        return self._clock.is_finished()
 
     def step(
         self, metric: Any = None, *, tokens: int | None = None, samples: int | None = None
@@ -168,49 +277,18 @@ class Scheduler(TorchProtocol):
             tokens: In a run that counts tokens, how many all ranks have used since the last call.
             samples: The same, in a run that counts samples.
         """
+        clock = self._clock
         if metric is not None or tokens is not None or samples is not None:
-            position = self._move_on(metric, tokens, samples)
-        elif self._is_plain:
-            position = self._position = self._position + 1
-        elif self._update_size is not None:
-            position = self._pass_update(self._update_size)
+            position = self._step_with(metric, tokens, samples)
+        elif clock.position < self._plain_until:
+            position = clock.position = clock.position + 1
+        elif clock.updates + 1 < self._next_look:
+            position = clock.advance()
         else:
-            position = self._move_on(metric, tokens, samples)
-        advance = self._advance  # Python looks for a method first, if it is called in one go
+            position = self._step_and_look(None)
+        advance = self._writer.advance  # Python looks for a method first, if it is called in one go
         if not advance(position):
-            self._write_after_surprise()
-
-    def _move_on(self, metric: Any, tokens: int | None, samples: int | None) -> int:
-        """What `step` does to the position if it has arguments, or needs them."""
-        distance = self._update_size
-        if distance is None or tokens is not None or samples is not None:
-            distance = self._counted_distance({"tokens": tokens, "samples": samples})
-        if metric is not None:
-            self._observe_in_step(metric)
-        return self._pass_update(distance)
-
-    def _counted_distance(self, counts: Mapping[str, Any]) -> int:
-        axis = self._setup.run.axis
-        for unit, amount in counts.items():
-            if amount is not None and unit != axis:
-                raise ScheduleError(
-                    f"step({unit}={shown(amount)}) does not fit a run that counts {axis}. "
-                    f'To count {unit}, give its length as in Scheduler(..., {unit}="10B").'
-                )
-        if counts[axis] is None:
-            raise ScheduleError(f"The run counts {axis}. Call step({axis}=n), with n of all ranks.")
-        distance = units.whole(axis, counts[axis], least=0)
-        self._guard.one_step_per_update = False
-        return distance
-
-    def _observe_in_step(self, metric: Any) -> None:
-        if self._setup.plateau:
-            self.observe(metric)
-        elif self._turn is not Turn.SEQUENCE:
-            self._warn(
-                "step() ignores its argument and moves on by one update. To go to a position, "
-                "call seek(position); to react to a metric, pass plateau=lrkit.Plateau(...)."
-            )
+            self._write_all()
 
     def seek(self, position: Any) -> None:
         """Go to any position, and write its values.
@@ -219,7 +297,7 @@ class Scheduler(TorchProtocol):
             position: How many updates are finished; on another axis, how many tokens, samples or
                 seconds.
         """
-        if self._deadline is not None:
+        if isinstance(self._clock, WallClock):
             position = round(units.not_negative("position", position) * units.TICKS_PER_SECOND)
         self._move_to(units.whole("position", position, least=0))
 
@@ -248,21 +326,24 @@ class Scheduler(TorchProtocol):
         """Give the plateau rule a validation metric. It is ignored while the rate warms up.
 
         Args:
-            metric: A number of any library. It must be the same on all ranks.
+            metric: A number of any library. Every rank must give one. If they train one model and
+                their numbers differ, the rule sees the mean.
         """
-        plateau, curve = self._setup.plateau, self._rates.curve
-        if plateau is None:
+        rule, clock = self._arguments.plateau, self._clock
+        if rule is None:
             raise ScheduleError("observe() needs a rule. Pass plateau=lrkit.Plateau(...).")
-        value = as_metric(metric)
-        self._settle()
-        history = replace(self._history, observed_at=max(self._updates, 0))
-        if self._position < 0 or warming_up(curve, self._position):
-            self._history = history
+        value, alarm = self._sync.agreed_metric(as_metric(metric))
+        self._report(alarm)
+        self._finish_resume()
+        curve, before = self._resolved.rates.curve, self._cuts
+        if clock.position < 0 or warming_up(curve, clock.position):
             return
-        self._history = after(plateau, history, value, curve(self._position))
-        self._write()
-        if self._history.factor != history.factor:
+        self._cuts = after_metric(rule, before, value, curve(clock.position))
+        if self._cuts.factor != before.factor:
+            self._write()
             self.curve_changed()
+        if self._guards:
+            self._report(self._guards.check_metric(rule, before, self._cuts, value))
 
     def drive(
         self, owner: Any, attribute: str, schedule: Written, *, name: str | None = None
@@ -276,23 +357,15 @@ class Scheduler(TorchProtocol):
             name: Its label in `current()` and in the state. It defaults to `attribute`, with a
                 number added if that is taken.
         """
-        driven = (each for each in self._outlets if isinstance(each, AttributeOutlet))
-        if any(each.owner is owner and each.attribute == attribute for each in driven):
-            raise ScheduleError(f"{shown(attribute)} is driven already. Call drive() once for it.")
-        taken = [outlet.name for outlet in self._outlets]
-        if name in taken:
-            raise ScheduleError(f"name={shown(name)} is taken. Choose another.")
-        if not name:
-            name, numbers = attribute, count(2)
-            while name in taken:
-                name = f"{attribute}_{next(numbers)}"
-        outlet = AttributeOutlet(self.optimizer, name, owner, attribute)
-        declared = declare(outlet, as_schedule("schedule", schedule), {})
-        self._follow(replace(self._setup, values=(*self._setup.values, declared)))
-        self._outlets = [*self._outlets, outlet]
-        self._is_settled = False
-        self._pace()
-        outlet.write(self._outcome.tracks[-1], max(self._position, 0))
+        writer = self._writer.for_attribute(owner, attribute, name)
+        name = writer.name
+        spec, state = first_spec(writer, as_schedule("schedule", schedule), {}), self._undriven
+        if state and name in state.values:
+            spec = resumed_spec(spec, state.values[name], state, self.timeline, self._history)
+        arguments = replace(self._arguments, specs=(*self._arguments.specs, spec))
+        self._rebuild(arguments, self._history, self._pending)
+        self._writer.each.append(writer)
+        writer.write(self._resolved.values[-1], max(self._clock.position, 0))
         self._write_if_our_turn()
 
     def current(self) -> dict[str, float]:
@@ -300,25 +373,11 @@ class Scheduler(TorchProtocol):
 
         A group with a name or a schedule of its own adds a key such as "lr/backbone".
         """
-        current = {}
-        for outlet, track in zip(self._outlets, self._outcome.tracks, strict=True):
-            shared, labelled = [], {}
-            pairs = zip(outlet.written(), outlet.names(), strict=False)
-            for index, (value, name) in enumerate(pairs):
-                if value is None:
-                    continue
-                has_own = track.declared.own_schedule(index) is not None
-                if not has_own:
-                    shared.append(value)
-                if has_own or name is not None:
-                    labelled[f"{track.name}/{index if name is None else name}"] = value
-            current[track.name] = max(shared or labelled.values())
-            current.update(labelled)
-        return current
+        return self._writer.current(self._resolved.values)
 
     def state_dict(self) -> dict[str, Any]:
         """The position, the bases and the run's history, as a flat dict of builtin values."""
-        return self._state().to_dict()
+        return stored.to_dict(self._state(self._resolved_now()))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Resume from a saved state. If that fails, nothing changes.
@@ -327,225 +386,572 @@ class Scheduler(TorchProtocol):
             state_dict: What `state_dict()` returned, or that of a scheduler of torch or
                 transformers.
         """
+        state, source = read_state(state_dict, self.optimizer.param_groups)
+        is_waiting = self._clock.position < 0 and state.in_sequence is not False
+        in_sequence = is_waiting or self._owner is RateOwner.SEQUENCE
+        arguments, earlier = self._regrouped(), self._pending or PendingResume()
+        check_state(state, arguments, in_sequence)
         if self.waits_for_trainer:
-            self._hold_warnings()
-        groups = self.optimizer.param_groups
-        state = read(state_dict, groups)
-        resume.check(state, self._setup, len(groups), self._turn is Turn.SEQUENCE)
-        self._restore(state, self._regrouped())
+            self._warnings.defer()
+        pending = PendingResume(state=state, source=source, optimizer=earlier.optimizer)
+        self._rebuild(arguments, state.history, pending)
+        self._restore(state)
+        if in_sequence:
+            self._owner = RateOwner.SEQUENCE
         self._write_if_our_turn()
-        self._curve_changed()
+        self.curve_changed()
 
-    # For adapters.
+    def __repr__(self) -> str:
+        return f"<Scheduler of {self.schedule!r} at position {self.position}>"
 
-    waits_for_trainer = False
-    faults: tuple[Fault, ...] = ()
+    # For adapters. These are not in the manual.
 
     @property
     def updates(self) -> int:
         """How many updates are finished, whatever the position counts."""
-        return max(self._updates, 0)
+        return max(self._clock.updates, 0)
 
     @property
     def adapter_state(self) -> dict[str, Any]:
         """Plain data of an adapter's, which is saved and loaded with the state."""
-        return self._notes
+        return self._adapter_state
 
     @property
     def schedule(self) -> Schedule:
         """The learning rate's schedule, as the code gives it."""
-        return self._schedule
+        return self._arguments.specs[0].schedule
 
     @property
     def timeline(self) -> Timeline:
         """The run's axis, length and units."""
-        return self._setup.run
+        return self._resolved.run
 
     @property
     def has_changed_course(self) -> bool:
         """Whether a cool-down or a switch is in force."""
-        return self._steered
+        return bool(self._resolved.history.changes)
 
     @property
     def control_path(self) -> Path | None:
         """The control file, if there is one."""
-        return self._inbox.path if self._inbox else None
+        return self._arguments.control
+
+    @property
+    def faults(self) -> tuple[LateFault, ...]:
+        """The faults that showed too late to stop the run."""
+        return self._guards.faults if self._guards else ()
 
     def bases(self, name: str = RATE) -> list[float | None]:
         """What each group's value of this name was before it was scheduled."""
-        return next([*each.declared.bases] for each in self._tracks_now() if each.name == name)
+        specs = (value.spec for value in self._resolved_now().values)
+        return next([*spec.bases[: len(spec.names)]] for spec in specs if spec.name == name)
+
+    def stage(self) -> Stage:
+        """What the rate follows from this update on, for the run record."""
+        return stage_of(self._resolved_now(), self._arguments.sizes, self.updates, self._factor)
 
     def start(self) -> None:
-        """The trainer has stated its facts: give the warnings that waited for them."""
-        self._release_warnings()
+        """The trainer has stated its facts: raise or warn of whatever waited for them."""
+        if self._warnings.are_deferred:
+            self._check_setup()
+            self._warnings.flush()
+            self._speak(self._resolved)
+        self._finish_resume()
 
     def set_length(
         self, sizes: Mapping[str, Any], *, epochs_done: Fraction | None = None, spread: bool = False
     ) -> None:
-        """Give the run another length, as all the size keywords of `Scheduler`."""
-        self._resize(epochs_done=epochs_done, quiet=spread, **sizes)
+        """Give the run another length.
+
+        Args:
+            sizes: All the keywords of `Scheduler` that give the run's length and units.
+            epochs_done: How many epochs are finished at this position. Lengths in epochs then
+                keep their meaning, though the earlier epochs had another number of updates.
+            spread: Whether to spread the rest of the curves over what is left, with no jump.
+                Otherwise they become those of a run of this length, and a jump is a warning.
+        """
+        arguments, history, pending = (
+            self._arguments.with_sizes(sizes),
+            self._history,
+            self._pending,
+        )
+        run, position = arguments.run, max(self._clock.position, 0)
+        if epochs_done is not None:
+            history = with_boundary(history, EpochBoundary(position, Fraction(epochs_done)), run)
+        if run == self._arguments.run and history == self._history:
+            return
+        if spread and run.axis == units.UPDATES.name:
+            history = with_spread(history, Spread(position, size_of(self.timeline), size_of(run)))
+            if pending and pending.state:
+                pending = replace(pending, state=after_spread(pending.state, size_of(run)))
+        elif position and not (spread or pending):
+            # The run so far stands in for a checkpoint, so that a jump is noticed in the same way.
+            state = after_spread(self._state(self._resolved), size_of(run))
+            pending = PendingResume(state=state.but(steps=self._resolved.rates.curve.steps))
+        self._rebuild(arguments, history, pending)
+        self._write_if_our_turn()
+        self.curve_changed()
 
     def set_bases(self, bases: Sequence[float]) -> None:
-        """Make these the groups' bases, as when a finder has chosen them."""
-        self._set_bases(bases)
+        """Make these the groups' bases, as a finder chose them. That is no edit of the code."""
+        resolved, pending = self._resolved_now(), self._pending
+        spec, new = resolved.rates.spec, tuple(map(float, bases))
+        first = spec.first_groups
+        reference = spec.reference_base if new[:first] == spec.bases[:first] else None
+        in_code = (*spec.in_code[:first], *[None] * len(spec.in_code[first:]))
+        spec = replace(spec.rebased(new, reference), in_code=in_code)
+        arguments, history = self._regrouped(), self._history
+        if pending and pending.state:  # the bases overrule what was loaded
+            state = pending.state
+            others = {name: each for name, each in state.values.items() if name != RATE}
+            pending = replace(pending, state=state.but(values=others), optimizer=None)
+        elif pending:
+            pending = replace(pending, optimizer=None)
+        cuts = self._cuts.but(factor=self._factor)
+        self._rebuild(replace(arguments, specs=(spec, *arguments.specs[1:])), history, pending)
+        self._cuts = cuts
+        self._write()
+        self.curve_changed()
 
     def restart_timer(self, used: float = 0.0) -> None:
         """Leave out the time since the last update, but count at least `used` seconds in all."""
-        self._restart_timer()
-        if self._deadline is not None:
-            ticks = round(used * units.TICKS_PER_SECOND)
-            self._deadline.restart(max(ticks, self._deadline.elapsed))
+        if isinstance(self._clock, WallClock):
+            self._clock.restart(max(round(used * units.TICKS_PER_SECOND), self._clock.elapsed))
+            self._look_soon()
 
     def poll_soon(self) -> None:
         """Look at the control file in the next `step()`."""
-        self._meet_next_update()
+        self._look_soon()
 
-    def stage(self) -> Stage:
-        """What the rate follows from this update on, for the run record."""
-        return self._stage()
+    def request_arrived(self, request: Request) -> None:
+        """Called on every rank with a new request from the control file. Adapters may override."""
+        self.carry_out(request)
+
+    def carry_out(self, request: Request, share: Fraction = Fraction(1)) -> None:
+        """Follow a request once. Of a cool-down's updates, make only this share."""
+        control = self._sync.control
+        if control is None or request.identifier in self._history.requests:
+            return
+        history = self._history.but(requests=(*self._history.requests, request.identifier))
+        self._rebuild(self._arguments, history, self._pending)
+        try:
+            self._change(request, share)
+        except ScheduleError as error:
+            refusal = f"The request in {control.path} is refused, and the job goes on. {error}"
+            control.answer(request.identifier, refusal, is_refusal=True)
+        else:
+            outcome = f"At update {self.updates} the job turned to {request.schedule!r}."
+            control.answer(request.identifier, outcome)
 
     def warn_once(self, topic: str, message: str) -> None:
         """Warn, unless there has been a warning on this topic."""
-        if topic not in self._warned:
-            self._warn(message)
-            self._warned.add(topic)
+        self._warnings.once(topic, message)
 
     def report_fault(self, code: str, message: str) -> None:
         """Stop a run in its first 100 updates. Later, warn once and note it in `faults`."""
-        if not self._guarded or any(each.code == code for each in self.faults):
-            return
-        if hooks_of(self.optimizer).updates < 100:
-            raise ScheduleError(message)
-        self.faults = (*self.faults, Fault(code, self.updates, message))
-        self._warn(message)
-        self._curve_changed()
+        self._report(Alarm(code, message))
 
     def curve_changed(self) -> None:
         """Called whenever `stage()` or `faults` may have changed. Adapters override it."""
 
-    def _curve_changed(self) -> None:
+    # What torch's `SequentialLR`, ignite and the trainers expect of any scheduler.
+
+    def get_last_lr(self) -> list[float]:  # type: ignore[override]
+        """Each group's rate for the next update. They are floats, so no device is waited for."""
+        if self._has_other_groups():
+            return self._rates_at(self._resolved_now(), max(self._clock.position, 0))
+        return [rate or 0.0 for rate in self._writer.rate.written()]
+
+    def get_lr(self) -> list[float | Tensor]:
+        """The same rates, for a wrapper that writes them itself."""
+        if not self._get_lr_called_within_step:
+            return [*self.get_last_lr()]
+        self._owner = RateOwner.WRAPPER
+        self.start()
+        self._write()
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    @property
+    def _last_lr(self) -> list[float]:  # type: ignore[override]
+        return self.get_last_lr()
+
+    @property
+    def base_lrs(self) -> list[float]:  # type: ignore[override]
+        """Each group's rate before it was scheduled."""
+        return [base or 0.0 for base in self.bases()]
+
+    @property
+    def last_epoch(self) -> int:
+        """torch's name for the position. In a run with a duration, the count of updates."""
+        clock = self._clock
+        return (
+            clock.updates
+            if isinstance(clock, WallClock) and clock.position >= 0
+            else clock.position
+        )
+
+    @last_epoch.setter
+    def last_epoch(self, position: int) -> None:
+        position, clock = units.whole("last_epoch", position, least=-1), self._clock
+        if position == -1:  # as a SequentialLR sets it, until our turn. The next step() goes to 0.
+            self._set_clock(-1)
+            self._writer.stand_back()
+            torch_interop.put_back(self.optimizer, self._cycle)
+        elif position == self.last_epoch + 1:
+            # As in torch, this writes nothing: a wrapper moves on ahead of the update.
+            self._step_and_look(1 if isinstance(clock, CountClock) and not clock.distance else None)
+        elif isinstance(clock, WallClock) and position:
+            clock.updates = position
+        else:
+            self._move_to(position)
+
+    @property
+    def _step_count(self) -> int:
+        return self._clock.updates + 1
+
+    @_step_count.setter
+    def _step_count(self, count: int) -> None:
+        """Accelerate adds its micro-batches to this. They are no updates."""
+
+    def _initial_step(self) -> None:
+        self._update_lr(0)
+
+    def _update_lr(self, epoch: int | None = None) -> None:
+        self._owner = RateOwner.SEQUENCE  # nothing else calls this
+        self._move_to(self._clock.position + 1 if epoch is None else epoch)
+
+    def _coming_rates(self) -> Iterator[list[float]]:
+        """For `lrkit run`: each group's rate for the next update, the one after, and so on."""
+        resolved, distance, axis = self._resolved_now(), self._clock.distance, self._clock.axis
+        if distance is None:
+            raise ScheduleError(
+                f"The scheduler counts {axis}, so its coming rates depend on how many "
+                f"{axis} each update takes. Read scheduler.curve instead."
+            )
+        for position in count(max(self._clock.position, 0), distance):
+            yield self._rates_at(resolved, position)
+
+    def _rates_at(self, resolved: Resolved, position: int) -> list[float]:
+        rates = resolved.rates.at(position, self._factor)
+        pairs = zip(rates, self.optimizer.param_groups, strict=False)
+        return [(rate or 0.0) * float(group.get("lr_scale", 1)) for rate, group in pairs]
+
+    # Writing.
+
+    @property
+    def _factor(self) -> float:
+        return self._resolved.factor or self._cuts.factor
+
+    def _write(self) -> None:
+        """Write the position's values, also to any group that was added."""
+        hooks = self._hooks or self._subscribe()
+        is_regrouped = self._take_on_groups()
+        self._writer.write(self._resolved.values, max(self._clock.position, 0), self._factor)
+        hooks.note_groups()
+        hooks.wake()
+        if is_regrouped:
+            self.curve_changed()
+
+    def _write_if_our_turn(self) -> None:
+        if self._owner is RateOwner.SEQUENCE or self._clock.position < 0:
+            self._writer.stand_back()
+        else:
+            self._write()
+
+    def _write_all(self) -> None:
+        """Write every group again, since one was added or overwritten."""
+        if self._hooks and self._hooks.notice_load():
+            return
+        is_same = not self._has_moved_groups()
+        foreign = self._writer.rate.foreign() if is_same and self._guards else None
+        self._write()
+        if foreign:
+            self._defends_from = self._clock.updates
+            self._report(alarms.overwritten(*foreign))
+        elif self._has_trained and self._resolved.open_questions:
+            self._finish_resume()  # a compiled step runs no hook that would
+
+    def _has_other_groups(self) -> bool:
+        return len(self.optimizer.param_groups) != len(self._arguments.specs[0].names)
+
+    def _has_moved_groups(self) -> bool:
+        known = len(self._arguments.specs[0].names)
+        return self._writer.old_indices(known)[:known] != list(range(known))
+
+    def _regrouped(self) -> Arguments:
+        """The arguments with the groups that the optimizer has now."""
+        if not (self._has_other_groups() or self._has_moved_groups()):
+            return self._arguments
+        indices = self._writer.old_indices(len(self._arguments.specs[0].names))
+        parts = zip(self._arguments.specs, self._resolved.values, self._writer.each, strict=True)
+        return replace(self._arguments, specs=tuple(regrouped(*part, indices) for part in parts))
+
+    def _resolved_now(self) -> Resolved:
+        """What the run follows, with any group that was just added. Nothing is changed."""
+        if not self._has_other_groups():
+            return self._resolved
+        return resolve(self._regrouped(), self._history, self._pending)
+
+    def _take_on_groups(self) -> bool:
+        arguments = self._regrouped()
+        if arguments is self._arguments:
+            return False
+        self._rebuild(arguments, self._history, self._pending)
+        self._writer.note_groups()
+        return True
+
+    # The optimizer's hooks.
+
+    def _subscribe(self) -> Hooks:
+        """Listen to the optimizer, in place of any earlier scheduler of it."""
+        hooks = self._hooks = hooks_of(self.optimizer)
+        if (earlier := hooks.scheduler()) is not None:
+            earlier._subscription.cancel()
+        hooks.scheduler = weakref.ref(self)
+        self._subscription = hooks.subscribe(
+            before_step=self._before_update,
+            before_load=self._before_load,
+            after_load=self._optimizer_loaded,
+        )
+        return hooks
+
+    def _before_update(self) -> None:
+        clock, guards, hooks = self._clock, self._guards, self._hooks
+        if self._owner is not RateOwner.SELF or clock.position < 0 or hooks is None:
+            return
+        if self._defends_from is not None and clock.updates >= self._defends_from:
+            self._defends_from = clock.updates + 1  # so only while we are still stepped
+            if self._writer.rate.foreign():
+                self._write()
+        if self._writer.rate.is_taken_over():
+            if guards:
+                guards.note_foreign_update()
+            return  # the next step() reports that, if there is one
+        if self._has_other_groups():
+            self._write()
+        if not self._has_trained or self._pending or self._resolved.open_questions:
+            self._begin_training()
+        if isinstance(clock, WallClock):
+            clock.update_begins()
+        if guards:
+            self._report(guards.check_update(clock))
+        quiet = guards.quiet_updates(clock) if guards else alarms.QUIET_UPDATES
+        if quiet and self._defends_from is None:
+            hooks.stay_quiet(quiet, len(self.optimizer.param_groups))
+
+    def _begin_training(self) -> None:
+        """An update is about to be made, perhaps the first since a load."""
+        self.start()
+        if self._guards and not self._has_trained and self._clock.position and self.finished:
+            resolved = self._resolved
+            is_at_0 = not self.waits_for_trainer and not any(self.get_last_lr())
+            if (
+                resolved.run.is_timed
+                or is_at_0
+                or any(c.ends_run for c in resolved.history.changes[-1:])
+            ):
+                raise ScheduleError(alarms.FINISHED)
+        self._has_trained = self._knows_position = True
+
+    def _before_load(self) -> None:
+        self._take_on_groups()
+
+    def _optimizer_loaded(self, groups: list[Group]) -> None:
+        """A load never moves the position. In a running job it goes back to better weights."""
+        self._take_on_groups()
+        pending = self._pending or PendingResume()
+        if self._owner is RateOwner.SELF and (pending.state or not self._knows_position):
+            loaded = read_optimizer(self._writer, groups, pending.optimizer)
+            ours = self._resolved.rates.at(max(self._clock.position, 0), self._factor)
+            # Accelerate loads an optimizer's own state, to move it to the device.
+            if loaded.has_trained or first_difference(loaded.values[RATE], ours):
+                self._rebuild(self._arguments, self._history, replace(pending, optimizer=loaded))
+                self._look_soon()
+        self._set_clock(None)
+        torch_interop.clear_cycle(self.optimizer)
+        self._write_if_our_turn()
+
+    def _report(self, alarm: Alarm | None) -> None:
+        if alarm and self._guards and self._guards.report(alarm, self._clock.updates):
+            self.curve_changed()
+
+    # Moving on.
+
+    def _step_with(self, metric: Any, tokens: int | None, samples: int | None) -> int:
+        """What `step` does to the position if it has arguments."""
+        clock, amount = self._clock, None
+        if tokens is not None or samples is not None:
+            amount = clock.counted({"tokens": tokens, "samples": samples})
+            if self._guards:
+                self._guards.one_step_per_update = False
+        if metric is not None and clock.position < 0 and isinstance(metric, int) and not metric:
+            self._update_lr(0)  # how a SequentialLR hands over before torch 2.8
+            return clock.position
+        if metric is not None and self._arguments.plateau:
+            self.observe(metric)
+        elif metric is not None:
+            self._report(alarms.DROPPED_ARGUMENT)
+        if clock.updates + 1 < self._next_look:
+            clock.advance(amount)
+        else:
+            self._step_and_look(amount)
+        if amount is not None:
+            self._report(self._sync.compare_counts())
+        return clock.position
+
+    def _look_soon(self) -> None:
+        """Have the next `step()` do more than move on."""
+        self._plain_until = self._next_look = -1
+        self._sync.soon()
+
+    def _step_and_look(self, amount: int | None) -> int:
+        """Move on, and do what is due only now and then."""
+        clock, guards, sync = self._clock, self._guards, self._sync
+        if self._pending:
+            self._notice_silent_update(self._pending)
+        clock.advance(amount)
+        if guards and clock.updates >= guards.due:
+            self._report(guards.check_steps(clock.updates))
+        if clock.updates >= sync.due:
+            request = sync.run(self._history.requests)
+            if isinstance(clock, WallClock):
+                self._take_speed(clock, clock.new_speed())
+            if request:
+                self.request_arrived(request)
+        due = min(guards.due, sync.due) if guards else sync.due
+        self._next_look = -1 if self._pending else int(min(due, units.MAX_LENGTH))
+        self._plain_until = self._next_look - 1 if isinstance(clock, StepClock) else -1
+        return clock.position
+
+    def _notice_silent_update(self, pending: PendingResume) -> None:
+        """Finish a resume whose updates run no hooks. Steps alone only move its position."""
+        if not pending.is_load or self._owner is not RateOwner.SELF:
+            self._finish_resume(is_checked=False)
+        elif self._silent_updates is None:  # loading the model has written the weights too
+            self._silent_updates = UpdateDetector(self.optimizer)
+        elif self._silent_updates.take() is Seen.UPDATE or self._silent_updates.may_be_captured():
+            self._begin_training()
+
+    def _take_speed(self, clock: WallClock, update_size: Fraction | None) -> None:
+        if update_size is not None:
+            self._finish_resume()
+            self._rebuild(self._arguments, with_speed(self._history, update_size), None)
+            clock.take_new_speed()
+            self._write_if_our_turn()
+
+    def _set_clock(self, position: int | None) -> None:
+        """The run was moved on purpose, to `position` if that is given."""
+        before = self._clock.updates
+        if position is not None:
+            self._clock.seek(position)
+        if self._guards:
+            self._guards.reset(before, self._clock.updates)
+        self._silent_updates = None
+        self._look_soon()
+
+    def _move_to(self, position: int) -> None:
+        pending, history = self._pending, self._history
+        is_placed = pending and pending.position and pending.optimizer and not pending.state
+        if is_placed and not (self._resolved.open_questions or self._warnings.are_deferred):
+            self._finish_resume()  # the optimizer was loaded at the position that it belongs to
+            pending, history = self._pending, self._history
+        if isinstance(self._clock, WallClock):
+            history = history.but(
+                changes=tuple(c for c in history.changes if c.position < position)
+            )
+        if pending or not self._knows_position:
+            pending = replace(pending or PendingResume(), position=position)
+        if (pending, history) != (self._pending, self._history):
+            self._rebuild(self._arguments, history, pending)
+        if position:
+            self._sync.resumed()
+        self._set_clock(position)
+        self._write()
+
+    def _change(self, request: Request, share: Fraction = Fraction(1)) -> None:
+        """Follow the request from this position on. If it cannot be followed, nothing changes."""
+        clock = self._clock
+        self._finish_resume()
+        if isinstance(clock, WallClock):
+            self._take_speed(clock, clock.new_speed(before_change=True))
+        self._rebuild(self._arguments, changed_history(request, self._resolved, clock, share), None)
+        self._set_clock(None)
+        self._write_if_our_turn()
         self.curve_changed()
 
-    def _as_written(self) -> tuple[Schedule | None, float | None, dict[str, Any]]:
-        """One schedule that gives the whole curve, if there is one; its peak; the run's sizes."""
-        rates, run = self._rates, self._setup.run
-        schedule = written.as_schedule(rates, run, self._course)
-        return schedule, rates.curve.peak, written.as_sizes(self._sizes, rates, run)
+    # Saving and resuming.
 
-    def _stage(self) -> Stage:
-        """What the rate follows from this update on, for the run's `lrkit.json`."""
-        schedule, peak, sizes = self._as_written()
-        rates = self._tracks_now()[0]
-        own = {index: rates.declared.own_schedule(index) for index in range(len(rates.shares))}
-        return Stage(
-            schedule=schedule,
-            peak=peak,
-            run=sizes,
-            since=max(self._updates, 0),
-            factor=self._factor,
-            group_peaks=[each or 0.0 for each in rates.peaks()],
-            group_schedules={
-                index: None if self._steered else each for index, each in own.items() if each
-            },
+    def _finish_resume(self, is_checked: bool = True) -> None:
+        """Training goes on: refuse what is unclear, and make what was loaded the run's own."""
+        pending, position = self._pending, max(self._clock.position, 0)
+        if pending is None and not self._resolved.open_questions:
+            return
+        if (
+            pending
+            and pending.optimizer
+            and not pending.state
+            and position != (pending.position or 0)
+        ):
+            # The loop has caught up with the optimizer by calling step().
+            self._rebuild(self._arguments, self._history, replace(pending, position=position))
+        resolved, factor = self._resolved, self._factor
+        for question in (*resolved.errors, *resolved.open_questions) if is_checked else ():
+            if self._guards:
+                raise ScheduleError(question)
+            self._warnings.once(question)
+        specs = tuple(replace(value.spec, questions={}) for value in resolved.values)
+        self._rebuild(replace(self._arguments, specs=specs), resolved.history, None)
+        self._cuts, self._silent_updates = self._cuts.but(factor=factor), None
+        if pending and pending.is_load:
+            self._knows_position = True
+            self._undriven = pending.state or self._undriven
+            if self._owner is RateOwner.SELF and not self._writer.rate.is_taken_over():
+                self._write_if_our_turn()
+
+    def _state(self, resolved: Resolved) -> SavedState:
+        return saving.state_of(resolved, self._clock, self._cuts.but(factor=self._factor)).but(
+            in_sequence=self._owner is RateOwner.SEQUENCE or self._clock.position < 0,
+            faults=self.faults,
+            adapter_state=self._adapter_state,
         )
+
+    def _restore(self, state: SavedState) -> None:
+        """Take on the position and the rest of a state, without touching the optimizer."""
+        before = self._clock.updates
+        self._clock.restore(state)
+        self._cuts, self._adapter_state = state.plateau, copy.deepcopy(state.adapter_state)
+        self._undriven = self._silent_updates = None
+        if self._guards:
+            self._guards.reset(before, self._clock.updates)
+            self._guards.faults = state.faults
+        if state.position > 0:
+            self._sync.resumed()
+        self._look_soon()
 
     def __getstate__(self) -> dict[str, Any]:
-        values = []
-        for outlet, declared in zip(self._outlets, self._regrouped().values, strict=True):
-            value = {"name": declared.name, "schedule": declared.schedule}
-            more: dict[str, Any] = {"own": dict(declared.own), "names": declared.names}
-            if isinstance(outlet, AttributeOutlet):
-                more.update(owner=outlet.owner, attribute=outlet.attribute)
-            values.append(value | more)
-        ours = {
-            "optimizer": self.optimizer,
-            "values": values,
-            "sizes": self._sizes,
-            "plateau": self._setup.plateau,
-            "guards": self._guarded,
-            "timer": self._deadline and self._deadline.timer,
-            "control": self._inbox and str(self._inbox.path),
-            "turn": self._turn.value,
-            "state": self.state_dict(),
-        }
+        ours = saving.to_pickle(self._regrouped(), self._writer)
+        ours |= {"turn": self._owner.value, "state": self.state_dict()}
         theirs = {name: each for name, each in vars(self).items() if name not in _ATTRIBUTES}
-        return {_PICKLED: ours, **theirs}
+        return {saving.KEY: ours, **theirs}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
-        theirs = dict(pickled)
-        if _PICKLED in theirs:
-            ours = theirs.pop(_PICKLED)
-        else:
-            ours, theirs = old_pickles.converted(theirs)
-        optimizer, state = ours["optimizer"], read(ours["state"], ())
-        outlets: list[Outlet] = [RateOutlet(optimizer, in_place=True)]
-        for value in ours["values"][1:]:
-            if "owner" in value:
-                place = value["owner"], value["attribute"]
-                outlets.append(AttributeOutlet(optimizer, value["name"], *place))
-            else:
-                outlets.append(Outlet(optimizer, value["name"], in_place=True))
-        values = tuple(
-            Declared(
-                name=value["name"],
-                schedule=value["schedule"],
-                own=value["own"],
-                names=value["names"],
-                bases=state.tracks[value["name"]].bases,
-                first_groups=state.first_groups,
-                default=state.default_lr if value["name"] == RATE else None,
-            )
-            for value in ours["values"]
-        )
-        setup = Setup(run=Timeline.of(**ours["sizes"]), values=values, plateau=ours["plateau"])
-        self._start(outlets, setup, ours["sizes"], ours["guards"])
-        self._start_steering(ours["timer"], ours["control"] and as_path(ours["control"]))
-        self._turn = Turn(ours["turn"])
-        self._hold_warnings()  # the original has given them
-        self._restore(state, setup)
-        self._settle()
-        self._warned, self._held = set(self._held or ()), None
+        ours, theirs = saving.split(pickled)
+        state, _ = read_state(ours["state"], ())
+        arguments, writer = saving.from_pickle(ours, state, self.waits_for_trainer)
+        self._assemble(arguments, writer)
+        self._owner = RateOwner(ours["turn"])
+        self._warnings.defer()
+        self._rebuild(arguments, state.history, None)
+        for warning in self._resolved.warnings:
+            self._warnings.skip(warning)  # the original has given it
+        self._warnings.flush()
+        self._restore(state)
+        self._knows_position = state.position > 0
         vars(self).update(theirs)
         # In a reference cycle the optimizer is still empty here. The first write then subscribes.
-        if vars(optimizer) and hasattr(optimizer, "param_groups"):
+        if vars(self.optimizer) and hasattr(self.optimizer, "param_groups"):
             self._subscribe()
 
-    def __repr__(self) -> str:
-        return f"<Scheduler of {self._schedule!r} at position {self.position}>"
 
-
-def _checked_timer(timer: Any, sizes: Mapping[str, Any]) -> Callable[[], float] | None:
-    """The timer of a run with a duration, or else None."""
-    if units.SECONDS.length_keyword not in sizes:
-        if timer is not None:
-            raise ScheduleError('timer= does nothing without a duration. Add duration="4 h".')
-        return None
-    for keyword in sizes.keys() & set(units.LENGTH_KEYWORDS) - {units.SECONDS.length_keyword}:
-        raise ScheduleError(f"duration= and {keyword}= both give the run's length. Pass only one.")
-    if timer is None:
-        return time.monotonic
-    if not callable(timer):
-        raise ScheduleError(f"timer={shown(timer)} is no function. Pass one such as time.time.")
-    return timer  # type: ignore[no-any-return]
-
-
-def _check_keyword(name: str, value: Any, optimizer: Any) -> None:
-    """Refuse a further keyword that is a slip, and no key of the groups."""
-    if name in _OF_THE_SCHEDULE:
-        raise ScheduleError(f"{name}= belongs to the schedule, as in lrkit.cosine({name}=...).")
-    if isinstance(value, int | float) and name not in optimizer.param_groups[0]:
-        known = (*(each for each in units.RUN_KEYWORDS if each != name), "guards")
-        raise ScheduleError(
-            f"{name}={value} is no argument of Scheduler. {suggestion(name, known)}"
-        )
-
-
-def _own_attributes() -> frozenset[str]:
-    """The names of the attributes that a pickle holds in another form, or not at all."""
-    blank = Scheduler.__new__(Scheduler)
-    blank._start([RateOutlet(None)], Setup(run=Timeline.of(), values=()), {}, guarded=False)
-    blank._start_steering(None, None)
-    return frozenset({*vars(blank), "_held", "_get_lr_called_within_step"})
-
-
-_ATTRIBUTES = _own_attributes()
+# The attributes that a pickle holds in another form, or not at all. Any other is a subclass's.
+_ATTRIBUTES = frozenset(Scheduler.__annotations__)

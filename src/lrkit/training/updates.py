@@ -10,6 +10,8 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
+from torch import Tensor
+
 from lrkit.training.hooks import Subscription, hooks_of
 from lrkit.training.wrappers import innermost
 
@@ -19,7 +21,7 @@ _SAMPLED_WEIGHTS = 16
 class Seen(Enum):
     """What an optimizer has done in some stretch of time."""
 
-    UPDATE = "update"  # its hooks have run, or its weights were written
+    UPDATE = "update"  # its hooks have run, or its state was written
     SKIP = "skip"  # a GradScaler called it only to skip, as it does a fused one
     NOTHING = "nothing"  # it was not called
     UNKNOWN = "unknown"  # there is no sign, but a CUDA graph or DeepSpeed would leave none
@@ -52,21 +54,23 @@ def was_skipped(optimizer: Any) -> bool:
 
 
 def all_groups(optimizer: Any) -> list[dict[str, Any]]:
-    """Every group that an update uses, also while DeepSpeed shows the optimizer one at a time."""
-    groups = [group for inner in innermost(optimizer) for group in inner.param_groups]
-    hooks = hooks_of(optimizer)
-    return hooks.groups if hooks.in_parts else groups
+    """Every group that an update uses. Under `on_updates` that holds for DeepSpeed's too."""
+    return [group for inner in innermost(optimizer) for group in inner.param_groups]
 
 
 def updates_in_state(optimizer: Any) -> int | None:
     """The most updates that the optimizer's state counts. SGD's counts none."""
-    counts = [
-        int(entry["step"])
+    steps = [
+        entry["step"]
         for inner in innermost(optimizer)
         for entry in getattr(inner, "state", {}).values()
         if isinstance(entry, dict) and "step" in entry
     ]
-    return max(counts, default=None)
+    # Each may lie on a device, so only some are read.
+    sample = steps[:: len(steps) // _SAMPLED_WEIGHTS + 1]
+    return max(
+        (int(step.max() if isinstance(step, Tensor) else step) for step in sample), default=None
+    )
 
 
 class UpdateDetector:
@@ -74,6 +78,7 @@ class UpdateDetector:
 
     def __init__(self, optimizer: Any) -> None:
         self._optimizer, self._hooks = optimizer, hooks_of(optimizer)
+        self._inner = innermost(optimizer)
         self._has_seen_update = False
         self.reset()
 
@@ -94,8 +99,12 @@ class UpdateDetector:
             self.reset()  # a load or a checkpointer's step has written the weights too
         elif self._writes() != self._writes_before:
             return Seen.UPDATE
-        may_be_captured = any(group.get("capturable") for group in self._optimizer.param_groups)
-        return Seen.NOTHING if self._has_seen_update and not may_be_captured else Seen.UNKNOWN
+        is_sure = self._has_seen_update and not self.may_be_captured()
+        return Seen.NOTHING if is_sure else Seen.UNKNOWN
+
+    def may_be_captured(self) -> bool:
+        """Whether a CUDA graph may make the updates, which leaves no sign at all."""
+        return any(group.get("capturable") for group in self._optimizer.param_groups)
 
     def take(self) -> Seen:
         """What has happened since the last call."""
@@ -107,6 +116,11 @@ class UpdateDetector:
             self.reset()
         return seen
 
+    def has_bad_gradient(self) -> bool:
+        """Whether a gradient is not finite, as after a skipped step. It waits for the device."""
+        gradients = (weight.grad for weight in self._weights if weight.grad is not None)
+        return any(not each.sum().isfinite() for each in gradients if type(each) is Tensor)
+
     def _layout(self) -> tuple[int, int, int]:
         return len(self._optimizer.param_groups), self._hooks.loads, self._hooks.dummy_steps
 
@@ -114,5 +128,14 @@ class UpdateDetector:
         self._updates, self._writes_before = self._hooks.updates, self._writes()
 
     def _writes(self) -> int:
-        """torch counts the writes to each tensor, also those of a compiled step."""
-        return sum(weight._version for weight in self._weights)
+        """torch counts the writes to each tensor, also those of a compiled step.
+
+        Clipping and averaging write the weights too, so those count only if there is no state.
+        """
+        entries = (state.get(weight) for state in self._states() for weight in self._weights)
+        kept = (each for entry in entries if isinstance(entry, dict) for each in entry.values())
+        tensors = [each for each in kept if isinstance(each, Tensor)] or self._weights
+        return len(tensors) + sum(tensor._version for tensor in tensors)
+
+    def _states(self) -> list[Any]:
+        return [getattr(inner, "state", {}) for inner in self._inner]

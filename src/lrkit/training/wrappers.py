@@ -75,10 +75,3 @@ def relink(holder: Any, groups: list[Group]) -> None:
     if list(map(id, held)) == list(map(id, groups)):
         with suppress(AttributeError):  # a property with no setter
             holder.param_groups = groups  # so that a group added later is shared too
-
-
-def has_torch_scheduler(optimizer: Any) -> bool:
-    """Whether one of torch's schedulers was built on it. They mark the `step` that they wrap."""
-    steps = (getattr(each, "step", None) for each in (optimizer, unwrapped(optimizer)))
-    marks = ("_wrapped_by_lr_sched", "_with_counter")  # the second is torch 2.3's
-    return any(hasattr(step, mark) for step in steps for mark in marks)

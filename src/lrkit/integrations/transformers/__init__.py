@@ -11,9 +11,9 @@ from lrkit.config import as_schedule
 from lrkit.errors import ScheduleError, shown
 from lrkit.integrations import versions
 from lrkit.integrations.options import stated
-from lrkit.integrations.replaced import keep_peaks_of
 from lrkit.integrations.transformers.callback import Attachment
 from lrkit.training.scheduler import Written
+from lrkit.training.torch_interop import keep_peaks_of
 
 if TYPE_CHECKING:
     from transformers import Trainer

@@ -42,7 +42,7 @@ def warmed_up(common: Common, *parts: Schedule) -> Schedule:
             'warmup_shape="exponential" never leaves start=0. Add a start such as start="0.1%".'
         )
     rise = ramp(warmup, start=start, end=PEAK, shape=common["warmup_shape"])
-    rise = _checked(rise, lambda frame: frame.doubt_above_peak(start))
+    rise = _checked(rise, lambda frame: frame.check_below_peak(start))
     length: Any = common.get("length")
     return chain(rise, *parts, peak=common["peak"], length=length)
 
