@@ -101,7 +101,7 @@ def run_lrkit(code, arguments):
         scheduler.step()
 
     names = {name: getattr(lrkit, name) for name in lrkit.__all__} | arguments | {"math": math}
-    return run(f"Scheduler(opt, {code}, steps=steps)", names, advance)
+    return run(f"Scheduler(opt, {code}, steps=steps, guards=False)", names, advance)
 
 
 @pytest.mark.parametrize(("peer", "theirs", "ours"), ROWS)

@@ -7,6 +7,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from inspect import unwrap
 from types import FrameType
 from typing import Any
@@ -99,6 +100,7 @@ class Hooks:
             member._optimizer_step_pre_hooks.move_to_end(handle.id, last=False)
             member.register_load_state_dict_pre_hook(self._before_load)
             member.register_load_state_dict_post_hook(self._after_load)
+            self._watch_own_load(member)
         # A hook costs a tenth of a scheduler's work, so one after the step is added only if needed.
         self._has_after_hook = False
         self._is_one_call = len(hooked) == 1 and not _may_call_itself(hooked[0])
@@ -172,21 +174,25 @@ class Hooks:
         finally:
             self._paused = before
 
-    def notice_load(self) -> bool:
-        """Tell of a load that ran no hooks, as bitsandbytes' does. Return whether there was one.
-
-        A load gives the optimizer new groups, and hands the very lists of parameters on to them.
-        """
-        loads = self.loads
-        for member in list(self._hooked):
-            old, new = self._groups[id(member)], member.param_groups
-            if old and new and new[0] is not old[0] and new[0]["params"] is old[0]["params"]:
-                self._after_load(member)
-        return self.loads != loads
-
     def note_groups(self) -> None:
         """Take the groups that there are now for all that there are."""
         self._groups = {id(member): member.param_groups for member in self._hooked}
+
+    def _watch_own_load(self, optimizer: Any) -> None:
+        """A class with a `load_state_dict` of its own may run no hooks, as bitsandbytes' do."""
+        load, reference = type(optimizer).load_state_dict, weakref.ref(optimizer)
+        if load is torch.optim.Optimizer.load_state_dict or "load_state_dict" in vars(optimizer):
+            return
+
+        @wraps(load)
+        def load_and_tell(*args: Any, **kwargs: Any) -> Any:
+            loads, loaded = self.loads, reference()
+            result = load(loaded, *args, **kwargs)
+            if self.loads == loads:
+                self._after_load(loaded)
+            return result
+
+        optimizer.load_state_dict = load_and_tell
 
     def _add_after_hook(self) -> None:
         if not self._has_after_hook:
@@ -268,8 +274,7 @@ class Hooks:
             self._last_part = next(found, math.inf)
         if self._last_part != math.inf:
             return self._last_part > earlier
-        if not self.notice_load():
-            self.note_groups()
+        self.note_groups()
         return False
 
     def _before_load(self, optimizer: Any, state: Any) -> None:

@@ -660,8 +660,6 @@ class Scheduler(LRScheduler):
 
     def _write_all(self) -> None:
         """Write every group again, since one was added or overwritten."""
-        if self._hooks and self._hooks.notice_load():
-            return
         is_same = not self._has_moved_groups()
         foreign = self._writer.rate.foreign() if is_same and self._guards else None
         self._write()
