@@ -12,6 +12,7 @@ from pathlib import Path
 
 PROJECT = Path(__file__).parents[2]
 TOOLKITS = ("speechbrain", "espnet", "nemo-toolkit[asr]", "axolotl", "llamafactory")
+PYTHON = "3.12"  # the newest ESPnet and axolotl need it
 # lrkit needs none of these, and an index that serves no metadata would send gigabytes for them.
 LEFT_OUT = (
     "torch torchaudio torchvision torchcodec torchao triton xformers bitsandbytes flash-attn "
@@ -19,7 +20,7 @@ LEFT_OUT = (
 )
 CONFIG = """
 lr: 0.001
-schedule: !new:lrkit.cosine
+schedule: !apply:lrkit.cosine
   peak: !ref <lr>
   warmup: 100
 """
@@ -39,7 +40,7 @@ def uv(folder, *arguments):
 def resolved(folder, *sources):
     """The version of each package that a fresh install would get."""
     options = "--excludes", "left-out.txt", "--build-constraints", "no-torch.txt"
-    pins = uv(folder, "pip", "compile", "--python", sys.executable, *options, *sources)
+    pins = uv(folder, "pip", "compile", "--python-version", PYTHON, *options, *sources)
     return dict(re.findall(r"(?m)^([\w.-]+)==(\S+)", pins))
 
 

@@ -3,34 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from lrkit.config import limits
+from lrkit.config.parsers.placeholders import Ref, Repeated
 from lrkit.errors import ScheduleError, shown
 
 _REFERENCE = re.compile(r"\$\{\s*(\.*)([\w-]+(?:\.[\w-]+)*)\s*\}")
 _REF = re.compile(r"<([^<>]+)>")
-
-
-@dataclass(frozen=True, repr=False)
-class Ref:
-    """HyperPyYAML's `!ref`: `<key>` or `<section[key]>`, alone or in arithmetic."""
-
-    text: str
-
-    def __repr__(self) -> str:
-        return f"!ref {self.text}"
-
-
-class Repeated:
-    """Stands for the value of a key that a YAML file gives twice, with different values.
-
-    Real configs do that, and their tools take the last. It is an error only if the key is read.
-    """
-
-    def __repr__(self) -> str:
-        return "<given twice>"
 
 
 def refuse_repeated(key: Any, value: Any) -> None:

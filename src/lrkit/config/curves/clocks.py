@@ -33,7 +33,7 @@ def lasting(schedule: Schedule, steps: int | None) -> Schedule:
 
 def starting_at(first: float, schedule: Schedule) -> Schedule:
     """A schedule whose first update has another rate, since the tool sets it only afterwards."""
-    if first == schedule.until(1).over()(0):
+    curve = schedule.until(1).over()
+    if first == curve(0):
         return schedule
-    # The empty part keeps the schedule's peak as that of the whole.
-    return chain(schedule.until(0), hold(1, level=first), schedule.shift(1))
+    return chain(hold(1, level=first), schedule.shift(1), peak=curve.peak)

@@ -11,22 +11,13 @@ from ruamel.yaml.composer import Composer
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from lrkit.config import limits, references
+from lrkit.config import limits
+from lrkit.config.parsers.placeholders import Ref, Repeated, Tagged
 from lrkit.errors import ScheduleError
 
 _PYTHON_TAG = "tag:yaml.org,2002:python/"
 _REPEATED_TAG = "tag:lrkit:repeated"
 _GROUPED = r"\d{1,3},\d{3}"  # a number with a thousands mark
-
-
-class Tagged:
-    """Stands for a value that only its tag's code could make. It is refused where it is needed."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __repr__(self) -> str:
-        return f"<YAML tag {self.name}>"
 
 
 class _Composer(Composer):
@@ -67,14 +58,14 @@ def _call(constructor: SafeConstructor, name: str, node: Any) -> dict[Any, Any]:
 
 
 def _reference(constructor: SafeConstructor, node: Any) -> Any:
-    return references.Ref(node.value) if isinstance(node, ScalarNode) else Tagged(str(node.tag))
+    return Ref(node.value) if isinstance(node, ScalarNode) else Tagged(str(node.tag))
 
 
 _Constructor.add_multi_constructor(_PYTHON_TAG, _python_object)
 for _prefix in "!new:", "!name:", "!apply:":
     _Constructor.add_multi_constructor(_prefix, _call)
 _Constructor.add_constructor("!ref", _reference)
-_Constructor.add_constructor(_REPEATED_TAG, lambda constructor, node: references.Repeated())
+_Constructor.add_constructor(_REPEATED_TAG, lambda constructor, node: Repeated())
 _Constructor.add_constructor(None, lambda constructor, node: Tagged(str(node.tag)))
 
 
