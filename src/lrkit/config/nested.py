@@ -19,7 +19,7 @@ _RATE_ARGUMENTS = {"Scheduler": "lr", "ScheduleCallback": "schedule"}
 _COMMON_KEYS = {"type", "warmup", "end", "start", "milestones", "factor", "gamma", "power", "decay"}
 
 
-class _Section(NamedTuple):
+class _Entry(NamedTuple):
     key: str
     value: Any
     is_certain: bool  # whether it can only have been written for lrkit
@@ -47,20 +47,20 @@ def lookalike(data: Mapping[Any, Any]) -> str | None:
     return next((each.key for each in _sections(data, "") if not each.is_certain), None)
 
 
-def _sections(value: Any, key: str) -> Iterator[_Section]:
+def _sections(value: Any, key: str) -> Iterator[_Entry]:
     name = key.rpartition(".")[2]
     if re.match(_OTHER_VALUE_KEY, name):
         return
     is_rate_key = _is_rate_key(name)
     if isinstance(value, str) and is_rate_key and _is_words(value):
-        yield _Section(key, value, is_certain=True)
+        yield _Entry(key, value, is_certain=True)
     elif isinstance(value, Mapping):
         if _names_lrkit(value):
-            yield _Section(key, value, is_certain=True)
+            yield _Entry(key, value, is_certain=True)
         elif (holder := value.get("_target_") or value.get("class_path")) and _is_ours(holder):
             yield from _in_our_class(value, key, str(holder))
         elif is_rate_key and _has_our_keys(value):
-            yield _Section(key, value, _is_particular(key, value))
+            yield _Entry(key, value, _is_particular(key, value))
         else:
             for inner in value:
                 yield from _sections(value[inner], f"{key}.{inner}".lstrip("."))
@@ -81,13 +81,13 @@ def _is_ours(name: Any) -> bool:
     return isinstance(name, str) and name.startswith("lrkit.")
 
 
-def _in_our_class(section: Mapping[Any, Any], key: str, name: str) -> Iterator[_Section]:
+def _in_our_class(section: Mapping[Any, Any], key: str, name: str) -> Iterator[_Entry]:
     """The rate's schedule among the arguments of lrkit's scheduler or of a callback."""
     if isinstance(section.get("init_args"), Mapping):
         section, key = section["init_args"], f"{key}.init_args"
     argument = _RATE_ARGUMENTS.get(name.rpartition(".")[2])
     if argument is not None and section.get(argument) is not None:
-        yield _Section(f"{key}.{argument}", section[argument], is_certain=True)
+        yield _Entry(f"{key}.{argument}", section[argument], is_certain=True)
 
 
 def _is_words(text: str) -> bool:
