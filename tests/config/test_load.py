@@ -7,9 +7,9 @@ from pathlib import Path
 from types import MappingProxyType
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ruamel.yaml import YAML
 
 import lrkit
 from lrkit import ScheduleError
@@ -56,7 +56,7 @@ def test_the_stored_sample_means_what_it_meant():
 def test_every_kind_loads_back_equal(tmp_path):
     schedule = lrkit.load(SAMPLE)
     (tmp_path / "a.json").write_text(json.dumps(schedule.to_dict()))
-    YAML(typ="safe").dump(schedule.to_dict(), tmp_path / "a.yaml")
+    (tmp_path / "a.yaml").write_text(yaml.safe_dump(schedule.to_dict()))
     assert lrkit.load(tmp_path / "a.json") == lrkit.load(tmp_path / "a.yaml") == schedule
     assert pickle.loads(pickle.dumps(schedule)) == schedule
 
@@ -98,11 +98,11 @@ BAD_FILES = {
     "twice.json": ('{"type": "cosine", "end": 0, "end": 1}', '"end" is given twice'),
     "twice.yaml": ("type: cosine\nend: 0\nend: 1", '"end" is given twice'),
     "twice-merged.yaml": ("<<: {type: cosine}\nend: 0\nend: 1", '"end" is given twice'),
-    "twice-spelled.yaml": ("type: knots\npoints: {10: 1, 1_0: 2}", "duplicate key"),
+    "twice-spelled.yaml": ("type: knots\npoints: {10: 1, 1_0: 2}", "given twice"),
     "twice.toml": ('type = "cosine"\nend = 0\nend = 1\n', "overwrite.*line 3"),
     "syntax.json": ('{"type": "cosine"\n"end": 0}', "not valid JSON.*line 2"),
     "comment.json": ('// mine\n{"type": "cosine"}', "no comments"),
-    "syntax.yaml": ("type: cosine\n\tend: 0", "not valid YAML.*line 2"),
+    "syntax.yaml": ("type: cosine\n\tend: 0", r"not valid YAML.*line 2: .\\tend"),
     "two.yaml": ("type: cosine\n---\ntype: linear", "single document"),
     "code.yaml": ("type: !!python/name:os.getcwd ''", "tag"),
     "tagged.yaml": ("type: !!bool cosine", "not valid YAML"),
@@ -163,5 +163,5 @@ def test_mappings_have_the_limits_of_files():
 
 
 def test_importing_lrkit_imports_no_parser():
-    code = "import lrkit, sys; print(*{'ruamel', 'tomllib', 'tomli', 'omegaconf'} & {*sys.modules})"
+    code = "import lrkit, sys; print(*{'yaml', 'tomllib', 'tomli', 'omegaconf'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -4,6 +4,7 @@ import copy
 import json
 import math
 import random
+import textwrap
 from contextlib import suppress
 
 import pytest
@@ -12,6 +13,7 @@ from config.checks import check
 
 import lrkit
 from lrkit import ScheduleError, config
+from lrkit.config.printed_settings import found_in
 
 PEAK, STEPS, EPOCH, WARMUP = 0.01, 200, 20, 30
 
@@ -304,6 +306,25 @@ checkpointer: !new:speechbrain.utils.checkpoints.Checkpointer
 def test_speechbrains_file(tmp_path):
     (tmp_path / "hyperparams.yaml").write_text(HYPERPARAMS)
     assert lrkit.load(tmp_path / "hyperparams.yaml") == lrkit.load(NOAM)
+
+
+HEADS = {
+    "icefall": "2024-01-01 10:00:00,000 INFO [train.py:1064] (0/2) {'best_train_loss': inf, "
+    "'env_info': {'k2-version': '1.24'}, 'exp_dir': PosixPath('a'), 'base_lr': 0.01, "
+    "'lr_batches': 50, 'lr_epochs': 3.5}",
+    "fairseq": "[2024-01-01 10:00:00,000][fairseq_cli.train][INFO] - "
+    + repr(fairseq("tri_stage", phase_ratio=(0.1, 0.4, 0.5), lr=[PEAK], max_update=200.0)),
+    "LitGPT": "{'devices': 1,\n 'optimizer': 'AdamW',\n 'train': TrainArgs(global_batch_size=16,\n"
+    "                    micro_batch_size=1,\n                    lr_warmup_steps=100,\n"
+    "                    epochs=5,\n                    max_tokens=None)}",
+    "NeMo": "[NeMo I 2024-01-01 10:00:00 train:30] Hydra config: name: a\n"
+    + textwrap.indent(yaml.safe_dump({"model": nemo("CosineAnnealing")["cfg"]}), "    "),
+}
+
+
+@pytest.mark.parametrize("tool", HEADS)
+def test_the_settings_at_a_logs_head(tool):
+    assert config.read(found_in(HEADS[tool])[0].settings).tool == tool
 
 
 def places(data):

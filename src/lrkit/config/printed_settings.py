@@ -7,6 +7,7 @@ finder and list it in `_FINDERS`.
 from __future__ import annotations
 
 import re
+import textwrap
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -167,7 +168,9 @@ _YAML_LINE = re.compile(rf"{_YAML_KEY.pattern}|$|[\s#]|- ")
 
 def _yaml_configs(lines: list[str]) -> Iterator[PrintedSettings]:
     """Indented sections. Settings that have none are left to `_listings`."""
-    for start, block in _blocks(lines, _YAML_LINE.match):
+    for start, printed_block in _blocks(lines, _YAML_LINE.match):
+        # NeMo's logger indents all lines of a message but the first.
+        block = textwrap.dedent("\n".join(printed_block)).split("\n")
         starts = [i for i, line in enumerate(block) if _YAML_KEY.match(line)]
         if not starts or not any(line.startswith(" ") for line in block[starts[0] :]):
             continue

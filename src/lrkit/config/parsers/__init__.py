@@ -27,7 +27,7 @@ class Syntax(NamedTuple):
     limit: int
 
 
-# Only JSON's parser is fast enough for files of megabytes. ESPnet saves its vocabulary as YAML.
+# Each takes about a second at its limit. ESPnet saves its whole vocabulary in its YAML.
 JSON, YAML, TOML = Syntax("JSON", 4_000_000), Syntax("YAML", 1_000_000), Syntax("TOML", 250_000)
 SYNTAXES = {".json": JSON, ".yaml": YAML, ".yml": YAML, ".toml": TOML}
 
