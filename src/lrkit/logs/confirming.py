@@ -16,7 +16,7 @@ from lrkit.logs.fitting.rows import Grade
 from lrkit.logs.judging import Judged, judge, of_whole_log
 from lrkit.logs.log import Log
 from lrkit.logs.meant import Meant, Statements, blame, statements, unknown
-from lrkit.logs.meant.candidates import Candidate
+from lrkit.logs.meant.candidates import StatedSchedule
 from lrkit.logs.observation import Observation
 from lrkit.logs.reading.files import text_of
 from lrkit.logs.report import Report
@@ -64,7 +64,7 @@ class _Confirmation:
 
     def report(self) -> Report:
         problems: list[str] = []
-        ways: list[tuple[float, Candidate, Alignment]] = []
+        ways: list[tuple[float, StatedSchedule, Alignment]] = []
         for candidate in self.found.candidates:
             try:
                 way = self._aligned(self.log, *candidate.configs[0])
@@ -98,7 +98,7 @@ class _Confirmation:
             raise
         return way
 
-    def _against(self, candidate: Candidate, way: Alignment) -> Report:
+    def _against(self, candidate: StatedSchedule, way: Alignment) -> Report:
         has_several = len(candidate.configs) > 1
         judged = self._by_column(candidate) if has_several else judge(self.log, way, self.faults)
         if judged.report.compared is None:
@@ -119,7 +119,7 @@ class _Confirmation:
         notes = [*judged.report.notes, *notes]
         return replace(judged.report, notes=notes, meant=meant, compared=meant)
 
-    def _by_column(self, candidate: Candidate) -> Judged:
+    def _by_column(self, candidate: StatedSchedule) -> Judged:
         """Where groups or optimizers differ, each logged rate has to follow one of them."""
         results: list[Judged] = []
         for column in (self.log, *map(self.log.with_rate, self.log.other_rates)):
@@ -140,7 +140,7 @@ class _Confirmation:
                     return results[-1]
         return results[0]
 
-    def _passed_over(self, taken: Candidate, is_followed: bool) -> list[str]:
+    def _passed_over(self, taken: StatedSchedule, is_followed: bool) -> list[str]:
         names = dict.fromkeys(each.source.name for each in self.found.candidates)
         others = [name for name in names if name != taken.source.name][:_MOST_NAMED]
         if not others or taken.record:
@@ -167,7 +167,7 @@ class _Confirmation:
         return replace(report, notes=notes, unchecked=why)
 
 
-def _cannot_check(candidate: Candidate, problem: str) -> str:
+def _cannot_check(candidate: StatedSchedule, problem: str) -> str:
     return printable(f"The log cannot be checked against {candidate.source.name}: {problem}")
 
 
@@ -200,7 +200,7 @@ def _difference(judged: Judged) -> blame.Difference:
     return blame.Difference(is_explained, grade(judged.way, any_peak=True) != NO_FIT, has_same_peak)
 
 
-def _meant(candidate: Candidate, judged: Judged) -> Meant:
+def _meant(candidate: StatedSchedule, judged: Judged) -> Meant:
     meant, way, record = judged.report.compared, judged.way, candidate.record
     assert meant is not None
     assert way.config is not None

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lrkit.errors import spelled
-from lrkit.logs.meant.candidates import Candidate, Statements
+from lrkit.logs.meant.candidates import StatedSchedule, Statements
 from lrkit.logs.meant.sources import Origin
 from lrkit.schedule.presets.decays import linear
 
@@ -33,7 +33,7 @@ class Difference(NamedTuple):
     has_same_peak: bool
 
 
-def doubt(candidate: Candidate, found: Statements, difference: Difference) -> str | None:
+def doubt(candidate: StatedSchedule, found: Statements, difference: Difference) -> str | None:
     """Why the config may not be what the run was meant to follow. None if it surely is."""
     source, config = candidate.source, candidate.config
     is_foreign = not difference.is_explained

@@ -28,7 +28,7 @@ _SAME_RATE = 0.006
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class StatedSchedule:
     """What one source says that the run was meant to follow.
 
     Args:
@@ -73,8 +73,8 @@ class Statements:
     """
 
     surroundings: Surroundings
-    candidates: list[Candidate] = field(default_factory=list)
-    refused: list[Candidate] = field(default_factory=list)
+    candidates: list[StatedSchedule] = field(default_factory=list)
+    refused: list[StatedSchedule] = field(default_factory=list)
     sources: list[FoundSettings] = field(default_factory=list)
     unknown: list[FoundSettings] = field(default_factory=list)
     total_steps: int | None = None
@@ -91,7 +91,7 @@ def statements(log: Log) -> Statements:
     result = Statements(Surroundings(log))
     states = _TrainerStates(log)
 
-    def listed(sources: Iterable[FoundSettings]) -> Iterable[Candidate]:
+    def listed(sources: Iterable[FoundSettings]) -> Iterable[StatedSchedule]:
         for source in sources:
             same_run = states.is_of_this_run(source)
             if same_run is False:
@@ -112,20 +112,22 @@ def statements(log: Log) -> Statements:
     # What the run's record or saved arguments say is the last word, even if it gives no curve.
     if own and not own[0].configs and (own[0].record or own[0].is_training_args or own[0].remark):
         return result
-    distinct: dict[Schedule, Candidate] = {}  # most runs leave several copies of their settings
+    distinct: dict[
+        Schedule, StatedSchedule
+    ] = {}  # most runs leave several copies of their settings
     for each in [each for each in own if each.configs] or [each for each in found if each.configs]:
         distinct.setdefault(each.config.schedule, each)
     result.candidates = list(distinct.values())[:MAX_CANDIDATES]
     return result
 
 
-def _rank(candidate: Candidate) -> tuple[bool, ...]:
+def _rank(candidate: StatedSchedule) -> tuple[bool, ...]:
     """The run record, then all else that the run saved, then the rest, each the nearest first."""
     is_typed = candidate.source.is_command_line
     return not candidate.is_own, not candidate.record, not candidate.is_training_args, is_typed
 
 
-def _candidate(source: FoundSettings, is_of_this_run: bool, log: Log) -> Candidate | None:
+def _candidate(source: FoundSettings, is_of_this_run: bool, log: Log) -> StatedSchedule | None:
     """None if the source is no config of a known tool, or is a stray one that is refused."""
     is_own = is_of_this_run or source.origin in (Origin.IN_LOG, Origin.TRACKER)
     if record := run_record(source):
@@ -133,10 +135,10 @@ def _candidate(source: FoundSettings, is_of_this_run: bool, log: Log) -> Candida
         is_above = source.origin is Origin.NEARBY and record.trainer not in (None, "Lightning")
         is_own = is_own or is_above or source.origin is Origin.RUN_FOLDER
         configs = tuple(_in_its_run(*each) for each in record.configs)
-        return Candidate(source, is_own, configs, record.problem, record=record)
+        return StatedSchedule(source, is_own, configs, record.problem, record=record)
     if source.problem:
         is_certain = is_own and source.is_named(TRAINING_ARGS)
-        return Candidate(source, True, problem=source.problem) if is_certain else None
+        return StatedSchedule(source, True, problem=source.problem) if is_certain else None
     file = source.path or next(reversed(log.files), None)
     is_in_folder = source.origin is Origin.RUN_FOLDER and source.path is not None
     try:
@@ -147,11 +149,11 @@ def _candidate(source: FoundSettings, is_of_this_run: bool, log: Log) -> Candida
         if not (is_own or (is_in_folder and _has_tools_name(source))):
             return None
         if isinstance(error, FollowsMetric):
-            return Candidate(source, True, remark=str(error))
-        return Candidate(source, True, problem=str(error))
+            return StatedSchedule(source, True, remark=str(error))
+        return StatedSchedule(source, True, problem=str(error))
     if is_in_folder and _has_tools_name(source, found):
         is_own = True
-    return Candidate(source, is_own, (_in_its_run(found, {}),))
+    return StatedSchedule(source, is_own, (_in_its_run(found, {}),))
 
 
 def _has_tools_name(source: FoundSettings, found: Config | None = None) -> bool:
@@ -181,7 +183,7 @@ def _in_its_run(found: Config, sizes: dict[str, Amount]) -> tuple[Config, dict[s
     return found._replace(schedule=schedule), sizes | {"steps": found.steps}
 
 
-def _current(candidates: list[Candidate]) -> list[Candidate]:
+def _current(candidates: list[StatedSchedule]) -> list[StatedSchedule]:
     """The candidates, without those that the Trainer's saved arguments show to be outdated."""
     arguments = next((each for each in candidates if each.is_training_args and each.is_own), None)
     if arguments is None:
