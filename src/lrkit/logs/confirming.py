@@ -10,7 +10,8 @@ import numpy as np
 from lrkit.config import Config
 from lrkit.errors import MissingArgument, ScheduleError, spelled
 from lrkit.logs.align.alignment import Alignment, Sizes, StatedRun
-from lrkit.logs.align.search import NO_FIT, align, align_as_finished, align_start, grade
+from lrkit.logs.align.assumed import align_as_finished, align_start
+from lrkit.logs.align.search import NO_FIT, align, grade
 from lrkit.logs.diagnose import diagnose, is_specific
 from lrkit.logs.fitting.rows import Grade
 from lrkit.logs.judging import Judged, judge, of_whole_log
@@ -31,7 +32,7 @@ def confirm(log: Log, stated: StatedRun) -> Report:
     """The report on a log, against the schedule in it or in the files around it."""
     found = statements(log)
     first = _Confirmation(log, stated, found).report()
-    if first.ok or (first.meant and all(map(is_specific, first.findings))):
+    if first.ok or found.record or (first.meant and all(map(is_specific, first.findings))):
         return first
     return _since_relaunch(log, stated, first) or first
 

@@ -8,5 +8,6 @@ what the log's positions count:
   tool's curve depends on it (`by_epoch`).
 - Fractions of an epoch become updates through the size of an epoch (`fractions`).
 
-Where nothing states a size that the schedule needs, `assumed` has those of a finished run.
+Where nothing states a size that the schedule needs, `assumed` aligns the rows that do not depend
+on it, or takes the run as finished.
 """

@@ -4,23 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from lrkit.config import OWN_TOOL, Config
-from lrkit.errors import MissingArgument, ScheduleError, option, typed
+from lrkit.errors import ScheduleError, option
 from lrkit.logs.align import fractions
 from lrkit.logs.align.alignment import Alignment, StatedRun
-from lrkit.logs.align.assumed import sizes_if_finished
 from lrkit.logs.align.batches import accumulations
 from lrkit.logs.align.by_epoch import seen_by_epoch
-from lrkit.logs.align.epochs import is_in_first_epoch, stated_steps_per_epoch
+from lrkit.logs.align.epochs import stated_steps_per_epoch
 from lrkit.logs.diagnose import grade_of
 from lrkit.logs.fitting.rows import Grade
-from lrkit.logs.intended import IntendedCurve
 from lrkit.logs.log import Log
 from lrkit.logs.observation import Observation
 from lrkit.logs.reading.conventions import TRAINERS
@@ -29,9 +23,6 @@ from lrkit.schedule.base import uses_unit
 from lrkit.schedule.timeline import Timeline
 
 NO_FIT = math.inf  # sorts after every `Grade`
-_FAR = 1000  # times the log's own length: a run so long shows what does not depend on the length
-_FEWEST_ROWS = 3
-_ROW_FIELDS = ("steps", "rates", "resolution", "epochs", "skipped")
 
 
 def align(log: Log, config: Config | None, stated: StatedRun) -> Alignment:
@@ -43,7 +34,7 @@ def align(log: Log, config: Config | None, stated: StatedRun) -> Alignment:
     likeliest = ways[0]
     if config is None or len(ways) == 1:
         return likeliest
-    best, best_grade = _best_of(ways)
+    best, best_grade = best_of(ways)
     if best_grade == NO_FIT and likeliest.accumulation.batches > 1:
         # The peak may be wrong, and the way of counting should not become a second finding.
         return next((way for way in ways if grade(way, any_peak=True) == Grade.EXACT), likeliest)
@@ -53,78 +44,7 @@ def align(log: Log, config: Config | None, stated: StatedRun) -> Alignment:
     return best
 
 
-def align_as_finished(
-    log: Log, config: Config, stated: StatedRun, missing: MissingArgument
-) -> Alignment | None:
-    """For a run that lacks a size: the alignment of a finished run, if the rows follow it."""
-    if len(log.steps) < _FEWEST_ROWS:
-        return None
-    ways = []
-    for sizes in sizes_if_finished(log, missing.argument, stated.sizes):
-        ((keyword, value),) = sizes.items()
-        with suppress(ScheduleError):
-            way = align(log, config, stated.beside(sizes)).noted(
-                f"The run does not state its {keyword}. The log follows the schedule with "
-                f"{typed(keyword, value)}, so that is assumed."
-            )
-            if way.intended and not way.intended.warnings:  # such as that a phase is cut short
-                ways.append(replace(way, is_assumed=True))
-    if not ways:
-        return None
-    best, best_grade = _best_of(ways)
-    return None if best_grade == NO_FIT else best
-
-
-def align_start(log: Log, config: Config, stated: StatedRun) -> Alignment | None:
-    """For a run that lacks a size: the first rows, if that size has no bearing on them.
-
-    Those are the rows of a warmup, whatever the run's length, or those of the first epoch,
-    whatever its size.
-    """
-    if log.unit != "step":
-        return None
-    is_first_epoch = is_in_first_epoch(log) and "steps_per_epoch" not in stated.sizes
-    keyword = "steps_per_epoch" if is_first_epoch and _needs_epoch(config) else "steps"
-
-    def with_size(size: float) -> tuple[Alignment, IntendedCurve]:
-        way = align(log, config, stated.beside({keyword: math.ceil(size) + 2}))
-        assert way.intended is not None
-        return way, way.intended
-
-    last = float(log.steps[-1])
-    try:
-        way, long = with_size(_FAR * (last + 1))
-        _, short = with_size(max(last, long.warmup))
-    except ScheduleError:
-        return None
-    updates = way.rows(log).steps + 1  # a row may hold the next update's rate
-    agree = np.isclose(long.rate(updates), short.rate(updates), rtol=1e-13, atol=0)
-    if keyword == "steps":
-        agree &= updates <= long.warmup
-    count = int(np.append(agree, False).argmin())
-    if count < min(_FEWEST_ROWS, len(log.steps)):
-        return None
-    note = (
-        f"The run does not state its {keyword}, so only the rows that do not depend on that are "
-        f"compared: those up to step {log.steps[count - 1]:.12g}."
-    )
-    start = replace(way, log=_first_rows(way.log, count), is_assumed=True, is_start=True)
-    return start.noted(note)
-
-
-def _needs_epoch(config: Config) -> bool:
-    return bool(config.epochs) or uses_unit(config.schedule, units.EPOCHS)
-
-
-def _first_rows(log: Log, count: int) -> Log:
-    if count == len(log.steps):
-        return log
-    arrays = {name: getattr(log, name) for name in _ROW_FIELDS}
-    cut: dict[str, Any] = {key: rows[:count] for key, rows in arrays.items() if rows is not None}
-    return replace(log, other_rates=(), **cut)
-
-
-def _best_of(ways: list[Alignment]) -> tuple[Alignment, float]:
+def best_of(ways: list[Alignment]) -> tuple[Alignment, float]:
     """The first of the alignments that fit best, and its grade."""
     best, best_grade = ways[0], NO_FIT
     for way in ways:
