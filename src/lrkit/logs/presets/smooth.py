@@ -67,6 +67,8 @@ def _suited(
     warmup_in_stairs = len(patterns.changes(rows[: first_top + 1])) <= 1 + (
         rows.steps[first_top] / (stair or 1)
     )
+    falls = patterns.changes(after_top)
+    is_one_stair = len(falls) == 1 and falls[0] < len(after_top) - _ROWS_FOR_A_SHAPE
     for family, prior in priors:
         if family.swings == is_one_hill:
             continue
@@ -78,6 +80,8 @@ def _suited(
             continue
         if family.preset in ("wsd", "t5") and first_top == last_top:
             continue
+        if family.preset == "wsd" and is_one_stair:
+            continue  # a decay of any shape fits between two rows, and each is slow to round
         if family.joint is not Warmup.BEFORE and first_top == 0:
             continue  # with no row in the warmup, these are the plain preset
         if family.preset == "one_cycle":
