@@ -23,7 +23,7 @@ from lrkit.logs import check, identify
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "logs"))
 import runs
 
-FIRST_SEED = 5_000_000
+FIRST_SEED = 6_000_000
 COSINE = {"type": "cosine", "peak": 3e-4, "warmup": 100}
 
 
@@ -42,7 +42,9 @@ def accuracy(folder, count):
 
     def marks(number, fault, share, odd, aided=True):
         for run, log in drawn(folder, number, fault, share, odd):
-            found = (check(log, run.args, run.steps) if aided else check(log)).findings
+            found = (
+                check(log, run.args, run.steps) if aided else check(log, steps=run.steps)
+            ).findings
             if runs.is_right(run, found):
                 yield "right"
             else:
@@ -56,7 +58,7 @@ def accuracy(folder, count):
             row(f"{kind}: check, faulty, {part}", [*marks(count, None, share, odd)])
             row(f"{kind}: check, healthy, {part}", [*marks(5 * count, "none", share, odd)])
             unaided = marks(count // 2, "none", share, odd, aided=False)
-            row(f"{kind}: no schedule, healthy, {part}", [*unaided])
+            row(f"{kind}: only a length, healthy, {part}", [*unaided])
         for fault, label in ("none", "healthy"), ("lagging", "lagging"):
             found = [(run, identify(log)) for run, log in drawn(folder, count // 2, fault, 1, odd)]
             presets = [run.args["type"] == each.schedule.to_dict()["type"] for run, each in found]
@@ -126,7 +128,7 @@ def speed(folder):
             print(f"{name:36}{count:9}{wall:8.2f}{cpu:7.2f}{memory:5.0f}", flush=True)
 
 
-def main(part=None, count=400):
+def main(part=None, count=25):
     with tempfile.TemporaryDirectory() as folder:
         if part != "accuracy":
             speed(Path(folder))

@@ -1,25 +1,22 @@
 """`lrkit identify`."""
 
-from lrkit.cli.options import AsJson, Plot
-from lrkit.cli.output import print_json, writable
+from lrkit.cli.options import AsJson, Plot, Verbose
+from lrkit.cli.presenter import Presenter
 from lrkit.cli.reading import LogPath, ReadOptions, takes_reading
-from lrkit.report.logs import identified, identified_line, rates_picture
-from lrkit.report.text import display, written
 
 
 @takes_reading
 def identify(
-    path: LogPath, reading: ReadOptions, as_json: AsJson = False, plot: Plot = None
+    path: LogPath,
+    reading: ReadOptions,
+    as_json: AsJson = False,
+    plot: Plot = None,
+    verbose: Verbose = False,
 ) -> None:
     """Find the schedule that a training log follows."""
     from lrkit import logs
+    from lrkit.report.logs import identified_page
 
-    log = reading.read(path)
-    found = logs.identify(log)
-    line = identified_line(log, found)
-    if plot:
-        rates_picture(log, line, with_loss=True).save(writable(plot))
-    if as_json:
-        print_json(found.to_dict())
-    else:
-        display([rates_picture(log, line), *identified(found), *written(plot)])
+    presenter = Presenter([path], plot=plot, as_json=as_json, verbose=verbose)
+    found = logs.identify(reading.read(path))
+    presenter.present([identified_page(found)], found.to_dict())

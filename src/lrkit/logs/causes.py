@@ -13,7 +13,7 @@ import numpy as np
 from lrkit.errors import ScheduleError
 from lrkit.logs.findings import Alternative, Finding, odd_rows_note, with_alternatives
 from lrkit.logs.fitting import patterns, tuning
-from lrkit.logs.fitting.explain import Candidate, Explanation, Hypothesis, explain, match_cost
+from lrkit.logs.fitting.explain import Explanation, Hypothesis, Proposal, explain, match_cost
 from lrkit.logs.fitting.roundness import roundings
 from lrkit.logs.fitting.rows import Grade, Match, Rows
 from lrkit.logs.intended import IntendedCurve
@@ -91,7 +91,7 @@ def cause_of_rise(column: RateColumn) -> Finding | None:
     intended = IntendedCurve(found.fit.schedule, Timeline.of(steps=found.fit.steps))
     rules = [rule for rule in all_rules().values() if rule.explains_a_rise]
     explanations = _causes(Deviation(rows, intended, column.observation), rules=rules)
-    return explanations[0].claim.finding if explanations else None
+    return explanations[0].value.finding if explanations else None
 
 
 def _with_odd_rows(deviation: Deviation) -> Account:
@@ -150,7 +150,7 @@ def _one_or_two_faults(deviation: Deviation) -> list[Explanation[Cause]]:
         found += [
             replace(each, cost=each.cost + tuning.SECOND_FAULT)
             for each in _causes(replace(deviation, peak_is_open=True), ceiling)
-            if abs(math.log(each.claim.peak_factor)) > tuning.NEGLIGIBLE_OF_RATE
+            if abs(math.log(each.value.peak_factor)) > tuning.NEGLIGIBLE_OF_RATE
         ]
     return sorted(found, key=lambda each: each.cost)
 
@@ -160,7 +160,7 @@ def _with_peak_of_fault(
 ) -> IntendedCurve:
     highest = (rows.top > 0 and intended.with_peak(rows.top)) or intended
     found = _causes(Deviation(rows, highest, observation, peak_is_open=True))
-    if found and (fitted := highest.with_peak(found[0].claim.peak_factor * highest.peak)):
+    if found and (fitted := highest.with_peak(found[0].value.peak_factor * highest.peak)):
         return fitted
     return highest
 
@@ -169,11 +169,11 @@ def _likeliest(found: list[Explanation[Cause]], deviation: Deviation) -> Account
     best = found[0]
     is_exact = best.match.grade is Grade.EXACT
     alternatives = tuple(_alternatives(found, deviation)) if is_exact else ()
-    factor = best.claim.peak_factor if is_noticeable(best.claim.peak_factor) else 1
-    if best.claim.finding is None:
+    factor = best.value.peak_factor if is_noticeable(best.value.peak_factor) else 1
+    if best.value.finding is None:
         return Account(deviation, best.cost, None, factor, alternatives)
     return Account(
-        deviation, best.cost, with_alternatives(best.claim.finding, alternatives), factor
+        deviation, best.cost, with_alternatives(best.value.finding, alternatives), factor
     )
 
 
@@ -184,20 +184,20 @@ def _alternatives(found: list[Explanation[Cause]], deviation: Deviation) -> Iter
     def finding_of(cause: Cause) -> Finding:
         return cause.finding or wrong_peak(cause.peak_factor, intended.peak)
 
-    codes = {finding_of(best.claim).code}
-    for alternative, rate in best.claim.relatives:
-        if rows.match(scaled(rate, best.claim.peak_factor), Grade.EXACT):
+    codes = {finding_of(best.value).code}
+    for alternative, rate in best.value.relatives:
+        if rows.match(scaled(rate, best.value.peak_factor), Grade.EXACT):
             codes.add(alternative.code)
             yield alternative
     for other in found:
         finding, is_close = (
-            finding_of(other.claim),
+            finding_of(other.value),
             other.cost < best.cost + tuning.ALTERNATIVE_MARGIN,
         )
         if is_close and other.match.grade is Grade.EXACT and finding.code not in codes:
             codes.add(finding.code)
             yield finding.as_alternative(all_rules()[finding.code].alternative)
-    yield from best.claim.look_alikes
+    yield from best.value.look_alikes
 
     if (np.abs(rows.rates - intended.rate(np.zeros(1))) <= rows.slack).all():
         if rows.top and too_slow.CODE not in codes:
@@ -258,7 +258,7 @@ def _proposals(fault: Fault, deviation: Deviation) -> Proposals:
                 yield candidate
 
 
-def _with_fitted_peaks(candidate: Candidate[Cause], deviation: Deviation) -> Proposals:
+def _with_fitted_peaks(candidate: Proposal[Cause], deviation: Deviation) -> Proposals:
     """The candidate, scaled to the round peaks with which it comes closest."""
     rows, peak = deviation.search_rows, deviation.intended.peak
     offsets = candidate.offsets or rows.offsets
@@ -272,7 +272,7 @@ def _with_fitted_peaks(candidate: Candidate[Cause], deviation: Deviation) -> Pro
         if math.isclose(factor, best, rel_tol=_PEAK_ROOM):
             yield replace(
                 candidate,
-                claim=replace(candidate.claim, peak_factor=factor),
+                value=replace(candidate.value, peak_factor=factor),
                 rate=scaled(candidate.rate, factor),
                 cost=candidate.cost + extra_digits * _EXTRA_DIGIT,
             )

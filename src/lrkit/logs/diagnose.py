@@ -261,7 +261,8 @@ def _ranked(findings: list[Finding]) -> list[Finding]:
 
 
 def _role(finding: Finding) -> Role:
-    return all_rules()[finding.code].role
+    rule = all_rules().get(finding.code)
+    return rule.role if rule else Role.SEPARATE  # a user may put findings of their own in a report
 
 
 def _is_cause(remark: Finding | str) -> bool:

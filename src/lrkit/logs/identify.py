@@ -18,7 +18,7 @@ from lrkit.logs.fitting.rows import Grade, Rows
 from lrkit.logs.log import Floats, Log
 from lrkit.logs.presets import knots
 from lrkit.logs.presets.fit import Fit, RunLength
-from lrkit.logs.presets.search import Found, Loosened, preset_of, sketch_of
+from lrkit.logs.presets.search import Found, Loosened, approximate_preset, preset_of
 from lrkit.logs.reading import read
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.kinds import from_dict
@@ -37,6 +37,7 @@ class Identified:
         unit: What `steps` and the schedule's lengths count.
         length_is_known: Whether the log states the run's planned length, or its decay shows it.
         fitted: The schedule's rate for each of the log's rows.
+        log: The log, with its rows at their updates.
     """
 
     schedule: Schedule
@@ -48,15 +49,26 @@ class Identified:
     unit: Literal["step", "epoch"] = field(default="step", repr=False, compare=False)
     length_is_known: bool = field(default=False, repr=False, compare=False)
     fitted: Floats | None = field(default=None, repr=False, compare=False)
+    log: Log | None = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """What `lrkit identify --json` prints."""
         found = {"schedule": self.schedule.to_dict(), "steps": self.steps}
         return found | {"max_error": self.max_error, "notes": list(self.notes)}
 
+    def _repr_html_(self) -> str:
+        from lrkit.report.results import notebook_html
+
+        return notebook_html(self)
+
 
 def identify(log: Log | str | PathLike[str]) -> Identified:
     """The simplest preset that explains a log, with round numbers where they fit as well.
+
+    A curve that no preset draws alone, such as a cosine that is stepped once an epoch, comes out as
+    an expression around one. If no preset comes within 2% of the peak after the warmup, the answer
+    is `knots` that trace the log. Rates may be rounded or cut, and the log may be a run's tail.
+    The notes say what it cannot settle.
 
     Args:
         log: A log, or the file or folder of one.
@@ -64,7 +76,7 @@ def identify(log: Log | str | PathLike[str]) -> Identified:
     log, are_updates_known = with_best_guess(log if isinstance(log, Log) else read(log))
     rows = without_negative(Rows.of(log))
     length = RunLength.of(rows, planned_length(log), epoch_length(log))
-    found = preset_of(rows, length) or sketch_of(rows, length)
+    found = preset_of(rows, length) or approximate_preset(rows, length)
     identified = described(log, Rows.of(log), length, found)
     return identified if are_updates_known else _in_shares(identified)
 
@@ -105,6 +117,7 @@ def described(log: Log, rows: Rows, length: RunLength, found: Found | None) -> I
         log.unit,
         length_is_known=length.is_stated or fit.decay_end is not None,
         fitted=fitted,
+        log=log,
     )
 
 
@@ -145,9 +158,9 @@ def _about_fit(found: Found) -> Iterator[str]:
         )
     if found.odd_steps:
         yield findings.odd_rows_note(found.odd_steps)
-    if fit.stair:
-        yield f"The rate changes only once in {fit.stair} updates, as with one step per epoch."
-    if fit.swings:
+    if fit.step_every:
+        yield f"The rate changes only once in {fit.step_every} updates, as with one step per epoch."
+    if fit.rises_again:
         yield f"The cosine ends at {fit.decay_end}, and then rises again."
 
 
@@ -203,7 +216,7 @@ def _unsettled_end(fit: Fit, rows: Rows, length: RunLength) -> Iterator[str]:
     if fit.preset == "multistep" and rows.interval > 1:
         yield f"Each milestone is the roundest number between two rows, {rows.interval:g} apart."
     end = fit.decay_end
-    if end is None or fit.swings:
+    if end is None or fit.rises_again:
         return
     if length.is_stated and abs(end - length.steps) > 1 + rows.position_error:
         yield f"The decay ends at {end}, but the log says that the run has {length.steps} steps."

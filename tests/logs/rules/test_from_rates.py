@@ -47,6 +47,7 @@ HEALTHY = {
     "a cosine to nine tenths": lambda t: cosine(t, end=0.9 * PEAK),
     "a late, slight decay": lambda t: PEAK * np.minimum(1, 1 - (t - 300) / 1000),
     "a range test": lambda t: 1e-7 * 1.04**t,
+    "the bottom of a cosine": by_epoch(*np.cos(np.pi * np.arange(23) / 40) ** 2),
     "two stages": by_epoch(1, 1, 0.1, 1, 1, 0.1),
     "odd rows at no rhythm": with_spikes([50, 190, 230]),
     "a phase at a high rate, then a warmup": by_epoch(1, 1, 1, 0.1, 0.2, 0.3, 0.4, 0.3, 0.2, 0.1),

@@ -11,28 +11,28 @@ from lrkit.logs.fitting import tuning
 from lrkit.logs.fitting.rows import Grade, Match, Rate, Rows
 
 # What a candidate stands for, such as a schedule or a finding. `explain` only passes it on.
-Claim = TypeVar("Claim")
+Value = TypeVar("Claim")
 
 
 @dataclass(frozen=True)
-class Candidate(Generic[Claim]):
+class Proposal(Generic[Value]):
     """A hypothesis with its numbers filled in.
 
     Attributes:
-        claim: What it stands for.
+        value: What it stands for.
         rate: The curve that it predicts.
         cost: How unlikely its numbers are, from 0 up. See `tuning`.
         offsets: The alignments to try, if they are not the log's own.
     """
 
-    claim: Claim
+    value: Value
     rate: Rate
     cost: float = 0
     offsets: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
-class Hypothesis(Generic[Claim]):
+class Hypothesis(Generic[Value]):
     """A kind of curve that a log may follow.
 
     Attributes:
@@ -44,7 +44,7 @@ class Hypothesis(Generic[Claim]):
         most_misfit: A near match counts only if `Rows.misfit` is at most this.
     """
 
-    propose: Callable[[], Iterable[Candidate[Claim]]]
+    propose: Callable[[], Iterable[Proposal[Value]]]
     prior: float = 0
     best_grade: Grade = Grade.EXACT
     worst_grade: Grade = Grade.NEAR
@@ -57,17 +57,17 @@ class Hypothesis(Generic[Claim]):
 
 
 @dataclass(frozen=True)
-class Explanation(Generic[Claim]):
+class Explanation(Generic[Value]):
     """A candidate that fits.
 
     Attributes:
-        claim: What it stands for.
+        value: What it stands for.
         rate: Its curve.
         match: How that fits the rows.
         cost: The sum of its prior, the cost of its numbers and that of the match.
     """
 
-    claim: Claim
+    value: Value
     rate: Rate
     match: Match
     cost: float
@@ -75,10 +75,10 @@ class Explanation(Generic[Claim]):
 
 def explain(
     rows: Rows,
-    hypotheses: Iterable[Hypothesis[Claim]],
+    hypotheses: Iterable[Hypothesis[Value]],
     margin: float = 0,
     ceiling: float = math.inf,
-) -> list[Explanation[Claim]]:
+) -> list[Explanation[Value]]:
     """The likeliest explanations of the rows, at most one for each hypothesis, the best first.
 
     Args:
@@ -87,7 +87,7 @@ def explain(
         margin: How much more than the best another may cost, and still be given.
         ceiling: Only explanations that cost less than this are of interest.
     """
-    found: list[Explanation[Claim]] = []
+    found: list[Explanation[Value]] = []
     with np.errstate(all="ignore"):  # trial numbers may overflow
         for hypothesis in sorted(hypotheses, key=lambda each: each.least_cost):
             if hypothesis.least_cost >= ceiling:
@@ -114,8 +114,8 @@ def _grade_cost(grade: Grade) -> float:
 
 
 def _likeliest(
-    rows: Rows, hypothesis: Hypothesis[Claim], ceiling: float
-) -> Explanation[Claim] | None:
+    rows: Rows, hypothesis: Hypothesis[Value], ceiling: float
+) -> Explanation[Value] | None:
     best = None
     for candidate in sorted(hypothesis.propose(), key=lambda each: each.cost):
         cost = hypothesis.prior + candidate.cost
@@ -130,5 +130,5 @@ def _likeliest(
             continue
         cost += match_cost(aligned, candidate.rate, match)
         if cost < ceiling:
-            best, ceiling = Explanation(candidate.claim, candidate.rate, match, cost), cost
+            best, ceiling = Explanation(candidate.value, candidate.rate, match, cost), cost
     return best

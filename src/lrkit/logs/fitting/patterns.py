@@ -46,7 +46,7 @@ def first_valley(rows: Rows) -> int | None:
 
 def is_one_hill(rows: Rows) -> bool:
     """Whether the rate never rises again once it has fallen from its highest."""
-    return first_valley(rows[rows.summit[0] :]) is None
+    return first_valley(rows[rows.peak_rows[0] :]) is None
 
 
 def changes(rows: Rows) -> Indices:

@@ -131,10 +131,12 @@ class Rows:
         return float(np.median(np.diff(self.steps))) if len(self) > 1 else 1.0
 
     @cached_property
-    def summit(self) -> tuple[int, int]:
+    def peak_rows(self) -> tuple[int, int]:
         """The indices of the first and the last row at the highest rate."""
         high = np.flatnonzero(self.rates >= self.top - abs(self.top) * tuning.FLOAT32_NOISE)
         return int(high[0]), int(high[-1])
+
+    summit = property(lambda self: self.peak_rows)
 
     @cached_property
     def negligible(self) -> Floats:
@@ -154,7 +156,7 @@ class Rows:
         count = len(self)
         if count <= _SAMPLE_ROWS:
             return self
-        first_top, last_top = self.summit
+        first_top, last_top = self.peak_rows
         lowest = first_top + int(self.rates[first_top:].argmin())
         widening = np.geomspace(1, count, 20).astype(int) - 1
         around = np.concatenate([-widening[:10], widening[:10]])
@@ -288,7 +290,7 @@ class Rows:
         return None
 
     def _is_exact_with_warmup_ahead(self, rate: Rate, offset: float) -> bool:
-        top = self.summit[0]
+        top = self.peak_rows[0]
         if self[: top + 1].first_miss(rate, offset + 1) is None:
             return self.first_miss(rate, offset, top + 1) is None
         # The highest row may already belong to the decay.

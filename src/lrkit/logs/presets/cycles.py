@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lrkit.logs.fitting import patterns, tuning
-from lrkit.logs.fitting.explain import Candidate, Hypothesis, explain
+from lrkit.logs.fitting.explain import Hypothesis, Proposal, explain
 from lrkit.logs.fitting.roundness import roundest, roundings
 from lrkit.logs.fitting.rows import Rows
 from lrkit.logs.presets import families, smooth
@@ -26,7 +26,7 @@ def hypotheses(rows: Rows, length: RunLength) -> Iterator[Hypothesis[Fit]]:
     yield Hypothesis(partial(_cycles, rows, length))
 
 
-def _cycles(rows: Rows, length: RunLength) -> Iterator[Candidate[Fit]]:
+def _cycles(rows: Rows, length: RunLength) -> Iterator[Proposal[Fit]]:
     valley = patterns.first_valley(rows)
     if valley is None or valley < _FEWEST_ROWS:
         return
@@ -38,9 +38,9 @@ def _cycles(rows: Rows, length: RunLength) -> Iterator[Candidate[Fit]]:
     for end in dict.fromkeys(ends):
         first_length = RunLength(end, epoch=length.epoch)
         for first in explain(head, smooth.hypotheses(head, first_length, shapes))[:1]:
-            for written, steps in _repetitions(first.claim, rows[valley + 1 :].top, length):
+            for written, steps in _repetitions(first.value, rows[valley + 1 :].top, length):
                 cost = min(first.cost, tuning.UNUSUAL_PRESET)
-                write, warmup = partial(from_dict, written), first.claim.warmup
+                write, warmup = partial(from_dict, written), first.value.warmup
                 yield from proposed(written["type"], write, steps, cost, warmup=warmup)
 
 

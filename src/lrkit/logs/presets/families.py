@@ -9,7 +9,7 @@ import numpy as np
 from lrkit.logs.fitting import tuning
 from lrkit.logs.fitting.solve import Values
 from lrkit.logs.log import Floats
-from lrkit.logs.presets.family import Family, Rise, Warmup, along
+from lrkit.logs.presets.family import Family, Rise, WarmupJoint, along
 
 _SHORTEST = 1e-9  # a timescale that the solver has moved to 0 or below is taken as this
 EDEN_EPOCHS = 6  # the default of its `epoch_timescale`
@@ -70,9 +70,9 @@ def eden(epoch: int, is_first_epoch: bool) -> Family:
 
     if is_first_epoch:
         given = {"epoch": epoch, "epoch_timescale": EDEN_EPOCHS * epoch}
-        return Family("eden", ("timescale",), decay, given=given, joint=Warmup.FACTOR)
+        return Family("eden", ("timescale",), decay, given=given, joint=WarmupJoint.FACTOR)
     numbers = "timescale", "epoch_timescale"
-    return Family("eden", numbers, decay, given={"epoch": epoch}, joint=Warmup.FACTOR)
+    return Family("eden", numbers, decay, given={"epoch": epoch}, joint=WarmupJoint.FACTOR)
 
 
 CONSTANT = Family("constant", (), _constant)
@@ -81,7 +81,7 @@ COSINE = _ramp("cosine", "cosine")
 EXPONENTIAL = _ramp("exponential", "exponential")
 POLYNOMIAL = _ramp("polynomial", "polynomial", "power")
 ONE_CYCLE = replace(COSINE, preset="one_cycle", rise=Rise("cosine"))
-SWINGING = replace(COSINE, decay=_swinging_cosine, swings=True)
+SWINGING = replace(COSINE, decay=_swinging_cosine, rises_again=True)
 WSD = tuple(map(_wsd, ("linear", "cosine", "1-sqrt", "exponential", "sqrt-remaining")))
 INVERSE_SQRT = _power_law("inverse_sqrt", 0.5)
 PLAIN = (CONSTANT, LINEAR, COSINE, EXPONENTIAL, INVERSE_SQRT, *WSD[:2], POLYNOMIAL)
@@ -92,11 +92,13 @@ def known() -> Iterator[tuple[Family, float]]:
     for family in (CONSTANT, ONE_CYCLE, LINEAR, COSINE, EXPONENTIAL, INVERSE_SQRT):
         yield family, 0
     unusual = [_power_law("inverse_sqrt", 0.5, "timescale"), *WSD, POLYNOMIAL]
-    for joint in (Warmup.OVER, Warmup.MEETING, Warmup.FACTOR):
+    for joint in (WarmupJoint.OVER, WarmupJoint.MEETING, WarmupJoint.FACTOR):
         unusual.append(replace(COSINE, joint=joint))
-    unusual += [replace(LINEAR, joint=joint) for joint in (Warmup.OVER, Warmup.FACTOR)]
-    unusual += [replace(POLYNOMIAL, joint=joint) for joint in (Warmup.OVER, Warmup.FACTOR)]
-    unusual += [SWINGING, replace(SWINGING, joint=Warmup.OVER)]  # the second is EnCodec's
+    unusual += [replace(LINEAR, joint=joint) for joint in (WarmupJoint.OVER, WarmupJoint.FACTOR)]
+    unusual += [
+        replace(POLYNOMIAL, joint=joint) for joint in (WarmupJoint.OVER, WarmupJoint.FACTOR)
+    ]
+    unusual += [SWINGING, replace(SWINGING, joint=WarmupJoint.OVER)]  # the second is EnCodec's
     for family in unusual:
         yield family, tuning.UNUSUAL_PRESET
     rare = [

@@ -30,7 +30,7 @@ Decay = Callable[[Values, Floats, float], Floats]
 _TINY = 1e-30  # stands in for a length or a level of 0 where one is divided by
 
 
-class Warmup(Enum):
+class WarmupJoint(Enum):
     """How a warmup is joined to the decay."""
 
     BEFORE = auto()  # the decay starts where the warmup ends
@@ -58,8 +58,8 @@ class Family:
         given: The preset's other arguments.
         rise: The shape of the warmup.
         joint: How the warmup is joined to the decay.
-        swings: Whether a cosine goes on past its end, and so rises again.
-        stair: If the decay is read only once in so many updates, that number.
+        rises_again: Whether a cosine goes on past its end, and so rises again.
+        step_every: If the decay is read only once in so many updates, that number.
         warmup_in_stairs: Whether the warmup is read as seldom.
     """
 
@@ -69,16 +69,16 @@ class Family:
     fall: str = ""
     given: Mapping[str, Any] = field(default_factory=dict)
     rise: Rise = field(default_factory=Rise)
-    joint: Warmup = Warmup.BEFORE
-    swings: bool = False
-    stair: int | None = None
+    joint: WarmupJoint = WarmupJoint.BEFORE
+    rises_again: bool = False
+    step_every: int | None = None
     warmup_in_stairs: bool = False
 
     @property
     def fits_any_offset(self) -> bool:
         """Whether the curve, moved by a step, is still of this family if its start may be any."""
         has_free_end = bool(self.fall) or self.preset == "constant"
-        is_plain = self.joint is Warmup.BEFORE and self.rise == Rise() and not self.stair
+        is_plain = self.joint is WarmupJoint.BEFORE and self.rise == Rise() and not self.step_every
         return has_free_end and is_plain
 
     def rates(self, values: Values, updates: Floats) -> Floats:
@@ -88,7 +88,7 @@ class Family:
         if self.warmup_in_stairs:
             updates = self._on_stairs(updates)
         warmup, peak = max(values["warmup"], 0), values["peak"]
-        origin = warmup if self.joint is Warmup.BEFORE else 0
+        origin = warmup if self.joint is WarmupJoint.BEFORE else 0
         since = np.maximum(updates - origin, 0)
         if not self.warmup_in_stairs:
             since = self._on_stairs(since)
@@ -103,35 +103,41 @@ class Family:
             warmup,
             k=self.rise.k,
         )
-        if self.joint is Warmup.FACTOR:
+        if self.joint is WarmupJoint.FACTOR:
             risen = risen * decayed / peak
-        if self.joint is Warmup.OVER:
+        if self.joint is WarmupJoint.OVER:
             # The jump lies halfway between two readings, where a nearly right length moves no row.
-            warmup -= (self.stair or 1) / 2 if self.warmup_in_stairs else 1 / 2
+            warmup -= (self.step_every or 1) / 2 if self.warmup_in_stairs else 1 / 2
         return np.where(updates < warmup, risen, decayed)
 
     def _on_stairs(self, updates: Floats) -> Floats:
-        return updates // self.stair * self.stair if self.stair else updates
+        return updates // self.step_every * self.step_every if self.step_every else updates
 
     def _warmup_top(self, values: Values) -> float:
-        if self.joint is Warmup.MEETING:
+        if self.joint is WarmupJoint.MEETING:
             return float(self.decay(values, np.array([values["warmup"]]), 0)[0])
         return values["peak"]
 
     def written(self, values: Values) -> Schedule:
         """The expression for numbers that are allowed."""
-        has_own_warmup = self.joint is Warmup.BEFORE and self.rise.k == 1 and not self.swings
-        if self.stair and not self.warmup_in_stairs:
+        has_own_warmup = (
+            self.joint is WarmupJoint.BEFORE and self.rise.k == 1 and not self.rises_again
+        )
+        if self.step_every and not self.warmup_in_stairs:
             has_own_warmup = False
-        if self.preset == "eden" or has_own_warmup or not (values["warmup"] or self.swings):
+        if self.preset == "eden" or has_own_warmup or not (values["warmup"] or self.rises_again):
             schedule = self._preset(values, peak=values["peak"], **self._warmup_arguments(values))
-            return schedule.stepwise(self.stair) if self.stair else schedule
+            return schedule.stepwise(self.step_every) if self.step_every else schedule
         schedule = self._composed(values)
-        return schedule.stepwise(self.stair) if self.stair and self.warmup_in_stairs else schedule
+        return (
+            schedule.stepwise(self.step_every)
+            if self.step_every and self.warmup_in_stairs
+            else schedule
+        )
 
     def _composed(self, values: Values) -> Schedule:
         peak, warmup = values["peak"], int(values["warmup"])
-        if self.joint is Warmup.FACTOR:
+        if self.joint is WarmupJoint.FACTOR:
             factor: dict[str, Any] = {"type": "constant", "warmup": warmup}
             if values["start"]:
                 factor["start"] = f"{100 * values['start'] / peak:.10g}%"
@@ -139,10 +145,10 @@ class Family:
         decay = self._read_seldom(self._decay_alone(values))
         if not warmup:
             return chain(decay, peak=peak)
-        if self.joint is not Warmup.BEFORE:
+        if self.joint is not WarmupJoint.BEFORE:
             decay = decay.shift(warmup)
         top: float | str = "100%"
-        if self.joint is Warmup.MEETING:
+        if self.joint is WarmupJoint.MEETING:
             top = float(f"{self._warmup_top(values):.8g}")
         options: dict[str, Any] = {
             name: value for name, value in self.rise._asdict().items() if value not in Rise()
@@ -151,18 +157,22 @@ class Family:
         return chain(rise, decay, peak=peak)
 
     def _decay_alone(self, values: Values) -> Schedule:
-        if self.joint is Warmup.BEFORE and not self.swings:
+        if self.joint is WarmupJoint.BEFORE and not self.rises_again:
             return self._preset(values)
         length = int(values["steps"])
-        if self.joint is Warmup.BEFORE:
+        if self.joint is WarmupJoint.BEFORE:
             length -= int(values["warmup"])
         decay = self._preset(values, length=length)
-        if self.swings:
+        if self.rises_again:
             return repeat(chain(decay, ramp(length, end="100%", shape="cosine")))
         return decay
 
     def _read_seldom(self, decay: Schedule) -> Schedule:
-        return decay.stepwise(self.stair) if self.stair and not self.warmup_in_stairs else decay
+        return (
+            decay.stepwise(self.step_every)
+            if self.step_every and not self.warmup_in_stairs
+            else decay
+        )
 
     def _warmup_arguments(self, values: Values) -> dict[str, Any]:
         warmup = values["warmup"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from lrkit.errors import ScheduleError
 from lrkit.logs.fitting import tuning
-from lrkit.logs.fitting.explain import Candidate
+from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.roundness import digits, roundest
 from lrkit.logs.fitting.rows import Rows
 from lrkit.schedule.base import Schedule, resolve
@@ -58,8 +58,8 @@ class Fit:
         curve: The schedule over `steps`.
         warmup: The length of its warmup.
         decay_end: Where its decay ends, if it has an end.
-        swings: Whether it is a cosine that rises again after `decay_end`.
-        stair: If it is read only once in so many updates, that number.
+        rises_again: Whether it is a cosine that rises again after `decay_end`.
+        step_every: If it is read only once in so many updates, that number.
     """
 
     preset: str | None
@@ -68,8 +68,8 @@ class Fit:
     curve: Curve
     warmup: float = 0
     decay_end: int | None = None
-    swings: bool = False
-    stair: int | None = None
+    rises_again: bool = False
+    step_every: int | None = None
 
     @property
     def drops_after_warmup(self) -> bool:
@@ -86,9 +86,9 @@ def proposed(
     *,
     warmup: float = 0,
     decay_end: int | None = None,
-    swings: bool = False,
-    stair: int | None = None,
-) -> Iterator[Candidate[Fit]]:
+    rises_again: bool = False,
+    step_every: int | None = None,
+) -> Iterator[Proposal[Fit]]:
     """The candidate for the schedule that `write` makes, unless lrkit refuses or doubts it."""
     try:
         schedule = write()
@@ -96,8 +96,8 @@ def proposed(
     except ScheduleError:
         return
     if not doubts:
-        fit = Fit(preset, schedule, int(steps), curve, warmup, decay_end, swings, stair)
-        yield Candidate(fit, curve, cost)
+        fit = Fit(preset, schedule, int(steps), curve, warmup, decay_end, rises_again, step_every)
+        yield Proposal(fit, curve, cost)
 
 
 def level_cost(value: float) -> float:

@@ -59,7 +59,7 @@ class Fitter:
 
     def fit(self, values: Values, fixed: Collection[str] = (), rounds: int = 12) -> Values:
         """The best values near these, with those in `fixed` left alone."""
-        if "warmup" not in fixed and self.rows.summit[0] == 0 and self._updates[0] == 0:
+        if "warmup" not in fixed and self.rows.peak_rows[0] == 0 and self._updates[0] == 0:
             # The very first update has the highest rate, so there is no warmup to fit.
             values, fixed = values | {"warmup": 0.0, "start": 0.0}, {*fixed, "warmup", "start"}
         elif "warmup" not in fixed and values["warmup"] <= 0:
@@ -109,7 +109,7 @@ class Fitter:
 
     def _warmup_guesses(self) -> list[float]:
         """The peak lies on one side or the other of the highest row."""
-        steps, top = self.rows.steps + self.offset, self.rows.summit[0]
+        steps, top = self.rows.steps + self.offset, self.rows.peak_rows[0]
         after = steps[top + 1] if top + 1 < len(steps) else steps[top] + self.rows.interval
         if top == 0:
             return [0.0, float(steps[0] / 2), float(steps[0] + after) / 2]
@@ -119,9 +119,9 @@ class Fitter:
         """Numbers read off the rows. They only have to lead the solver to the right valley."""
         family, rows = self.family, self.rows
         steps, rates = rows.steps + self.offset, rows.rates
-        first_top, last_top = rows.summit
+        first_top, last_top = rows.peak_rows
         lowest = first_top + int(rates[first_top:].argmin())
-        if family.swings:
+        if family.rises_again:
             lowest = patterns.first_valley(rows) or lowest
         halfway = first_top + int((rates[first_top:] <= (rows.top + rates[lowest]) / 2).argmax())
         left_at_halfway = min(max(rates[halfway] / rows.top, 1e-3), 0.999)
@@ -148,7 +148,7 @@ class Fitter:
             guess["timescale"] = until_halfway / (left_at_halfway**-4 - 1) ** 0.5
         values = {"peak": rows.top, "warmup": warmup, "start": float(start)}
         values |= {name: float(guess[name]) for name in family.numbers}
-        if family.fall in ("", "exponential") or family.swings:
+        if family.fall in ("", "exponential") or family.rises_again:
             yield values
             return
         if first_top == 0 and steps[0] > _LATE_START * steps[-1]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import product
 
-from lrkit.logs.fitting.explain import Candidate
+from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.roundness import digits, roundest, roundings
 from lrkit.logs.fitting.rows import Rows
 from lrkit.logs.fitting.solve import Values
@@ -18,9 +18,9 @@ _MOST_DIGITS = 2
 _TRIED_ROWS = 12
 
 
-def candidates(rows: Rows, length: RunLength) -> Iterator[Candidate[Fit]]:
+def candidates(rows: Rows, length: RunLength) -> Iterator[Proposal[Fit]]:
     """A round warmup from 0 to a round peak, perhaps a plateau, and a decay to the run's end."""
-    first_top, last_top = rows.summit
+    first_top, last_top = rows.peak_rows
     if len(set(rows.sample.rates.tolist())) < _FEWEST_RATES or last_top + 1 == len(rows):
         return
     if first_top == 0 and rows.steps[0] > 1:

@@ -65,15 +65,15 @@ def preset_of(rows: Rows, length: RunLength) -> Found | None:
         return None
     odd = rows[spikes]
     odd_steps = odd.steps[odd.far(best.rate)].tolist() if len(odd) else []
-    return Found(best.claim, best.match, tuple(sorted({*odd_steps, *best.match.odd_steps})))
+    return Found(best.value, best.match, tuple(sorted({*odd_steps, *best.match.odd_steps})))
 
 
-def sketch_of(rows: Rows, length: RunLength) -> Found | None:
+def approximate_preset(rows: Rows, length: RunLength) -> Found | None:
     """For rows that no preset fits: one that fits all but the warmup, or all of them roughly."""
     spikes = patterns.spikes(rows)
     odd_steps = tuple(rows.steps[spikes].tolist())
     rows = replace(rows[~spikes], may_lag=False)
-    warmup_rows = rows.summit[0] + 1
+    warmup_rows = rows.peak_rows[0] + 1
     in_warmup = np.zeros(len(rows))
     in_warmup[:warmup_rows] = tuning.LOOSE_WARMUP * rows.top
     room = {Loosened.EVERYWHERE: np.full(len(rows), tuning.LOOSE_CURVE * rows.top)}
@@ -87,7 +87,7 @@ def sketch_of(rows: Rows, length: RunLength) -> Found | None:
             *cycles.hypotheses(loose, length),
         ]
         for best in explain(loose, plain)[:1]:
-            return Found(best.claim, best.match, odd_steps, loosened)
+            return Found(best.value, best.match, odd_steps, loosened)
     return None
 
 

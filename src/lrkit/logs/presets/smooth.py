@@ -10,12 +10,12 @@ from itertools import islice
 import numpy as np
 
 from lrkit.logs.fitting import patterns, tuning
-from lrkit.logs.fitting.explain import Candidate, Hypothesis
+from lrkit.logs.fitting.explain import Hypothesis, Proposal
 from lrkit.logs.fitting.roundness import digits
 from lrkit.logs.fitting.rows import Grade, Rows
 from lrkit.logs.fitting.solve import Values
 from lrkit.logs.presets import families, snapping
-from lrkit.logs.presets.family import POSITIONS, Family, Rise, Warmup
+from lrkit.logs.presets.family import POSITIONS, Family, Rise, WarmupJoint
 from lrkit.logs.presets.fit import Fit, RunLength, proposed
 from lrkit.logs.presets.fitter import Fitter
 from lrkit.logs.presets.snapping import Snapped
@@ -47,7 +47,7 @@ def hypotheses(
         search = _Search(family, prior, rows, length, searches)
         searches.append(search)
         yield Hypothesis(search.exact, prior, worst_grade=Grade.EXACT)
-        if rows.may_lag and not family.stair and family.joint is Warmup.BEFORE:
+        if rows.may_lag and not family.step_every and family.joint is WarmupJoint.BEFORE:
             lag_prior = prior if length.is_stated else prior + tuning.LAGGED_PRESET
             yield Hypothesis(search.lagged, lag_prior, Grade.LAGGED, Grade.LAGGED)
         yield Hypothesis(search.near, prior, Grade.NEAR)
@@ -59,18 +59,18 @@ def _suited(
     """The families that the outline of the rows allows, with the shape of their warmup."""
     is_one_hill = patterns.is_one_hill(rows)
     first_hill = rows if is_one_hill else rows[: (patterns.first_valley(rows) or 0) + 1]
-    first_top, last_top = first_hill.summit
+    first_top, last_top = first_hill.peak_rows
     rise = _rise(first_hill.sample)
     after_top = rows[first_top:]
     moving = after_top if np.ptp(after_top.rates) else rows
-    stair = patterns.period(moving, patterns.changes(moving), length.epoch)
+    step_every = patterns.period(moving, patterns.changes(moving), length.epoch)
     warmup_in_stairs = len(patterns.changes(rows[: first_top + 1])) <= 1 + (
-        rows.steps[first_top] / (stair or 1)
+        rows.steps[first_top] / (step_every or 1)
     )
     falls = patterns.changes(after_top)
     is_one_stair = len(falls) == 1 and falls[0] < len(after_top) - _ROWS_FOR_A_SHAPE
     for family, prior in priors:
-        if family.swings == is_one_hill:
+        if family.rises_again == is_one_hill:
             continue
         if family.preset != "constant" and np.ptp(after_top.rates) == 0:
             continue  # nothing has decayed yet
@@ -82,38 +82,40 @@ def _suited(
             continue
         if family.preset == "wsd" and is_one_stair:
             continue  # a decay of any shape fits between two rows, and each is slow to round
-        if family.joint is not Warmup.BEFORE and first_top == 0:
+        if family.joint is not WarmupJoint.BEFORE and first_top == 0:
             continue  # with no row in the warmup, these are the plain preset
         if family.preset == "one_cycle":
             if rise.shape != "cosine" and not 0 < first_top < _ROWS_FOR_A_SHAPE:
                 continue
             if rise.shape != "cosine" or rows.rates[0] < tuning.NEGLIGIBLE * rows.top:
                 prior = tuning.UNUSUAL_PRESET  # torch's starts at 4% of its peak
-        elif family.joint is not Warmup.FACTOR:
+        elif family.joint is not WarmupJoint.FACTOR:
             family = replace(family, rise=rise)
         yield family, prior
         # An exponential decay that is read once an epoch is a staircase.
-        if stair and family.preset != "exponential" and (with_variants or warmup_in_stairs):
+        if step_every and family.preset != "exponential" and (with_variants or warmup_in_stairs):
             if warmup_in_stairs and family.preset != "one_cycle":
-                family = replace(family, rise=_rise(first_hill.sample, stair))
-            in_stairs = replace(family, stair=stair, warmup_in_stairs=warmup_in_stairs)
+                family = replace(family, rise=_rise(first_hill.sample, step_every))
+            in_stairs = replace(family, step_every=step_every, warmup_in_stairs=warmup_in_stairs)
             yield in_stairs, prior + tuning.SURPRISE
     if with_variants and is_one_hill and np.ptp(after_top.rates):
         for family in _edens(rows, length):
             yield family, tuning.UNUSUAL_PRESET
 
 
-def _rise(rows: Rows, stair: int | None = None) -> Rise:
+def _rise(rows: Rows, step_every: int | None = None) -> Rise:
     """The shape of the warmup: linear, unless another fits much better."""
-    first_top = rows.summit[0]
+    first_top = rows.peak_rows[0]
     rising = rows[:first_top]
     if first_top < _ROWS_FOR_A_SHAPE:
         return Rise()
-    if not stair and np.ptp(rising.rates) == 0:
+    if not step_every and np.ptp(rising.rates) == 0:
         return Rise("step") if rising.top > 0 else Rise()
 
     def error(rise: Rise) -> float:
-        family = replace(families.CONSTANT, rise=rise, stair=stair, warmup_in_stairs=bool(stair))
+        family = replace(
+            families.CONSTANT, rise=rise, step_every=step_every, warmup_in_stairs=bool(step_every)
+        )
         fitter = Fitter.forgiving(family, rising)
         guess = {"peak": rows.top, "warmup": rows.steps[first_top], "start": rising.rates[0]}
         offsets = rows.offsets[: 1 if family.fits_any_offset else None]
@@ -131,7 +133,7 @@ def _edens(rows: Rows, length: RunLength) -> Iterator[Family]:
     """Eden needs the length of an epoch: the log's, that between its small drops, or none."""
     if rows.rates[0] + rows.negligible[0] < rows.top / 2 or len(rows) < 2 * _ROWS_FOR_A_SHAPE:
         return  # it starts at half its peak, or above
-    falling = rows[rows.summit[0] :]
+    falling = rows[rows.peak_rows[0] :]
     drops = np.sort(patterns.jumps(falling, _MOST_EPOCH_JUMPS, least=falling.negligible / _FAINT))
     epoch = patterns.period(falling, drops, length.epoch) or length.epoch
     if epoch and epoch < rows.last:
@@ -153,7 +155,7 @@ def _aligned_with_stairs(rows: Rows, epoch: int) -> Rows:
 
 def _with_warmup_ahead(rows: Rows) -> Rows:
     """The rows of a loop that counts its warmup from 1, as they would be if it counted from 0."""
-    top = rows.summit[0]
+    top = rows.peak_rows[0]
     steps = rows.steps.copy()
     steps[:top] += 1
     return replace(rows, steps=steps)[np.arange(len(rows)) != top]
@@ -167,13 +169,13 @@ class _Search:
     prior: float
     rows: Rows
     length: RunLength
-    rivals: list[_Search] = field(repr=False)  # those of all families, itself included
+    all_searches: list[_Search] = field(repr=False)  # those of all families, itself included
     fits_unrounded: bool = False  # whether some numbers fit, though no round ones were found
 
     def __post_init__(self) -> None:
-        if self.family.stair:
-            self.length = replace(self.length, epoch=self.family.stair)
-        if epoch := self.family.stair or self.family.given.get("epoch"):
+        if self.family.step_every:
+            self.length = replace(self.length, epoch=self.family.step_every)
+        if epoch := self.family.step_every or self.family.given.get("epoch"):
             self.rows = _aligned_with_stairs(self.rows, epoch)
 
     @cached_property
@@ -182,10 +184,10 @@ class _Search:
 
     def _away_from_jump(self, rows: Rows) -> Rows:
         """Least squares cannot move a jump across a row, so the rows beside it are left out."""
-        has_jump = self.family.joint is Warmup.OVER or self.family.rise.shape == "step"
-        if not has_jump or self.family.stair or len(rows) < 2 * _ROWS_FOR_A_SHAPE:
+        has_jump = self.family.joint is WarmupJoint.OVER or self.family.rise.shape == "step"
+        if not has_jump or self.family.step_every or len(rows) < 2 * _ROWS_FOR_A_SHAPE:
             return rows
-        top = self.rows.steps[self.rows.summit[0]]
+        top = self.rows.steps[self.rows.peak_rows[0]]
         return rows[(rows.steps < top) | (rows.steps > top + 1)]
 
     @cached_property
@@ -214,7 +216,7 @@ class _Search:
                 best = snapped
             if best and best.cost <= 2 * tuning.SURPRISE:
                 break
-        if best is None and self.rows.summit[0] > 1 and not self.family.stair:
+        if best is None and self.rows.peak_rows[0] > 1 and not self.family.step_every:
             return self._exact_in(_with_warmup_ahead(self.rows), self._rough)
         return best and self._counted_from_0(best)
 
@@ -242,9 +244,15 @@ class _Search:
     def _counted_from_0(self, snapped: Snapped) -> Snapped:
         """A warmup of (t + 1) / 101, as in nanoGPT, is one of 100 that starts at 1/101."""
         values, family = snapped.values, self.family
-        is_plain = family.rise == Rise() and family.joint is Warmup.BEFORE and family.fall
+        is_plain = family.rise == Rise() and family.joint is WarmupJoint.BEFORE and family.fall
         is_ahead = self.rows.offsets[0] == 0 and snapped.offset == 1
-        if not is_plain or not is_ahead or family.stair or values["start"] or values["warmup"] < 2:
+        if (
+            not is_plain
+            or not is_ahead
+            or family.step_every
+            or values["start"]
+            or values["warmup"] < 2
+        ):
             return snapped
         earlier = snapping.moved(values, -1)
         if digits(earlier["warmup"]) + 1 > digits(values["warmup"]):
@@ -252,7 +260,7 @@ class _Search:
         earlier["start"] = float(f"{values['peak'] / values['warmup']:.8g}")
         return Snapped(earlier, snapped.offset - 1, snapped.cost)
 
-    def exact(self) -> Iterator[Candidate[Fit]]:
+    def exact(self) -> Iterator[Proposal[Fit]]:
         if not self._is_needless() and self._exact:
             yield from self._proposed(self._exact)
 
@@ -262,11 +270,11 @@ class _Search:
         On coarse rates every wider family then fits too, and each would take as long to fail.
         """
         return any(
-            rival.fits_unrounded and not rival._exact and rival.prior + tuning.SURPRISE < self.prior
-            for rival in self.rivals
+            other.fits_unrounded and not other._exact and other.prior + tuning.SURPRISE < self.prior
+            for other in self.all_searches
         )
 
-    def lagged(self) -> Iterator[Candidate[Fit]]:
+    def lagged(self) -> Iterator[Proposal[Fit]]:
         """Skipped updates are claimed only where no numbers do without them.
 
         The exception is a log that states its length, and would otherwise decay past it.
@@ -301,7 +309,7 @@ class _Search:
                 return snapped._replace(values=later)
         return snapped
 
-    def near(self) -> Iterator[Candidate[Fit]]:
+    def near(self) -> Iterator[Proposal[Fit]]:
         if not self._is_needless() and self._rough is not None and self._is_among_the_closest():
             for snapped in islice(snapping.near(self._fitter, self._rough, self.length), 2):
                 yield from self._proposed(snapped)
@@ -309,17 +317,17 @@ class _Search:
     def _is_among_the_closest(self) -> bool:
         """Rounding is slow. It is worth it unless another family fits far better, or a likelier
         one about as well."""
-        tried = [rival for rival in self.rivals if "_rough" in vars(rival)]
-        if any(_FAR_BETTER * rival._error + 1 < self._error for rival in tried):
+        tried = [other for other in self.all_searches if "_rough" in vars(other)]
+        if any(_FAR_BETTER * other._error + 1 < self._error for other in tried):
             return False
-        likelier = [rival for rival in tried if rival.prior + tuning.SURPRISE < self.prior]
-        return all(2 * self._error < rival._error for rival in likelier)
+        likelier = [other for other in tried if other.prior + tuning.SURPRISE < self.prior]
+        return all(2 * self._error < other._error for other in likelier)
 
-    def _proposed(self, snapped: Snapped) -> Iterator[Candidate[Fit]]:
+    def _proposed(self, snapped: Snapped) -> Iterator[Proposal[Fit]]:
         family, values = self.family, snapped.values
         decay_end = int(values["steps"]) if family.fall else None
         steps = max(self.length.steps, values["warmup"])
-        if decay_end and not family.swings:
+        if decay_end and not family.rises_again:
             steps = decay_end
         yield from proposed(
             family.preset,
@@ -328,6 +336,6 @@ class _Search:
             snapped.cost,
             warmup=values["warmup"],
             decay_end=decay_end,
-            swings=family.swings,
-            stair=family.stair,
+            rises_again=family.rises_again,
+            step_every=family.step_every,
         )

@@ -54,7 +54,7 @@ def closest(fitter: Fitter, rough: Values) -> tuple[Fitter, Values] | None:
     """Values, round or not, that come within about the last digit of each row, and their fitter."""
     rows = fitter.rows
     # With no warmup to lengthen or shorten, a curve cannot make up for another offset.
-    is_movable = fitter.family.fits_any_offset and rows.summit[0] > 0
+    is_movable = fitter.family.fits_any_offset and rows.peak_rows[0] > 0
     for offset in rows.offsets[: 1 if is_movable else None]:
         strict = replace(fitter, tolerance=rows.slack, offset=offset)
         values = strict.fit(moved(rough, offset - fitter.offset), rounds=25)
@@ -156,7 +156,7 @@ class _Snapper:
 def _roundest(snapper: _Snapper, values: Values) -> Snapped | None:
     """Try the plainest kinds of warmup first: none, then one from 0, then one from any level."""
     found: list[Snapped] = []
-    if snapper.fitter.rows.summit[0] == 0:
+    if snapper.fitter.rows.peak_rows[0] == 0:
         found += _with_pinned(snapper, values, {"start": 0.0, "warmup": 0.0})
     has_no_warmup = bool(found)
     # An unseen warmup costs this much by itself.
@@ -171,7 +171,7 @@ def _roundest(snapper: _Snapper, values: Values) -> Snapped | None:
 
 def _only_shifts(values: Values, rows: Rows) -> bool:
     """Whether a warmup that no row shows is so short that it is only another alignment."""
-    return rows.summit[0] == 0 and 0 < values["warmup"] <= max(rows.offsets) - min(rows.offsets)
+    return rows.peak_rows[0] == 0 and 0 < values["warmup"] <= max(rows.offsets) - min(rows.offsets)
 
 
 def _with_pinned(snapper: _Snapper, values: Values, pinned: Values) -> list[Snapped]:
@@ -205,7 +205,7 @@ def _alignments(
 def lagged(fitter: Fitter, rough: Values, length: RunLength) -> list[Snapped]:
     """Round values that might fit if updates were skipped, the likeliest first."""
     warmups: list[Values] = [{"start": 0.0}]
-    if fitter.rows.summit[0] == 0:
+    if fitter.rows.peak_rows[0] == 0:
         warmups.append({"start": 0.0, "warmup": 0})
     ends: list[Values] = [{"steps": length.steps}, {}]
     ends += [{"end": share * rough["peak"]} for share in unknowns.USUAL_FLOORS]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lrkit.logs.fitting import tuning
-from lrkit.logs.fitting.explain import Candidate, Hypothesis, explain
+from lrkit.logs.fitting.explain import Hypothesis, Proposal, explain
 from lrkit.logs.fitting.roundness import digits, roundest, roundings
 from lrkit.logs.fitting.rows import Grade, Rows
 from lrkit.logs.log import Floats, Indices
@@ -77,8 +77,8 @@ def _factor_cost(factor: float) -> float:
     return min(level_cost(factor), level_cost(1 - factor)) - tuning.LEVEL_DIGIT
 
 
-def _stairs(rows: Rows, length: RunLength) -> Iterator[Candidate[Fit]]:
-    drops = _drops(rows, rows.summit[0])
+def _stairs(rows: Rows, length: RunLength) -> Iterator[Proposal[Fit]]:
+    drops = _drops(rows, rows.peak_rows[0])
     if not len(drops):
         return
     factors = [factor for factor in _factors(rows, drops) if _gives_levels(rows, drops, factor)]
@@ -86,7 +86,7 @@ def _stairs(rows: Rows, length: RunLength) -> Iterator[Candidate[Fit]]:
         return  # a smooth decay
     head = rows[: drops[0]]
     for opening in explain(head, smooth.hypotheses(head, length, [families.CONSTANT]))[:1]:
-        fit = opening.claim
+        fit = opening.value
         offsets = [k for k in rows.offsets if head.aligned(k).match(fit.curve, Grade.EXACT)]
         offsets = [k for k in offsets or rows.offsets if k % 1 == 0]
         stairs = _Stairs(rows, drops, length, fit, offsets)
@@ -132,7 +132,7 @@ class _Stairs:
 
     def _proposed(
         self, cost: float, *parts: dict[str, Any], as_factor: bool = False
-    ) -> Iterator[Candidate[Fit]]:
+    ) -> Iterator[Proposal[Fit]]:
         """The product of the opening and some presets. If it can, the first takes its place."""
 
         def write() -> Schedule:
@@ -147,7 +147,7 @@ class _Stairs:
         steps = max(self.length.steps, *(max(part.get("milestones", [0])) for part in parts))
         yield from proposed(parts[0]["type"], write, steps, cost, warmup=self.opening.warmup)
 
-    def staircases(self, factor: float) -> Iterator[Candidate[Fit]]:
+    def staircases(self, factor: float) -> Iterator[Proposal[Fit]]:
         rows = self.rows
         drops = _legible(rows, self.drops)
         if len(self.drops) <= tuning.FEW_DROPS:
@@ -168,7 +168,7 @@ class _Stairs:
             else:  # the stairs count from 0, under the warmup
                 yield from self._proposed(total + tuning.SURPRISE, written, as_factor=True)
 
-    def multisteps(self, factor: float) -> Iterator[Candidate[Fit]]:
+    def multisteps(self, factor: float) -> Iterator[Proposal[Fit]]:
         counts = _counts(self.rows, self.drops, self._peak, factor)
         if counts[-1] > min(_MOST_MILESTONES, len(self.drops) + 1) or self._is_a_slope():
             return
@@ -176,7 +176,7 @@ class _Stairs:
         written = {"type": "multistep", "milestones": milestones, "factor": factor}
         yield from self._proposed(_factor_cost(factor) + self._cost_of(milestones), written)
 
-    def with_several_factors(self) -> Iterator[Candidate[Fit]]:
+    def with_several_factors(self) -> Iterator[Proposal[Fit]]:
         """A product of one `multistep` for each factor, as when the last drop stops at a floor."""
         rows, drops = self.rows, self.drops
         ratios = rows.rates[drops] / rows.rates[drops - 1]
@@ -223,7 +223,7 @@ class _Stairs:
         return cost
 
 
-def _dptnet(rows: Rows, length: RunLength) -> Iterator[Candidate[Fit]]:
+def _dptnet(rows: Rows, length: RunLength) -> Iterator[Proposal[Fit]]:
     """A line through 0, then a jump to stairs that drop at every other epoch."""
     for offset in (k for k in rows.offsets if k % 1 == 0):
         counted = rows.steps + offset + 1  # Noam's formula counts from 1

@@ -6,7 +6,7 @@ from lrkit.logs.fitting import tuning
 from lrkit.logs.fitting.roundness import digits, roundings, whole_roundings
 from lrkit.logs.fitting.rows import Rows
 from lrkit.logs.fitting.solve import Values
-from lrkit.logs.presets.family import LENGTHS, POSITIONS, Warmup
+from lrkit.logs.presets.family import LENGTHS, POSITIONS, WarmupJoint
 from lrkit.logs.presets.fit import RunLength, level_cost
 from lrkit.logs.presets.fitter import Fitter
 from lrkit.schedule.units import MAX_LENGTH
@@ -117,7 +117,7 @@ def are_allowed(values: Values, fitter: Fitter) -> bool:
     family = fitter.family
     if family.preset == "t5" and values["warmup"]:
         return False
-    if family.joint is not Warmup.BEFORE and family.preset != "eden" and not values["warmup"]:
+    if family.joint is not WarmupJoint.BEFORE and family.preset != "eden" and not values["warmup"]:
         return False
     if any(abs(values[name] - 1) < tuning.NEARLY_ONE for name in ("power", "k") if name in values):
         return False

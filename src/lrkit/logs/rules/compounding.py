@@ -13,7 +13,7 @@ import numpy as np
 
 from lrkit.logs.findings import Finding
 from lrkit.logs.fitting import tuning
-from lrkit.logs.fitting.explain import Candidate
+from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.log import Floats
 from lrkit.logs.rule import Role, Rule
 from lrkit.logs.views.deviation import Cause, Deviation, Proposals
@@ -41,7 +41,7 @@ def _compounded(deviation: Deviation) -> Proposals:
     def rate(updates: Floats) -> Floats:
         return np.asarray(rates[updates.clip(0, _MOST_UPDATES).astype(int)])
 
-    yield Candidate(Cause(finding), rate, tuning.RARE_FAULT)
+    yield Proposal(Cause(finding), rate, tuning.RARE_FAULT)
 
 
 RULE = Rule(

@@ -54,7 +54,7 @@ def from_rates(column: RateColumn) -> Remarks:
                 f"{run.steps:,.0f} times",
                 rows,
             )
-    elif observation.is_over and rows.summit[0] == len(rows) - 1:
+    elif observation.is_over and rows.peak_rows[0] == len(rows) - 1:
         halfway = np.interp(rows.last / 2, rows.steps, rows.rates)
         if rows.rates[0] < rows.top / 2 and halfway > _LEAST_AT_HALF * rows.top:
             yield _finding(f"The rate is still warming up when the run ends at {length:,.0f}", rows)

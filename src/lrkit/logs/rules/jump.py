@@ -44,7 +44,7 @@ def _at_resume(column: RateColumn) -> Remarks:
         earlier, before, after, later = rows.rates[row - 2 : row + 2]
         if (
             not (earlier == before and after == later)
-            and rows.steps[row] > rows.steps[rows.summit[0]]
+            and rows.steps[row] > rows.steps[rows.peak_rows[0]]
         ):
             yield Finding(
                 CODE,
@@ -64,7 +64,7 @@ def _for_a_stretch(column: RateColumn) -> Remarks:
     starts, stops = moves[:-1], moves[1:]
     before, level, after = rows.rates[starts - 1], rows.rates[starts], rows.rates[stops]
     low, high = np.minimum(before, after), np.maximum(before, after)
-    room = 4 * rows.slack[starts]  # rounding flickers between two levels
+    room = 4 * rows.slack[starts] + tuning.NEGLIGIBLE * rows.top
     is_far_off = (level > _FAR_OFF * high + room) | (_FAR_OFF * level + room < low)
     returns = high - low < _RETURNS_WITHIN * np.abs(level - before)
     is_short = stops - starts <= _LONGEST_STRETCH * len(rows)

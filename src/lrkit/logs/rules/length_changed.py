@@ -17,7 +17,7 @@ import numpy as np
 
 from lrkit.logs.findings import Finding
 from lrkit.logs.fitting import patterns, tuning
-from lrkit.logs.fitting.explain import Candidate
+from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.roundness import roundest, whole_roundings
 from lrkit.logs.fitting.rows import Grade, Rows
 from lrkit.logs.rule import Role, Rule
@@ -87,7 +87,7 @@ def _with_lengths(
         [filled_in(curve, length / steps) for length in lengths], places
     )
     finding = _finding(places, list(map(round, lengths)))
-    yield Candidate(Cause(finding), rate, tuning.OCCASIONAL_FAULT * (1 + len(places)))
+    yield Proposal(Cause(finding), rate, tuning.OCCASIONAL_FAULT * (1 + len(places)))
 
 
 def _lengths(

@@ -21,7 +21,7 @@ from lrkit.logs.findings import (
     measured,
 )
 from lrkit.logs.fitting import patterns, tuning
-from lrkit.logs.fitting.explain import Candidate
+from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.roundness import digits, roundest, roundings
 from lrkit.logs.fitting.rows import Grade, Rate, Rows
 from lrkit.logs.live import Stepping
@@ -146,7 +146,7 @@ def _epochs(deviation: Deviation, curve: OpenCurve, keeps_pace: bool = False) ->
             continue
         rate, finding = filled_in(curve, epoch), _finding(epoch, keeps_pace)
         if epoch == logged:
-            yield Candidate(Cause(finding), rate, tuning.LESS_USUAL_FAULT)
+            yield Proposal(Cause(finding), rate, tuning.LESS_USUAL_FAULT)
             continue
         cause = Cause(finding)
         if epoch <= min(LONGEST_ACCUMULATION, rows.interval) and not keeps_pace:
@@ -162,7 +162,7 @@ def _epochs(deviation: Deviation, curve: OpenCurve, keeps_pace: bool = False) ->
         cost = tuning.OCCASIONAL_FAULT + speeds.TIE * digits(epoch) + abs(epoch - best) / best
         if keeps_pace:
             cost += tuning.SURPRISE  # with a free length of the epoch, this can move any drop
-        yield Candidate(cause, rate, cost)
+        yield Proposal(cause, rate, cost)
 
 
 def _lengths_around(guess: float, interval: float) -> Floats:

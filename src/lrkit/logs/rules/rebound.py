@@ -13,7 +13,7 @@ Fix: give the scheduler the number of times that the run steps it. If cycles are
 import numpy as np
 
 from lrkit.logs.findings import GIVE_LENGTH, Finding
-from lrkit.logs.fitting.explain import Candidate
+from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.observation import Observation
 from lrkit.logs.rule import Remarks, Role, Rule
 from lrkit.logs.views.column import RateColumn
@@ -62,12 +62,12 @@ def _past_its_end(deviation: Deviation) -> Proposals:
     if intended.turns and deviation.rows.last > (end := intended.turns[-1]):
         beyond = np.array([end + 1, 1.5 * end - intended.warmup / 2])  # and halfway back up
         if (intended.rate_past_end(beyond) > intended.rate(beyond)).all():
-            yield Candidate(Cause(_finding(round(end))), intended.rate_past_end)
+            yield Proposal(Cause(_finding(round(end))), intended.rate_past_end)
 
 
 def from_rates(column: RateColumn) -> Remarks:
     rows, fit = column.rows, column.preset and column.preset.fit
-    if not (fit and fit.swings and fit.decay_end) or fit.drops_after_warmup:
+    if not (fit and fit.rises_again and fit.decay_end) or fit.drops_after_warmup:
         return
     may_be_cycles = not fit.warmup and rows.last + rows.interval >= _HALF_WAVES * fit.decay_end
     if not (may_be_cycles or _is_meant_to_cycle(column.observation)):

@@ -17,7 +17,7 @@ import numpy as np
 
 from lrkit.logs.findings import Finding, listed
 from lrkit.logs.fitting import patterns, tuning
-from lrkit.logs.fitting.explain import Candidate
+from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.roundness import digits
 from lrkit.logs.fitting.rows import Rate, Rows
 from lrkit.logs.intended import IntendedCurve
@@ -82,7 +82,7 @@ def _restarted(deviation: Deviation) -> Proposals:
         if places[0] < rows.steps[0] < _EARLIEST_RESUME or places[0] <= tuning.EARLY_SKIPS:
             cost += tuning.ALTERNATIVE_MARGIN  # skipped updates are the likelier reason
         rate = _restarting(intended, places, is_refitted)
-        yield Candidate(Cause(_finding(places, deviation.observation)), rate, cost)
+        yield Proposal(Cause(_finding(places, deviation.observation)), rate, cost)
         if trial is not loose:
             return
 

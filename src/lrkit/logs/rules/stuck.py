@@ -22,7 +22,7 @@ from lrkit.logs.findings import (
     Finding,
 )
 from lrkit.logs.fitting import patterns, tuning
-from lrkit.logs.fitting.explain import Candidate
+from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.roundness import roundest
 from lrkit.logs.live import LiveRun, Stepping
 from lrkit.logs.log import Floats
@@ -142,7 +142,7 @@ def _never_moved(deviation: Deviation) -> Proposals:
         return
     is_first_rate = abs(deviation.intended.rate(np.zeros(1))[0] - value) <= rows.slack[0]
     finding = _finding(value, None, is_first_rate)
-    yield Candidate(Cause(finding), lambda updates: np.full(updates.shape, value))
+    yield Proposal(Cause(finding), lambda updates: np.full(updates.shape, value))
 
 
 def _stopped_moving(deviation: Deviation) -> Proposals:
@@ -168,7 +168,7 @@ def _stopped_moving(deviation: Deviation) -> Proposals:
         return np.where(updates < edge, rate(updates), value)
 
     finding = _finding(value, at_step, len(with_value) > 0)
-    yield Candidate(Cause(finding), stopped, tuning.RARE_FAULT)
+    yield Proposal(Cause(finding), stopped, tuning.RARE_FAULT)
 
 
 def from_rates(column: RateColumn) -> Remarks:

@@ -26,7 +26,7 @@ from lrkit.logs.findings import (
     rounded,
 )
 from lrkit.logs.fitting import patterns, tuning
-from lrkit.logs.fitting.explain import Candidate
+from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.rows import Rate
 from lrkit.logs.intended import IntendedCurve
 from lrkit.logs.observation import Observation
@@ -178,7 +178,7 @@ def _epochs_too_short(deviation: Deviation) -> Proposals:
         if 0 < taken < epoch and is_noticeable(epoch / taken):
             factor = round(epoch / taken) if taken == divided else epoch / taken
             cost = tuning.LESS_USUAL_FAULT + factor_cost(factor)
-            yield Candidate(Cause(_short_epochs(taken, epoch)), with_epoch(taken), cost)
+            yield Proposal(Cause(_short_epochs(taken, epoch)), with_epoch(taken), cost)
 
 
 def _short_epochs(taken: int, true: float) -> Finding:
@@ -222,7 +222,7 @@ def _past_end(deviation: Deviation) -> str:
 def from_rates(column: RateColumn) -> Remarks:
     yield from _vanished(column)
     rows, fit = column.rows, column.preset and column.preset.fit
-    if fit and fit.preset in speeds.ENDING_WITH_RUN and fit.decay_end and not fit.swings:
+    if fit and fit.preset in speeds.ENDING_WITH_RUN and fit.decay_end and not fit.rises_again:
         end: float = fit.decay_end
         floor = fit.curve(fit.decay_end) / (fit.curve.peak or 1)
         is_idle = floor + rows.rounding[-1] / rows.top < tuning.IDLE_FLOOR or not rows.rates[-1]
@@ -260,7 +260,7 @@ def _vanished(column: RateColumn) -> Remarks:
 def _early_floor(column: RateColumn) -> Remarks:
     """A fall with no stairs in it, straight from the peak to a floor that lasts."""
     rows, length = column.rows, column.length.steps
-    moves, first_top = patterns.changes(rows), rows.summit[0]
+    moves, first_top = patterns.changes(rows), rows.peak_rows[0]
     if not len(moves) or not 0 < rows.rates[-1] + rows.rounding[-1] <= _LOW_FLOOR * rows.top:
         return
     bottom = int(moves[-1])

@@ -108,7 +108,7 @@ def _candidates(
         is_stretched = is_warmup_stretched(factor) if deviation.intended.warmup else None
         return too_slow(deviation.observation, factor, is_stretched)
 
-    first_top, last_top = deviation.rows.summit
+    first_top, last_top = deviation.rows.peak_rows
     held = [Alternative("mismatch", {}, "a schedule that holds its peak")]
     look_alikes = tuple(held if first_top < last_top == len(deviation.rows) - 1 else [])
     return speeds.with_round_factors(deviation, rate_for, estimate, finding, prior, look_alikes)
@@ -159,7 +159,12 @@ def from_rates(column: RateColumn) -> Remarks:
 
 def _end_of_preset(column: RateColumn) -> float | None:
     rows, fit = column.rows, column.preset and column.preset.fit
-    if not fit or fit.preset not in speeds.ENDING_WITH_RUN or fit.decay_end is None or fit.swings:
+    if (
+        not fit
+        or fit.preset not in speeds.ENDING_WITH_RUN
+        or fit.decay_end is None
+        or fit.rises_again
+    ):
         return None
     if rows.rates[-1] >= (1 - tuning.NEGLIGIBLE) * rows.top:
         return None

@@ -1,9 +1,9 @@
 """The rate is a multiple of the one that was meant.
 
 The script scales it by the number of processes, a checkpoint brings back an old one, or a
-`LambdaLR` function returns rates in place of factors. With no stated peak, a live run is held to
-its optimizer's rate, unless the scheduler or the script sets its own, or that rate is 0.5 or more,
-as for Noam's formula.
+`LambdaLR` function returns rates in place of factors. With no stated peak, `run` and `vet` hold a
+run to its optimizer's rate, unless the scheduler or the script sets its own, or that rate is 0.5 or
+more, as for Noam's formula.
 
 Example: `LambdaLR(optimizer, lambda t: 0.01 * decay(t))` with `lr=0.01` peaks at 0.0001.
 
@@ -18,7 +18,7 @@ from lrkit.logs.findings import (
     rounded,
 )
 from lrkit.logs.fitting import tuning
-from lrkit.logs.fitting.explain import Candidate
+from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.roundness import digits, roundings
 from lrkit.logs.live import LiveRun
 from lrkit.logs.observation import Observation
@@ -170,7 +170,7 @@ def _scaled(deviation: Deviation) -> Proposals:
         ]
         for factor in filter(is_noticeable, dict.fromkeys(factors)):
             cause = Cause(None, factor, look_alikes=deviation.other_warmups)
-            yield Candidate(
+            yield Proposal(
                 cause, peaks.added(fixed, scaled(growing, factor)), _peak_cost(factor, peak)
             )
 
@@ -187,7 +187,7 @@ def from_rates(column: RateColumn) -> Remarks:
     if column.observation.intended or not (peak := column.observation.peak):
         return
     rows, found = column.rows, column.preset
-    first_top, last_top = rows.summit
+    first_top, last_top = rows.peak_rows
     logged = rows.top
     is_settled = first_top < last_top or 0 < first_top < len(rows) - 1 or rows.steps[0] <= 1
     if found is not None:

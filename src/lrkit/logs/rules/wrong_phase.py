@@ -14,7 +14,7 @@ import numpy as np
 
 from lrkit.logs.findings import Finding
 from lrkit.logs.fitting import tuning
-from lrkit.logs.fitting.explain import Candidate
+from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.rows import Rate
 from lrkit.logs.log import Floats
 from lrkit.logs.rule import Remarks, Role, Rule
@@ -58,7 +58,7 @@ def _counted_from_0(deviation: Deviation) -> Proposals:
         return np.where(updates < warmup, rate(updates), intended.rate_past_end(updates + warmup))
 
     finding = _ahead(round(warmup), round(end - warmup))
-    yield Candidate(Cause(finding), ahead, tuning.OCCASIONAL_FAULT)
+    yield Proposal(Cause(finding), ahead, tuning.OCCASIONAL_FAULT)
 
     def from_0(updates: Floats) -> Floats:
         return rate(warmup + updates * (end - warmup) / end)
@@ -71,12 +71,12 @@ def _counted_from_0(deviation: Deviation) -> Proposals:
     rises = [rate, scaled(rate, meeting), lambda u: rate(u) * from_0(u) / intended.peak]
     cause = Cause(_under_warmup(round(warmup)))
     for rise in rises:
-        yield Candidate(cause, under(rise), tuning.RARE_FAULT)
+        yield Proposal(cause, under(rise), tuning.RARE_FAULT)
 
 
 def from_rates(column: RateColumn) -> Remarks:
     fit = column.preset and column.preset.fit
-    if fit and fit.swings and fit.decay_end and fit.drops_after_warmup:
+    if fit and fit.rises_again and fit.decay_end and fit.drops_after_warmup:
         yield _ahead(round(fit.warmup), fit.decay_end)
 
 

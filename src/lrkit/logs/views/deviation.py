@@ -11,7 +11,7 @@ import numpy as np
 
 from lrkit.logs.findings import Alternative, Finding
 from lrkit.logs.fitting import tuning
-from lrkit.logs.fitting.explain import Candidate
+from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.roundness import digits
 from lrkit.logs.fitting.rows import Rate, Rows
 from lrkit.logs.fitting.solve import grid_search
@@ -63,7 +63,7 @@ class Deviation:
     def other_warmups(self) -> tuple[Alternative, ...]:
         """Rows that are still in the warmup show only its slope."""
         rows = self.rows
-        if rows.summit[0] == len(rows) - 1 and rows.last < self.intended.warmup:
+        if rows.peak_rows[0] == len(rows) - 1 and rows.last < self.intended.warmup:
             return (Alternative("mismatch", {}, "a warmup of another length"),)
         return ()
 
@@ -91,7 +91,7 @@ class Deviation:
         return grid_search(costs_of, grid, rounds)
 
 
-Proposals = Iterator[Candidate[Cause]]
+Proposals = Iterator[Proposal[Cause]]
 # Yields the curves that a fault would have left in the rows. Each candidate's cost is the fault's
 # prior from `tuning`, plus that of its numbers.
 Fault = Callable[[Deviation], Proposals]

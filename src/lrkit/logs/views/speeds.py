@@ -10,7 +10,7 @@ from lrkit.logs.findings import (
     Finding,
 )
 from lrkit.logs.fitting import tuning
-from lrkit.logs.fitting.explain import Candidate
+from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.roundness import roundings
 from lrkit.logs.fitting.rows import Rate
 from lrkit.logs.intended import IntendedCurve
@@ -131,4 +131,4 @@ def with_round_factors(
             relatives=((larger, rate_for(_NOTICEABLY_LARGER * factor)),),
             look_alikes=deviation.other_warmups or look_alikes,
         )
-        yield Candidate(cause, rate_for(factor), cost, offsets_for(factor))
+        yield Proposal(cause, rate_for(factor), cost, offsets_for(factor))
