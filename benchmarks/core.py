@@ -1,6 +1,6 @@
 """lrkit's speed beside its peers, in one run, on a warmup followed by a cosine.
 
-`python benchmarks/core.py steps` times `step()` alone. The recipes are in `recipes.py`.
+`python benchmarks/core.py steps` times the updates alone. The recipes are in `recipes.py`.
 """
 
 import importlib.util
@@ -58,27 +58,55 @@ def stepping(scheduler, calls):
     return job
 
 
-def time_steps(groups):
-    calls = max(20_000 // groups, 100)
-    ours = lrkit.Scheduler(optimizer(groups), SCHEDULE, steps=STEPS)
+class Idle(torch.optim.Optimizer):
+    """Its update does nothing, so that what a scheduler adds to one can be measured."""
+
+    def __init__(self, groups):
+        super().__init__([{"params": [torch.zeros(1)]} for _ in range(groups)], {"lr": PEAK})
+
+    def step(self, closure=None):
+        pass
+
+
+def time_updates(groups):
+    """All that a scheduler adds to an update: its own step, and its work in `optimizer.step()`."""
+    calls = 400
+
+    def loop(optimizer, step):
+        def job():
+            for _ in range(calls):
+                optimizer.step()
+                step()
+
+        return job
+
+    ours = lrkit.Scheduler(Idle(groups), SCHEDULE, steps=STEPS)
     ours.seek(WARMUP)
     timm = timm_schedulers().CosineLRScheduler(
-        optimizer(groups), STEPS, warmup_t=WARMUP, warmup_prefix=True, t_in_epochs=False
+        Idle(groups), STEPS, warmup_t=WARMUP, warmup_prefix=True, t_in_epochs=False
     )
+    hf = get_cosine_schedule_with_warmup(Idle(groups), WARMUP, STEPS)
+    hf.last_epoch = WARMUP
+    own = torch.optim.lr_scheduler.CosineAnnealingLR(Idle(groups), STEPS)
+    bare = Idle(groups)
 
     def timm_job():
         for t in range(WARMUP, WARMUP + calls):
+            timm.optimizer.step()
             timm.step_update(t)
 
-    hf = get_cosine_schedule_with_warmup(optimizer(groups), WARMUP, STEPS)
-    hf.last_epoch = WARMUP
-    own = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer(groups), STEPS)
-    jobs = {"lrkit": stepping(ours, calls), "timm": timm_job}
-    jobs |= {"transformers": stepping(hf, calls), "torch": stepping(own, calls)}
-    times = {name: each / calls * 1e6 for name, each in best_times(jobs, 25).items()}
+    def bare_job():
+        for _ in range(calls):
+            bare.step()
+
+    jobs = {"lrkit": loop(ours.optimizer, ours.step), "timm": timm_job}
+    jobs |= {"transformers": loop(hf.optimizer, hf.step), "torch": loop(own.optimizer, own.step)}
+    best = best_times(jobs | {"bare": bare_job}, 150 if groups < 100 else 15)
+    times = {name: (best[name] - best["bare"]) / calls * 1e6 for name in jobs}
     peers = ", ".join(f"{name} {times[name]:.2f} µs" for name in list(jobs)[1:])
-    ratio = f"{times['timm'] / times['lrkit']:.2f} times timm's speed"
-    return f"step(), {groups} group{'s' * (groups > 1)}", f"{times['lrkit']:.2f} µs", peers, ratio
+    measure = f"added to an update, {groups} group{'s' * (groups > 1)}"
+    ratio = f"{times['lrkit'] / times['timm']:.2f} times timm's time"
+    return measure, f"{times['lrkit']:.2f} µs", peers, ratio
 
 
 def cosine_factor(t):
@@ -155,25 +183,6 @@ def time_steering(groups, *keywords):
         return beside_lambda_lr(measure, ours, LambdaLR(optimizer(groups), cosine_factor))
 
 
-def time_hooks():
-    """What the guards add to `optimizer.step()`, with no gradients to hide it."""
-
-    def loop(with_hooks):
-        sgd = torch.optim.SGD([torch.zeros(1)], lr=PEAK)
-        scheduler = lrkit.Scheduler(sgd if with_hooks else optimizer(1), SCHEDULE, steps=STEPS)
-
-        def job():
-            for _ in range(1000):
-                sgd.step()
-                scheduler.step()
-
-        return job
-
-    hooked, bare = best_times({each: loop(each) for each in (True, False)}, 25).values()
-    ratio = f"{hooked / bare:.2f} times the time"
-    return "an empty SGD update", f"{hooked * 1e3:.1f} µs", f"no hooks {bare * 1e3:.1f} µs", ratio
-
-
 def by_hand(steps):
     values = np.arange(steps, dtype=np.float64)
     values[:WARMUP] *= PEAK / WARMUP
@@ -236,13 +245,12 @@ def time_import():
 
 def main():
     warnings.filterwarnings("ignore", "Detected call of")  # no update is made between the steps
-    rows = [time_steps(groups) for groups in (1, 8, 300)]
+    rows = [time_updates(groups) for groups in (1, 8, 300)]
     rows += [time_layer_decay(), time_two_schedules(), time_weight_decay(), time_tensors("cpu")]
     if torch.cuda.is_available():
         rows.append(time_tensors("cuda"))
     for keywords in ["duration"], ["steps", "control"], ["duration", "control"]:
         rows += [time_steering(groups, *keywords) for groups in (1, 8)]
-    rows.append(time_hooks())
     if "steps" not in sys.argv[1:]:
         rows += [time_values(10**6), time_values(10**7), time_resume(), time_import()]
     table = Table("Measure", "lrkit", "Beside", "Ratio")

@@ -1,6 +1,8 @@
 """Runs in which the ranks have different clocks, and different views of the control file."""
 
 import time
+import warnings
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -8,6 +10,7 @@ from distributed.plan import COOLING, KILL_COOLING, REQUEST, SAVE_COOLING
 
 import lrkit
 from lrkit.stored import control
+from lrkit.training import ranks
 
 
 def collectives():
@@ -30,6 +33,35 @@ def timed():
         scheduler.step()
     used = {"rates": rates, "times": times, "ended": now, "last": scheduler.get_last_lr()}
     return used | {"collectives": collectives() - start}
+
+
+def with_own_numbers():
+    """Each rank gives its own metrics or counts. The result is its last rate, or its error."""
+    rank, results = dist.get_rank(), {}
+
+    def run(name, weight=0.0, observes=True, count=None, **keywords):
+        optimizer = torch.optim.SGD([torch.full([1], weight)], lr=1.0)
+        rule = lrkit.Plateau(patience=0)
+        scheduler = lrkit.Scheduler(optimizer, lrkit.constant(), plateau=rule, **keywords)
+        try:
+            for loss in [(2.0, 1.9), (2.0, 2.2)][rank]:
+                optimizer.step()
+                scheduler.step(tokens=count)
+                if observes:
+                    scheduler.observe(loss)
+            results[name] = scheduler.get_last_lr()[0]
+        except lrkit.ScheduleError as error:
+            results[name] = str(error)
+
+    run("one model")
+    run("independent", independent=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The ranks have different metrics")
+        run("own weights", weight=float(rank))
+    run("tokens", count=10 + rank, observes=False, tokens=1000)
+    ranks.WAIT = timedelta(seconds=0.1)
+    run("only rank 0 observes", observes=not rank)
+    return results
 
 
 def cooled_down(folder, resumed):

@@ -103,3 +103,12 @@ def test_a_range_test_leaves_an_evaluated_sharded_model_as_it_was(restarted):
     for results in restarted:
         before, after = results["range_test"]
         assert after == before
+
+
+def test_ranks_whose_numbers_differ_have_one_rate_or_an_error_and_never_hang(restarted):
+    first, second = (results["own numbers"] for results in restarted)
+    assert first["one model"] == second["one model"] == pytest.approx(0.1)  # 2.05 is worse than 2
+    for name in "independent", "own weights":
+        assert [first[name], second[name]] == pytest.approx([1, 0.1])
+    assert first["tokens"] == second["tokens"] and "sum over all ranks" in first["tokens"]
+    assert "on every rank" in first["only rank 0 observes"]

@@ -125,6 +125,7 @@ def main(folder):
         seen["cooled"] = steered.cooled_down(folder, resumed)
         if resumed:
             seen["timed"] = steered.timed()
+            seen["own numbers"] = steered.with_own_numbers()
             seen["range_test"] = losses_around_a_range_test()
     for number in range(SAVE if resumed else 0, UPDATES):
         if number == SAVE and not resumed:

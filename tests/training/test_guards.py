@@ -111,7 +111,7 @@ def test_an_optimizer_that_starts_late_does_not_kill_a_long_job():
 @pytest.mark.parametrize("good_updates", [0, 30])
 def test_a_scaler_that_skips_nearly_every_update_is_noted(fused, good_updates):
     with pytest.warns(ScheduleWarning, match="were skipped"):
-        scheduler = with_a_scaler(range(good_updates, 250), 250, fused)
+        scheduler = with_a_scaler(range(good_updates, 360), 360, fused)
     assert [fault.code for fault in scheduler.faults] == ["skipped-updates"]
 
 

@@ -175,3 +175,8 @@ def test_a_load_that_runs_no_hooks_is_no_other_writer():
     optimizer.step()
     assert rates(optimizer) == [0.05]
     scheduler.step()
+
+
+def test_an_initial_lr_from_the_code_is_no_sign_of_an_earlier_run():
+    optimizer = torch.optim.Adam([group(lr=0.1, initial_lr=0.1)])
+    assert train(optimizer, Scheduler(optimizer, S, steps=100), 6)[-1] == [0.05]

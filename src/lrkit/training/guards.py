@@ -24,9 +24,10 @@ from lrkit.training.values import settled_from
 from lrkit.training.warnings import Warnings
 
 EARLY_UPDATES = 100
-# Once a run has shown its pace, steps and updates are compared this often. If they have drifted
-# apart by more than a few skips, every update is watched again.
-QUIET_UPDATES, _FEW_SKIPS = 200, 10
+# Once a run has shown its pace, steps and updates are compared this often, or in a long run so many
+# times while it doubles. If they have drifted apart by more than a few skips, every update is
+# watched again.
+QUIET_UPDATES, _LOOKS_PER_DOUBLING, _FEW_SKIPS = 200, 20, 10
 # An alarm costs a job, so it takes more evidence than a `GradScaler` can give by its first skips.
 _IDLE_UPDATES, _INTERVALS, _SLOW_INTERVALS = 30, 12, 3
 # On an axis of tokens or samples one step may stand for a whole rollout of updates.
@@ -35,7 +36,8 @@ _IDLE_UPDATES_WITH_COUNTS = 1000
 # updates as the run was long, within these limits. A trainer ends with its schedule, or nearly so.
 _LEAST_OVERRUN, _MOST_OVERRUN = 20, 100
 _LEAST_OVERRUN_IN_TRAINER, _OVERRUN_SHARE_IN_TRAINER = 2, 0.05
-# `step()` looks this often whether updates are made. So many looks in a row with none are a fault.
+# `step()` looks now and then whether updates are made, and this often once it has found none.
+# So many looks in a row with none are a fault.
 _LOOK_STEPS, _STALLED_LOOKS = 50, 3
 # A metric that has gone the wrong way so many times, and never the right way, is read backwards.
 _WORSE_METRICS = 3
@@ -91,7 +93,7 @@ class Guards:
         """Take note of what the run follows from now on."""
         self._resolved, self._settled_from = resolved, settled_from(resolved.values)
         rates = resolved.rates
-        start = settled_from([rates])
+        start = settled_from([rates]) if len(resolved.values) > 1 else self._settled_from
         has_moved = start > 0 or bool(rates.changes)
         ends_at_0 = has_moved and start < math.inf and not any(rates.at(math.ceil(start)))
         self._zero_from = start if ends_at_0 else math.inf
@@ -144,7 +146,10 @@ class Guards:
             return 0
         ahead = [end - clock.position for end in ends if end >= clock.position]
         left = min(ahead, default=math.inf) / max(clock.usual_distance(), 1)
-        return int(min(left / 2, QUIET_UPDATES))
+        return int(min(left / 2, self._quiet_span()))
+
+    def _quiet_span(self) -> int:
+        return max(QUIET_UPDATES, hooks_of(self._optimizer).updates // _LOOKS_PER_DOUBLING)
 
     def _check_pace(self, clock: Clock) -> Alarm | None:
         hooks, steps = hooks_of(self._optimizer), clock.updates
@@ -196,7 +201,7 @@ class Guards:
 
     def check_steps(self, steps: int) -> Alarm | None:
         """More steps were made. Have there been updates too?"""
-        self.due = steps + _LOOK_STEPS
+        self.due = steps + self._quiet_span()
         hooks = hooks_of(self._optimizer)
         updates, self._updates_at_look = hooks.updates - self._updates_at_look, hooks.updates
         if (updates and not hooks.may_skip) or self._in_trainer or not self.one_step_per_update:
@@ -206,6 +211,8 @@ class Guards:
         seen = Seen.SKIP if updates and hooks.skipped() else detector.take()
         is_stalled = seen is Seen.SKIP or (seen is not Seen.UPDATE and detector.has_bad_gradient())
         self._stalled_looks = self._stalled_looks + 1 if is_stalled else 0
+        if 0 < self._stalled_looks < _STALLED_LOOKS:
+            self.due = steps + _LOOK_STEPS
         if self._stalled_looks < _STALLED_LOOKS:
             return None
         message = (

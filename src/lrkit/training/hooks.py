@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import disable, is_compiling
+from torch.compiler import disable, is_dynamo_compiling
 
 from lrkit.training.wrappers import Group, members, relink, unwrapped
 
@@ -116,7 +116,7 @@ class Hooks:
         *,
         before_step: Callable[[], None] | None = None,
         after_update: Callable[[], None] | None = None,
-        before_load: Callable[[], None] | None = None,
+        before_load: Callable[[], object] | None = None,
         after_load: Callable[[list[Group]], None] | None = None,
         first: bool = False,
     ) -> Subscription:
@@ -219,7 +219,7 @@ class Hooks:
             optimizer.param_groups = shown
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        if is_compiling():
+        if is_dynamo_compiling():
             return
         if (
             self.updates < self._quiet_until
@@ -231,7 +231,7 @@ class Hooks:
             (self._begin_untraced if _tracer() else self._begin_step)(optimizer)
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        if not (is_compiling() or self._paused):
+        if not (is_dynamo_compiling() or self._paused):
             (self._end_untraced if _tracer() else self._end_step)(optimizer)
 
     def _begin_step(self, optimizer: Any) -> None:

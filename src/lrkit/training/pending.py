@@ -12,6 +12,7 @@ from lrkit.stored.state import RATE, SavedState, Values, from_saved
 from lrkit.training import torch_interop
 from lrkit.training.arguments import Arguments
 from lrkit.training.updates import updates_in_state
+from lrkit.training.values import first_difference
 from lrkit.training.wrappers import Group
 from lrkit.training.writers import AttributeWriter, Writer
 
@@ -63,10 +64,6 @@ class PendingResume:
     source: StateSource = StateSource.LRKIT
     optimizer: OptimizerState | None = None
     position: int | None = None
-
-    @property
-    def is_load(self) -> bool:
-        return self.state is not None or self.optimizer is not None
 
 
 def read_state(saved: Any, groups: Sequence[Group]) -> tuple[SavedState, StateSource]:
@@ -145,6 +142,9 @@ def found_at_build(writer: Writer) -> PendingResume | None:
             return PendingResume(optimizer=found, position=0)  # a later stage of this process
         if not found.has_trained:
             return None  # that scheduler has only just been built
+    is_at_base = not first_difference(found.values[RATE], found.bases)
+    if is_at_base and not found.has_trained and torch_interop.would_have_state(optimizer):
+        return None  # the code has set `initial_lr` itself
     # A later group may have an `initial_lr` from the code, which added it in the saved run.
     if "initial_lr" in groups[0] or (found.updates or 0) > _TRIAL_STEPS:
         return PendingResume(optimizer=found)

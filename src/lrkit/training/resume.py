@@ -114,16 +114,11 @@ def _from_state(
         return Resolved(values, run, history, factor)
 
     errors = list(_overrides(values[0], state, run, history))
-    if RATE in state.values:
-        as_saved = scheduled(
-            values[0].spec.rebased(state.values[RATE].bases, state.values[RATE].reference_base),
-            run,
-            history,
-        )
-        if pending.source is StateSource.LRKIT:
-            questions += _rate_set_by_hand(as_saved, state, pending.optimizer, arguments)
-        elif pending.position is None and not arguments.in_trainer and settled_from(values):
-            questions += _unsure_position(as_saved, state, pending, run)
+    if RATE in state.values and pending.source is StateSource.LRKIT:
+        questions += _rate_set_by_hand(values[0], state, pending.optimizer, arguments, history)
+    elif RATE in state.values and pending.position is None and not arguments.in_trainer:
+        as_saved = _as_saved(values[0], state, run, history)
+        questions += _unsure_position(as_saved, state, pending, run) if settled_from(values) else ()
     is_sure = pending.source is StateSource.LRKIT or arguments.in_trainer or bool(edited)
     warnings = _jumps(values, state, edited) if is_sure and not (errors or questions) else []
     return Resolved(values, run, history, factor, warnings, errors, questions)
@@ -213,23 +208,35 @@ def _as_in_code(
     return replace(spec, bases=bases, in_code=tuple(now)), questions
 
 
+def _as_saved(
+    rates: ScheduledValue, state: SavedState, run: Timeline, history: History
+) -> ScheduledValue:
+    """The rates without any edit of their bases."""
+    saved = state.values[RATE]
+    return scheduled(rates.spec.rebased(saved.bases, saved.reference_base), run, history)
+
+
 def _rate_set_by_hand(
-    rates: ScheduledValue, state: SavedState, optimizer: OptimizerState | None, arguments: Arguments
+    rates: ScheduledValue,
+    state: SavedState,
+    optimizer: OptimizerState | None,
+    arguments: Arguments,
+    history: History,
 ) -> Iterator[str]:
     """A rate that was put into the groups after the optimizer's load, and before our build."""
+    if not (optimizer and optimizer.came_first) or arguments.plateau or None in optimizer.bases:
+        return
+    held, run = optimizer.values[RATE], _real_run(arguments, history)
+    pair = first_difference(held, state.values[RATE].values)
     if (
-        optimizer is None
-        or not optimizer.came_first
-        or arguments.plateau
-        or None in optimizer.bases
+        not pair
+        or not looks_typed(pair[0])
+        or first_difference(optimizer.bases, state.values[RATE].bases)
     ):
         return
-    held = optimizer.values[RATE]
-    pair = first_difference(held, state.values[RATE].values)
-    if pair and looks_typed(pair[0]) and off_curve(rates, held, state.position, arguments.run):
-        yield say.hidden_edit(
-            RATE, f"The optimizer has lr={pair[0]:g} where the run had {pair[1]:g}"
-        )
+    if off_curve(_as_saved(rates, state, run, history), held, state.position, run):
+        cause = f"The optimizer has lr={pair[0]:g} where the run had {pair[1]:g}"
+        yield say.hidden_edit(RATE, cause)
 
 
 def _with_cuts_apart(

@@ -144,6 +144,7 @@ class Scheduler(LRScheduler):
     _get_lr_called_within_step: bool = False
 
     _has_trained: bool = False
+    _was_sought: bool = False
     _knows_position: bool = False  # if so, a load of the optimizer says nothing of the run
     _undriven: SavedState | None = None  # for the attributes that `drive` has yet to name
     _silent_updates: UpdateDetector | None = None  # while a resume waits for an update
@@ -666,8 +667,8 @@ class Scheduler(LRScheduler):
         if foreign:
             self._defends_from = self._clock.updates
             self._report(alarms.overwritten(*foreign))
-        elif self._has_trained and self._resolved.open_questions:
-            self._finish_resume()  # a compiled step runs no hook that would
+        elif not self._pending:
+            self._finish_resume()  # for an added group: a compiled step runs no hook that would
 
     def _has_other_groups(self) -> bool:
         return len(self.optimizer.param_groups) != len(self._arguments.specs[0].names)
@@ -708,7 +709,7 @@ class Scheduler(LRScheduler):
         hooks.scheduler = weakref.ref(self)
         self._subscription = hooks.subscribe(
             before_step=self._before_update,
-            before_load=self._before_load,
+            before_load=self._take_on_groups,
             after_load=self._optimizer_loaded,
         )
         return hooks
@@ -743,29 +744,26 @@ class Scheduler(LRScheduler):
         if self._guards and not self._has_trained and self._clock.position and self.finished:
             resolved = self._resolved
             is_at_0 = not self.waits_for_trainer and not any(self.get_last_lr())
-            if (
-                resolved.run.is_timed
-                or is_at_0
-                or any(c.ends_run for c in resolved.history.changes[-1:])
-            ):
+            was_ended = any(change.ends_run for change in resolved.history.changes[-1:])
+            if resolved.run.is_timed or was_ended or is_at_0:
                 raise ScheduleError(alarms.FINISHED)
         self._has_trained = self._knows_position = True
-
-    def _before_load(self) -> None:
-        self._take_on_groups()
 
     def _optimizer_loaded(self, groups: list[Group]) -> None:
         """A load never moves the position. In a running job it goes back to better weights."""
         self._take_on_groups()
-        pending = self._pending or PendingResume()
+        sought = max(self._clock.position, 0) if self._was_sought else None
+        pending = self._pending or PendingResume(position=sought)
         if self._owner is RateOwner.SELF and (pending.state or not self._knows_position):
             loaded = read_optimizer(self._writer, groups, pending.optimizer)
             ours = self._resolved.rates.at(max(self._clock.position, 0), self._factor)
             # Accelerate loads an optimizer's own state, to move it to the device.
             if loaded.has_trained or first_difference(loaded.values[RATE], ours):
                 self._rebuild(self._arguments, self._history, replace(pending, optimizer=loaded))
-                self._look_soon()
-        self._set_clock(None)
+                self._silent_updates = None
+                self._look_soon(syncs=False)
+        if self._guards:
+            self._guards.reset(self._clock.updates, self._clock.updates)
         torch_interop.clear_cycle(self.optimizer)
         self._write_if_our_turn()
 
@@ -783,7 +781,7 @@ class Scheduler(LRScheduler):
             if self._guards:
                 self._guards.one_step_per_update = False
         if metric is not None and clock.position < 0 and isinstance(metric, int) and not metric:
-            self._update_lr(0)  # how a SequentialLR hands over before torch 2.8
+            self._update_lr(0)  # how a SequentialLR of older torch hands over
             return clock.position
         if metric is not None and self._arguments.plateau:
             self.observe(metric)
@@ -797,16 +795,20 @@ class Scheduler(LRScheduler):
             self._report(self._sync.compare_counts())
         return clock.position
 
-    def _look_soon(self) -> None:
-        """Have the next `step()` do more than move on."""
+    def _look_soon(self, syncs: bool = True) -> None:
+        """Have the next `step()` do more than move on. If it `syncs`, all ranks must call this."""
         self._plain_until = self._next_look = -1
-        self._sync.soon()
+        if syncs:
+            self._sync.soon()
 
     def _step_and_look(self, amount: int | None) -> int:
         """Move on, and do what is due only now and then."""
         clock, guards, sync = self._clock, self._guards, self._sync
         if self._pending:
-            self._notice_silent_update(self._pending)
+            self._notice_silent_update()
+        elif not self._knows_position:
+            self._finish_resume()
+            self._knows_position = True
         clock.advance(amount)
         if guards and clock.updates >= guards.due:
             self._report(guards.check_steps(clock.updates))
@@ -821,9 +823,9 @@ class Scheduler(LRScheduler):
         self._plain_until = self._next_look - 1 if isinstance(clock, StepClock) else -1
         return clock.position
 
-    def _notice_silent_update(self, pending: PendingResume) -> None:
+    def _notice_silent_update(self) -> None:
         """Finish a resume whose updates run no hooks. Steps alone only move its position."""
-        if not pending.is_load or self._owner is not RateOwner.SELF:
+        if self._owner is not RateOwner.SELF:
             self._finish_resume(is_checked=False)
         elif self._silent_updates is None:  # loading the model has written the weights too
             self._silent_updates = UpdateDetector(self.optimizer)
@@ -854,13 +856,12 @@ class Scheduler(LRScheduler):
             self._finish_resume()  # the optimizer was loaded at the position that it belongs to
             pending, history = self._pending, self._history
         if isinstance(self._clock, WallClock):
-            history = history.but(
-                changes=tuple(c for c in history.changes if c.position < position)
-            )
-        if pending or not self._knows_position:
-            pending = replace(pending or PendingResume(), position=position)
-        if (pending, history) != (self._pending, self._history):
+            earlier = tuple(change for change in history.changes if change.position < position)
+            history = history.but(changes=earlier)
+        if pending or history != self._history:
+            pending = pending and replace(pending, position=position)
             self._rebuild(self._arguments, history, pending)
+        self._was_sought = True
         if position:
             self._sync.resumed()
         self._set_clock(position)
@@ -884,12 +885,7 @@ class Scheduler(LRScheduler):
         pending, position = self._pending, max(self._clock.position, 0)
         if pending is None and not self._resolved.open_questions:
             return
-        if (
-            pending
-            and pending.optimizer
-            and not pending.state
-            and position != (pending.position or 0)
-        ):
+        if pending and not pending.state and position != (pending.position or 0):
             # The loop has caught up with the optimizer by calling step().
             self._rebuild(self._arguments, self._history, replace(pending, position=position))
         resolved, factor = self._resolved, self._factor
@@ -900,7 +896,7 @@ class Scheduler(LRScheduler):
         specs = tuple(replace(value.spec, questions={}) for value in resolved.values)
         self._rebuild(replace(self._arguments, specs=specs), resolved.history, None)
         self._cuts, self._silent_updates = self._cuts.but(factor=factor), None
-        if pending and pending.is_load:
+        if pending:
             self._knows_position = True
             self._undriven = pending.state or self._undriven
             if self._owner is RateOwner.SELF and not self._writer.rate.is_taken_over():

@@ -1,5 +1,6 @@
 """The guards that need no update: what is plainly wrong with a run as it is set up."""
 
+import math
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
@@ -31,8 +32,10 @@ def _dead_curve(resolved: Resolved) -> Iterator[str]:
     spec, is_cut_short = rates.spec, bool(rates.warnings)  # as in a smoke test
     if resolved.history.changes or is_cut_short or unmatched_names(spec):
         return
-    positions = np.linspace(0, end or 0, _SAMPLED_POSITIONS).round()
     curves = rates.curves()
+    if any(curve((end or 0) // 2) > _DEAD * (curve.peak or math.inf) for curve in curves):
+        return  # the usual case, at a fraction of the cost
+    positions = np.linspace(0, end or 0, _SAMPLED_POSITIONS).round()
     levels = np.max([curve(positions) for curve in curves], axis=0)
     if not levels.any():
         if not any(len(curve._node.segments()) > 1 and curve.peak for curve in curves):

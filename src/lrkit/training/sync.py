@@ -23,6 +23,7 @@ from lrkit.training.warnings import Warnings
 
 # The ranks compare their counts of tokens after 1, 2, 4, ... steps, and then this often.
 _COMPARE_COUNTS_EVERY = 512
+_SYNCS_PER_DOUBLING = 50
 _OWN_MODEL = "If each rank trains a model of its own, pass independent=True."
 
 
@@ -71,7 +72,9 @@ class Sync:
         is_alone, reading, content = not ranks.are_several(), None, b""
         if is_alone or ranks.is_first():
             if isinstance(clock, WallClock):
-                reading = clock.reading(is_alone, POLL_UPDATES)
+                # With nothing else to hear of, it is enough to keep up with the mean speed.
+                most = clock.updates // _SYNCS_PER_DOUBLING if is_alone and not self.control else 0
+                reading = clock.reading(is_alone, max(most, POLL_UPDATES))
             if self.control:
                 content = self.control.take(handled)
         if not is_alone:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from lrkit.schedule import units
@@ -59,13 +60,23 @@ def has_state(optimizer: Any) -> bool:
     )
 
 
+def would_have_state(optimizer: Any) -> bool:
+    """Whether an update would have left a state, as it does in all but plain SGD."""
+    return any(group.get("momentum", 1) for group in optimizer.param_groups)
+
+
 def typed_default(optimizer: Any) -> float | None:
     """The optimizer's default rate, unless that is only the default of its class."""
     default = getattr(optimizer, "defaults", {}).get(RATE)
-    parameter = inspect.signature(type(unwrapped(optimizer))).parameters.get(RATE)
+    parameter = _rate_parameter(type(unwrapped(optimizer)))
     if default is None or parameter is None or parameter.default == float(default):
         return None
     return float(default)
+
+
+@cache
+def _rate_parameter(kind: type) -> inspect.Parameter | None:
+    return inspect.signature(kind).parameters.get(RATE)
 
 
 def clear_cycle(optimizer: Any) -> list[Group]:
