@@ -1,7 +1,6 @@
 """What shows only on several processes. These share the launch of the conformance runs."""
 
 import itertools
-import warnings
 
 import torch
 from integrations import with_accelerate, with_lightning, with_transformers
@@ -30,10 +29,10 @@ def accelerate_with_the_adapter(root):
 def accelerate_without_the_adapter(root):
     accelerator, model, optimizer, loader, _ = with_accelerate.prepared(rows(100))
     scheduler = accelerator.prepare(lrkit.Scheduler(optimizer.optimizer, S, steps=100))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", lrkit.ScheduleWarning)
-        rates_before_each_update(accelerator, model, optimizer, loader, scheduler)
-    return [str(each.message) for each in caught if each.category is lrkit.ScheduleWarning]
+    try:
+        return rates_before_each_update(accelerator, model, optimizer, loader, scheduler)
+    except lrkit.ScheduleError as error:
+        return str(error)
 
 
 def accelerate_after_the_switch(root):
@@ -53,7 +52,7 @@ def accelerate_plateau(root):
     scheduler = prepare(accelerator, optimizer, lrkit.constant(), plateau=HALVE)
     for epoch in range(4):
         rates_before_each_update(accelerator, model, optimizer, loader, scheduler)
-        scheduler.observe(torch.tensor(epoch * (3 if rank() else -1)))
+        scheduler.observe(torch.tensor(epoch * (1 if rank() else -1)))
     return used
 
 

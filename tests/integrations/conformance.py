@@ -234,7 +234,8 @@ def run(trainer, accumulation, scaler, folder):
     return used
 
 
-CASES = list(itertools.product(RUNNERS, ACCUMULATIONS, SCALERS))
+CONDITIONS = list(itertools.product(ACCUMULATIONS, SCALERS))
+ON_TWO_PROCESSES = list(zip(ACCUMULATIONS, SCALERS, strict=True))  # each of them once
 
 if __name__ == "__main__":
     from integrations.across_ranks import SCENARIOS
@@ -246,6 +247,7 @@ if __name__ == "__main__":
     )
     dist.init_process_group("gloo")
     root = Path(sys.argv[1])
-    results = {"-".join(case): run(*case, root / "-".join(case)) for case in CASES}
+    cases = [(trainer, *each) for trainer in RUNNERS for each in ON_TWO_PROCESSES]
+    results = {"-".join(case): run(*case, root / "-".join(case)) for case in cases}
     report(results | {scenario.__name__: scenario(root) for scenario in SCENARIOS})
     dist.destroy_process_group()

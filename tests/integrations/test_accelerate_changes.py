@@ -1,10 +1,20 @@
 """Runs under Accelerate whose length or groups change under the schedule."""
 
-from itertools import chain, islice
+from itertools import chain, cycle, islice, pairwise
 
 import pytest
 import torch
-from integrations.toy import PEAK, line, ramp, record, rows
+from accelerate import skip_first_batches
+from integrations.toy import (
+    PEAK,
+    line,
+    ramp,
+    record,
+    rows,
+    spread,
+    step_without_hooks,
+    warnings_of_lrkit,
+)
 from integrations.with_accelerate import prepared, scheduled, train, updates
 from pytest import approx
 from torch.utils.data import DataLoader
@@ -38,7 +48,9 @@ def test_a_second_prepare_replaces_the_first_in_the_checkpoint(tmp_path):
 def test_an_added_group_is_scheduled_from_its_first_update():
     parts, seen = prepared(rows(4)), []
     train(parts, scheduler := scheduled(parts, epochs=2))
-    parts[2].add_param_group(group := {"params": [torch.zeros(1, requires_grad=True)], "lr": 0.05})
+    parts[2].add_param_group(
+        group := {"params": [torch.zeros(1, requires_grad=True)], "lr": 0.05, "initial_lr": 0.05}
+    )
     parts[2].optimizer.register_step_post_hook(lambda *_: seen.append(group["lr"]))
     train(parts, scheduler)
     assert seen == approx(ramp(0.025, 0, 4))
@@ -58,6 +70,123 @@ def test_batches_that_a_resume_passes_over_by_hand_are_no_repeat(tmp_path):
     parts, scheduler = saved_within_the_first_epoch(tmp_path)
     list(updates(*parts[:3], islice(parts[3], 8, None), scheduler))
     assert train(parts, scheduler, epochs=2) == approx(line(30)[8:])
+
+
+def test_a_whole_loader_after_a_resume_within_an_epoch_is_refused(tmp_path):
+    parts, scheduler = saved_within_the_first_epoch(tmp_path)
+    with pytest.raises(lrkit.ScheduleError, match=r"skip_first_batches\(dataloader, 8\).*steps="):
+        train(parts, scheduler)
+    assert parts[-1] == []
+    scheduler = scheduled(parts := prepared(rows(10)), steps=30)
+    parts[0].load_state(tmp_path)
+    assert train(parts, scheduler, epochs=2) == approx(line(30)[8:28])
+
+
+def test_a_sampler_that_keeps_its_own_place_is_not_refused(tmp_path):
+    class Resuming(torch.utils.data.SequentialSampler):
+        start = 8
+
+        def __iter__(self):
+            start, self.start = self.start, 0
+            return iter(range(start, 10))
+
+    saved_within_the_first_epoch(tmp_path)
+    accelerator, model, optimizer, _, used = prepared(data := rows(10))
+    loader = accelerator.prepare(DataLoader(data, sampler=Resuming(data)))
+    scheduler = scheduled(parts := (accelerator, model, optimizer, loader, used), epochs=3)
+    accelerator.load_state(tmp_path)
+    assert train(parts, scheduler, epochs=3) == approx(line(30)[8:])
+
+
+@pytest.mark.parametrize(
+    ("batches", "epochs", "taken", "expected"),
+    [
+        (20, 4, (10,), spread(80, (10, 40))),  # as by break
+        (400, 1, (3, None, 4), spread(400, (8, 100))),  # as by accumulation by hand
+    ],
+)
+def test_a_loop_that_leaves_out_batches(batches, epochs, taken, expected):
+    scheduler = scheduled(parts := prepared(rows(batches)), epochs=epochs)
+    with pytest.warns(lrkit.ScheduleWarning, match="spread"):
+        for _ in range(epochs):
+            list(updates(*parts[:3], islice(parts[3], *taken), scheduler))
+    assert parts[-1] == approx(expected)
+
+
+def test_a_loader_that_is_read_ahead_or_cycled_is_healthy():
+    def read_ahead(loader):
+        return (batch for batch, _ in pairwise(chain(loader, [None])))
+
+    for batches in lambda it: chain(*map(read_ahead, [it] * 3)), lambda it: islice(cycle(it), 60):
+        scheduler = scheduled(parts := prepared(rows(20)), epochs=3)
+        list(updates(*parts[:3], batches(parts[3]), scheduler))
+        assert parts[-1] == approx(line(60))
+
+
+@pytest.mark.parametrize(
+    ("order", "batches", "epochs", "expected"),
+    [
+        ("mo" * 4, 3, 4, spread(40, (13, 52))),
+        ("mo" * 4, 10, 4, spread(40, (20, 50), (40, 80))),
+        ("mmoo", 10, 4, line(40)),
+        ("mmooo", 20, 5, spread(50, (40, 80))),
+    ],
+)
+def test_passes_over_a_second_loader(order, batches, epochs, expected):
+    parts = prepared(rows(10))
+    loaders = {"m": parts[3], "o": parts[0].prepare(DataLoader(rows(batches)))}
+    scheduler = scheduled(parts, epochs=epochs)
+    with warnings_of_lrkit():
+        for name in order:
+            list(updates(*parts[:3], loaders[name], scheduler))
+    assert parts[-1] == approx(expected)
+
+
+def test_a_loader_that_is_prepared_later_takes_over_and_resumes(tmp_path):
+    train(parts := prepared(rows(4)), scheduler := scheduled(parts, epochs=4), epochs=2)
+    longer = parts[0].prepare(DataLoader(rows(8)))
+    with pytest.warns(lrkit.ScheduleWarning, match="24 updates"):
+        list(islice(updates(*parts[:3], longer, scheduler), 3))
+    parts[0].save_state(tmp_path)
+    scheduler = scheduled(parts := prepared(rows(8)), epochs=4)
+    parts[0].load_state(tmp_path)
+    list(updates(*parts[:3], skip_first_batches(parts[3], 3), scheduler))
+    assert train(parts, scheduler) == approx(spread(16, (8, 24))[11:])
+
+
+def test_a_resume_in_a_second_loaders_pass(tmp_path):
+    def run(passes, checkpoint=None):
+        parts = prepared(rows(10))
+        loaders = {"m": parts[3], "o": parts[0].prepare(DataLoader(rows(3)))}
+        scheduler = scheduled(parts, epochs=4)
+        if checkpoint:
+            parts[0].load_state(checkpoint)
+        for name in passes:
+            list(updates(*parts[:3], loaders[name], scheduler))
+        parts[0].save_state(tmp_path)
+        return parts[-1]
+
+    with warnings_of_lrkit():
+        assert run("mom") + run("omomo", tmp_path) == approx(spread(40, (13, 52)))
+
+
+def test_the_length_is_right_as_soon_as_a_state_is_loaded(tmp_path):
+    train(parts := prepared(rows(10)), scheduled(parts, epochs=4), epochs=2)
+    parts[0].save_state(tmp_path)
+    scheduler = scheduled(parts := prepared(rows(5)), epochs=4)
+    parts[0].load_state(tmp_path)
+    assert not scheduler.finished and scheduler.get_last_lr() == approx([0.05])
+
+
+def test_compiled_updates_after_eager_ones_move_it():
+    accelerator, model, optimizer, loader, _ = parts = prepared(rows(6))
+    scheduler, used = scheduled(parts, epochs=1), []
+    for index, batch in enumerate(loader):
+        accelerator.backward(model(**batch)["loss"])
+        used += scheduler.get_last_lr()
+        optimizer.step() if index < 2 else step_without_hooks(optimizer.optimizer)
+        scheduler.step()
+    assert used == approx(line(6))
 
 
 def gan(turns, schedule=LINEAR, epochs=4, passes=4, **options):

@@ -42,10 +42,11 @@ def in_lightning(folder, schedule, each_batch, limit=ENDLESS, resume=False, **op
     return model.used, saved
 
 
-def in_transformers(folder, schedule, each_batch, limit=ENDLESS, **options):
+def in_transformers(folder, schedule, each_batch, limit=ENDLESS, resume=False, **options):
     made = with_transformers.trainer(folder, max_steps=limit)
     at_each_batch(made.model, lambda: each_batch(made.lr_scheduler))
-    used = with_transformers.trained(made, schedule, **options)
+    checkpoint = next(folder.glob("checkpoint-*")) if resume else None
+    used = with_transformers.trained(made, schedule, checkpoint, **options)
     return used, [int(path.name.split("-")[1]) for path in folder.glob("checkpoint-*")]
 
 
@@ -117,11 +118,19 @@ def test_a_run_is_cooled_down_from_the_command_line(tmp_path, run):
     assert saved == [len(used)]
 
 
-def test_a_finished_run_trains_no_more_when_it_is_requeued(tmp_path):
+@pytest.mark.parametrize("run", [in_lightning, in_transformers])
+def test_a_finished_run_trains_no_more_when_it_is_requeued(tmp_path, run):
     clock = Clock()
     options = {"duration": "20 s", "timer": clock}
-    in_lightning(tmp_path, LINEAR, clock.tick, **options)
-    assert in_lightning(tmp_path, LINEAR, clock.tick, resume=True, **options)[0] == []
+    _, saved = run(tmp_path, LINEAR, clock.tick, **options)
+    assert run(tmp_path, LINEAR, clock.tick, resume=True, **options) == ([], saved)
+
+
+def test_the_trainers_default_of_3_epochs_does_not_cut_a_timed_run_short(tmp_path):
+    clock = Clock()
+    at_each_batch((made := with_transformers.trainer(tmp_path)).model, clock.tick)
+    assert_linear_in_time(with_transformers.trained(made, duration="50 s", timer=clock), 50)
+    assert with_transformers.trained(made) == approx(line(12))
 
 
 @pytest.mark.parametrize(

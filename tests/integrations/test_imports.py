@@ -1,4 +1,5 @@
 import ast
+import subprocess
 import sys
 from pathlib import Path
 
@@ -50,6 +51,12 @@ def test_a_trainer_below_its_floor_is_refused(tmp_path, monkeypatch, package, ve
     monkeypatch.setattr(sys.modules[package], "__version__", version)
     with pytest.raises(lrkit.ScheduleError, match=f'{version} is installed.*"{package}>={floor}"'):
         start()
+
+
+def test_a_project_may_have_a_lightning_py_of_its_own(tmp_path):
+    (tmp_path / "lightning.py").write_text("raise SystemExit('it was run')")
+    script = "from lrkit.integrations.lightning import configure"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
 @pytest.mark.parametrize("package", ["accelerate", "lightning", "transformers"])

@@ -1,3 +1,4 @@
+import copy
 import csv
 import warnings
 
@@ -5,7 +6,7 @@ import lightning.pytorch as pl
 import pytest
 import pytorch_lightning
 import torch
-from integrations.toy import PEAK, Stream, Toy, line, record, rows
+from integrations.toy import PEAK, Stream, Toy, line, record, rows, step_without_hooks
 from integrations.with_lightning import loader, module, saver, trainer
 from torch.optim.lr_scheduler import LambdaLR, StepLR
 from torch.utils.data import DataLoader
@@ -106,16 +107,13 @@ def test_an_iterable_dataset_needs_a_length_only_if_the_schedule_does():
 
 
 @both_packages
-def test_a_bare_scheduler_gives_one_warning(package):
+def test_a_bare_scheduler_that_steps_once_per_epoch_is_stopped(package):
     model = module(package=package)
     optimizer = model.new_optimizer()
     scheduler = lrkit.Scheduler(optimizer, lrkit.linear(warmup=10), steps=100)
     model.configure_optimizers = lambda: ([optimizer], [scheduler])
-    with pytest.warns(lrkit.ScheduleWarning) as caught:
+    with pytest.raises(lrkit.ScheduleError, match=r"once per epoch.*lightning\.configure"):
         trainer(package=package, max_epochs=10).fit(model, loader(10))
-    (message,) = [str(each.message) for each in caught if each.category is lrkit.ScheduleWarning]
-    assert "once per epoch" in message
-    assert "lrkit.integrations.lightning.configure" in message
 
 
 def test_the_log_shows_the_rates_that_were_used(tmp_path):
@@ -338,6 +336,56 @@ def test_a_wrapper_that_steps_the_optimizer_inside_it():
     assert model.used == pytest.approx(line(5))
 
 
+@pytest.mark.parametrize("steps_itself", [False, True])
+def test_a_compiled_step_in_manual_optimization(steps_itself):
+    def training_step(batch, index=None):
+        model.manual_backward(model.toy(**batch)["loss"])
+        optimizer = model.optimizers(use_pl_optimizer=False)
+        model.used.append(optimizer.param_groups[0]["lr"])
+        step_without_hooks(optimizer)
+        if steps_itself:
+            model.lr_schedulers().step()
+
+    model = module(LINEAR)
+    model.automatic_optimization, model.training_step = False, training_step
+    trainer(max_epochs=2).fit(model, loader(6))
+    assert model.used == pytest.approx(line(12))
+
+
+def test_rollouts_with_clipped_weights_between_the_updates_are_healthy():
+    def training_step(batch, index=None):
+        for _ in range(
+            4 if model.trainer.fit_loop.batch_idx % 2 else 0
+        ):  # every other batch only collects
+            model.manual_backward(model.toy(**batch)["loss"])
+            model.optimizers().step()
+        with torch.no_grad():
+            model.toy.weight.clamp_(-9, 9)
+
+    model = module(LINEAR, steps=40)
+    model.automatic_optimization, model.training_step = False, training_step
+    trainer(max_epochs=1).fit(model, DataLoader(Stream(20)))
+    assert model.used == pytest.approx(line(40))
+
+
+def test_an_optimizer_that_calls_its_closure_many_times_makes_one_update():
+    def training_step(batch, index=None):
+        def closure():
+            optimizer.zero_grad()
+            model.manual_backward(loss := (model.toy.weight - 5).pow(4).sum())
+            return loss
+
+        model.optimizers().step(closure=closure)
+
+    model = module()
+    optimizer = torch.optim.LBFGS(model.parameters(), lr=PEAK, max_iter=3)
+    used = record(optimizer)
+    model.automatic_optimization, model.training_step = False, training_step
+    model.configure_optimizers = lambda: configure(model.trainer, optimizer, LINEAR)
+    trainer(max_epochs=1).fit(model, loader(5))
+    assert used == pytest.approx(line(5))
+
+
 def driven(package, with_lrkit, buffer):
     """A module whose `seen` lists `toy.beta` at each batch."""
     model = module(LINEAR, package=package)
@@ -376,6 +424,8 @@ def test_drive_keeps_its_peak_for_another_fit_unless_that_is_edited(buffer):
     for callback in drive, drive, Drive("toy.beta", LINEAR):
         trainer(max_epochs=1, callbacks=[callback]).fit(model, loader(4))
     assert model.seen == pytest.approx(line(4) * 3)
+    trainer(max_epochs=1, callbacks=[drive]).fit(copy.deepcopy(model), loader(1))
+    assert model.seen.pop() == pytest.approx(PEAK)  # the copy has the same hook
     model.toy.beta += 0.4
     trainer(max_epochs=1, callbacks=[drive]).fit(model, loader(4))
     assert model.seen[12:] == pytest.approx([0.4, 0.3, 0.2, 0.1])

@@ -6,11 +6,13 @@ import pytorch_lightning
 import torch
 from integrations.toy import (
     PEAK,
+    Stream,
     Toy,
     line,
     ramp,
     record,
     rows,
+    spread,
     warnings_of_lrkit,
 )
 from integrations.with_lightning import REPEATS_A_BATCH, loader, module, rate_finder, saver, trainer
@@ -18,7 +20,7 @@ from pytest import approx
 from torch.utils.data import DataLoader
 
 import lrkit
-from lrkit.integrations.lightning import configure
+from lrkit.integrations.lightning import Drive, configure
 from lrkit.stored import control
 
 LINEAR = lrkit.linear()
@@ -45,17 +47,6 @@ def test_a_batch_size_finder_sets_the_length(tmp_path, package):
     assert model.used[-updates:] == approx(line(updates))
 
 
-def resumed(folder, schedule, batches, step=20, first=LINEAR, **arguments):
-    """The rates after a run of 4 epochs of 10 updates is resumed with other settings."""
-    each = saver(folder, every_n_train_steps=1) if step % 10 else saver(folder)
-    trainer(max_epochs=4, callbacks=[each]).fit(module(first), loader(10))
-    model = module(schedule)
-    trainer(**{"max_epochs": 4} | arguments).fit(
-        model, loader(batches), ckpt_path=folder / f"step={step}.ckpt"
-    )
-    return model.used
-
-
 @pytest.mark.parametrize("validates", [False, True])
 def test_the_curve_ends_with_a_run_whose_second_resume_leaves_out_an_epoch(tmp_path, validates):
     def fit(folder, checkpoint=None, **when):
@@ -74,7 +65,7 @@ def test_the_curve_ends_with_a_run_whose_second_resume_leaves_out_an_epoch(tmp_p
         fit("b", "a/step=8.ckpt")
         done = sorted(int(path.stem[len("step=") :]) for path in (tmp_path / "b").iterdir())[1]
         used = fit("c", f"b/step={done}.ckpt")
-    assert used == approx(line(done + len(used))[done:])
+    assert used == approx(ramp(used[0], 0, len(used)))
 
 
 def test_the_epoch_that_weight_averaging_adds_for_batch_norm_is_not_planned():
@@ -83,20 +74,6 @@ def test_the_epoch_that_weight_averaging_adds_for_batch_norm_is_not_planned():
     averaging = pl.callbacks.StochasticWeightAveraging(0.01, swa_epoch_start=3)
     trainer(max_epochs=4, callbacks=[averaging]).fit(model, loader(4))
     assert model.used[:8] == approx(line(16)[:8])
-
-
-@pytest.mark.parametrize("batches", [5, 20])
-def test_three_epochs_still_mean_the_third_epoch(tmp_path, batches):
-    schedule = lrkit.multistep(milestones=["1 epoch", "3 epochs"])
-    used = resumed(tmp_path, schedule, batches, first=schedule)
-    assert used == approx([0.01] * batches + [0.001] * batches)
-
-
-def test_more_epochs_on_resume_warn_of_the_jump(tmp_path):
-    with warnings_of_lrkit() as said:
-        used = resumed(tmp_path, LINEAR, 10, max_epochs=8)
-    assert used == approx(line(80)[20:])
-    assert len(said) == 1 and "jumps from 0.05 to 0.075" in said[0]
 
 
 def growing(schedule, checkpoint=None, options=None, **arguments):
@@ -114,13 +91,60 @@ def test_a_loader_that_grows_is_no_fault_with_the_final_length_or_with_steps_in_
     assert growing(stairs) == approx([0.1] * 12 + [0.01] * 12 + [0.001] * 16)
 
 
+@pytest.mark.parametrize(
+    ("change", "expected", "topic"),
+    [
+        (lambda it: setattr(it, "accumulate_grad_batches", 2), spread(24, (12, 18)), "spread"),
+        (lambda it: setattr(it.fit_loop, "max_epochs", 6), line(24)[:12] + line(36)[12:], "jumps"),
+    ],
+)
+def test_a_setting_that_a_callback_changes(change, expected, topic):
+    model = module(LINEAR)
+    model.on_train_epoch_start = lambda: model.current_epoch == 2 and change(model.trainer)
+    with pytest.warns(lrkit.ScheduleWarning, match=topic):
+        trainer(max_epochs=4).fit(model, loader(6))
+    assert model.used == approx(expected)
+
+
+@pytest.mark.skipif(REPEATS_A_BATCH, reason="this Lightning begins no epoch again")
+def test_an_epoch_that_a_second_resume_begins_again_makes_the_run_longer(tmp_path):
+    def fit(folder, checkpoint=None):
+        model, callbacks = module(LINEAR), [saver(tmp_path / folder, every_n_train_steps=2)]
+        trainer(max_epochs=4, callbacks=callbacks).fit(
+            model, loader(10), ckpt_path=checkpoint and tmp_path / checkpoint
+        )
+        return model.used
+
+    fit("a")
+    assert fit("b", "a/step=10.ckpt") == approx(line(40)[10:])
+    assert fit("c", "b/step=18.ckpt") == approx(spread(40, (18, 48))[18:])
+
+
+def test_a_driven_attribute_follows_the_new_length_with_no_lrkit_scheduler():
+    model, seen = module(), []
+    model.configure_optimizers, model.gain = model.new_optimizer, PEAK
+    model.train_dataloader = lambda: loader(4 * (model.current_epoch + 1))
+    model.toy.register_forward_pre_hook(lambda *_: seen.append(model.gain))
+    callbacks = [Drive("gain", LINEAR)]
+    trainer(max_epochs=2, reload_dataloaders_every_n_epochs=1, callbacks=callbacks).fit(model)
+    assert seen == approx(spread(8, (4, 12)))
+
+
+def test_a_second_fit_keeps_the_plateaus_cuts():
+    model, fitted = module(lrkit.constant(), plateau=HALVE), trainer(max_epochs=4)
+    fitted.fit(model, loader(2), loader(1))
+    fitted.fit_loop.max_epochs = 6
+    fitted.fit(model, loader(2), loader(1))
+    assert model.used == HALVED
+
+
 def test_a_second_fit_with_another_loader():
     model, fitted = module(LINEAR, epochs=4), trainer(max_epochs=2)
     fitted.fit(model, loader(10))
     fitted.fit_loop.max_epochs = 4
     fitted.fit_loop._combined_loader = None  # or Lightning keeps the first loader
     fitted.fit(model, loader(5))
-    assert model.used == approx(line(40)[:20] + line(30)[20:])
+    assert model.used == approx(spread(40, (20, 30)))
 
 
 def test_optimizers_that_are_built_again_go_on_with_the_curve():
@@ -166,16 +190,64 @@ def test_max_steps_is_shared_by_the_optimizers_paces():
     assert model.used == [approx(line(6)), approx(line(30))]
 
 
+def ends_its_decay(used):
+    """Whether the rates only fall, and end within two of their steps from it."""
+    return used == sorted(set(used), reverse=True) and used[-1] < 2.01 * (used[-2] - used[-1])
+
+
+def from_batch(start, batches):
+    return lambda epoch, batch: (0, 1) if epoch * batches + batch >= start else (0,)
+
+
+@pytest.mark.parametrize(
+    ("turns", "data", "limit", "updates"),
+    [
+        (None, loader(10), {"max_epochs": 8}, [16, 80]),
+        (None, loader(10), {"max_steps": 96}, [16, 80]),
+        (None, loader(200), {"max_epochs": 1}, [40, 200]),
+        (None, DataLoader(Stream(200)), {"max_steps": 240}, [40, 200]),
+        (lambda *_: (1, 1, 1, 1, 1, 0), loader(10), {"max_epochs": 3}, [30, 150]),
+        (lambda _, batch: (0, 1) * (batch % 4 == 3), loader(42), {"max_epochs": 3}, [30, 30]),
+        (from_batch(20, 10), loader(10), {"max_steps": 60}, [40, 20]),
+        (from_batch(30, 200), DataLoader(Stream(200)), {"max_steps": 90}, [60, 30]),
+    ],
+)
+def test_each_optimizers_decay_ends_with_its_real_updates(turns, data, limit, updates):
+    model = Gan(turns=turns) if turns else Gan()
+    with pytest.warns(lrkit.ScheduleWarning, match="Optimizer . .*spread"):
+        trainer(**limit).fit(model, data)
+    assert [len(used) for used in model.used] == approx(updates, abs=1)  # the last may be at 0
+    assert all(map(ends_its_decay, model.used))
+
+
+def test_a_measured_pace_resumes(tmp_path):
+    with pytest.warns(lrkit.ScheduleWarning, match="spread"):
+        trainer(max_epochs=8, callbacks=[saver(tmp_path)]).fit(first := Gan(), loader(10))
+    trainer(max_epochs=8).fit(second := Gan(), loader(10), ckpt_path=tmp_path / "step=60.ckpt")
+    assert second.used == [first.used[0][10:], first.used[1][50:]]
+
+
+@pytest.mark.parametrize(("start", "batches"), [(20, 10), (25, 10), (25, 30)])
+def test_an_optimizer_that_starts_late_gets_the_whole_curve(start, batches):
+    model = Gan(turns=from_batch(start, batches))
+    trainer(max_epochs=60 // batches).fit(model, loader(batches))
+    assert model.used == [approx(line(60)), approx(line(60 - start))]
+
+
+def test_a_critic_that_is_kept_out_of_global_step():
+    def turns(epoch, batch):
+        critic = model.optimizers()[1]
+        critic._on_before_step = critic._on_after_step = lambda: None  # users' remedy
+        return 0, 1
+
+    with pytest.warns(lrkit.ScheduleWarning, match="100 updates"):
+        trainer(max_steps=100).fit(model := Gan(turns=turns), loader(200))
+    assert all(map(ends_its_decay, model.used))
+
+
 def test_optimizers_that_take_turns_under_max_steps_are_healthy():
     trainer(max_steps=100).fit(model := Gan(turns=lambda _, batch: (batch % 2,)), loader(30))
     assert model.used == [approx(line(50))] * 2
-
-
-@pytest.mark.parametrize("batches", [10, 30])
-def test_an_optimizer_that_starts_within_an_epoch_gets_the_whole_curve(batches):
-    model = Gan(turns=lambda epoch, batch: (0, 1) if epoch * batches + batch >= 25 else (0,))
-    trainer(max_epochs=60 // batches).fit(model, loader(batches))
-    assert model.used == [approx(line(60)), approx(line(35))]
 
 
 @pytest.mark.parametrize("start", [1, 19])

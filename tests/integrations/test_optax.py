@@ -135,9 +135,11 @@ def test_what_has_no_form_for_optax(curve, message):
         as_optax(curve)
 
 
-def test_a_curve_in_tokens_is_not_given_updates_in_silence():
-    with pytest.warns(lrkit.ScheduleWarning, match="counts tokens"):
-        assert as_optax(lrkit.linear(peak=1.0).over(tokens=1000))(250) == 0.75
+def test_a_curve_in_tokens_is_not_given_updates():
+    curve = lrkit.linear(peak=1.0).over(tokens=1000, tokens_per_step=10)
+    with pytest.raises(lrkit.ScheduleError, match='counts="tokens"'):
+        as_optax(curve)
+    assert as_optax(curve, counts="tokens")(250) == 0.75
 
 
 def test_it_needs_no_torch_and_says_if_jax_is_missing():

@@ -87,6 +87,46 @@ def test_a_record_that_cannot_be_written_is_one_warning(tmp_path, run):
     assert len(said) == 1 and "cannot be written" in said[0]
 
 
+@every_trainer
+def test_a_users_own_file_of_that_name_is_left_alone(tmp_path, run):
+    places = [tmp_path / "lrkit.json", tmp_path / "lightning_logs/version_0/lrkit.json"]
+    places[1].parent.mkdir(parents=True)
+    for path in places:
+        path.write_text('{"type": "cosine"}')
+    with pytest.warns(lrkit.ScheduleWarning, match="left as it is"):
+        run(tmp_path, SCHEDULE, lambda _: None)
+    assert {path.read_text() for path in tmp_path.rglob("lrkit.json")} == {'{"type": "cosine"}'}
+
+
+def test_a_logger_with_no_folder_gets_it_in_its_config(tmp_path):
+    class Remote(pl.loggers.Logger):
+        name, version, config = "remote", 0, {}
+
+        def log_hyperparams(self, params):
+            self.config.update(params)
+
+        def log_metrics(self, metrics, step=None):
+            pass
+
+    model = with_lightning.module(SCHEDULE)
+    model.on_train_epoch_end = lambda: model.current_epoch or model.lr_schedulers().cool_down(8)
+    fitted = with_lightning.trainer(max_epochs=3, logger=Remote(), default_root_dir=tmp_path)
+    fitted.fit(model, loader(4))
+    assert (tmp_path / "checkpoints/finished-step=12.ckpt").exists()
+    (stages,) = record.from_tracker(Remote.config).optimizers
+    assert rates_of(stages, 12)[1:] == approx(model.used)  # the first, at 0, moved no weight
+
+
+def test_trackers_are_not_told_the_scheduler_that_attach_replaced(tmp_path):
+    made, told = with_transformers.trainer(tmp_path, max_steps=2), {}
+    made.add_callback(
+        with_transformers.calling("on_train_begin", lambda *_: told.update(made.args.to_dict()))
+    )
+    with_transformers.trained(made, lrkit.constant())
+    assert told["lr_scheduler_type"] == "lrkit"
+    assert made.args.lr_scheduler_type.value == "linear"  # which the model card needs
+
+
 def test_it_shows_a_new_length_and_a_plateaus_cuts(tmp_path):
     model = with_lightning.module(lrkit.linear(), plateau=lrkit.Plateau(patience=1, factor=0.5))
     model.train_dataloader = lambda: loader(4 if model.current_epoch < 2 else 6)

@@ -29,7 +29,7 @@ def test_it_schedules_a_bare_optimizer_and_resumes(tmp_path, package, step):
         model = plain(package)
         callbacks = [ScheduleCallback(lrkit.linear(warmup="1 epoch", start="10%")), *callbacks]
         fitted = trainer(
-            package=package, max_epochs=3, accumulate_grad_batches=2, callbacks=callbacks
+            package=package, max_steps=12, accumulate_grad_batches=2, callbacks=callbacks
         )
         fitted.fit(model, loader(8), ckpt_path=checkpoint)
         return model.used

@@ -25,10 +25,21 @@ def resumed(folder, schedule, **arguments):
     return trained(trainer(folder, **common, **arguments), schedule, folder / "checkpoint-8")
 
 
-def test_three_epochs_still_mean_the_third_epoch(tmp_path):
-    schedule = lrkit.multistep(milestones=["3 epochs"])
-    used = resumed(tmp_path, schedule, max_steps=20, gradient_accumulation_steps=2)
-    assert used == approx([0.1] * 8 + [0.01] * 4)
+def test_a_resume_in_which_the_trainer_miscounts_the_epochs_still_ends_the_decay(tmp_path):
+    # It takes the 8 updates for 2 epochs of 4, and so leaves one epoch out.
+    with pytest.warns(lrkit.ScheduleWarning, match="max_steps=20"):
+        used = resumed(tmp_path, LINEAR, gradient_accumulation_steps=2)
+    assert used == approx(ramp(0.075, 0, 8))
+
+
+def test_a_checkpoint_with_no_state_places_a_run_in_samples_or_is_refused(tmp_path):
+    trainer(
+        tmp_path, max_steps=4, save_strategy="steps", save_steps=2, save_only_model=True
+    ).train()
+    made, checkpoint = trainer(tmp_path, max_steps=4), tmp_path / "checkpoint-2"
+    assert trained(made, LINEAR, checkpoint, samples=32, samples_per_step=8) == approx(line(4)[2:])
+    with pytest.raises(lrkit.ScheduleError, match=r"seek\(seconds\)"):
+        trained(trainer(tmp_path, max_steps=4), LINEAR, checkpoint, duration="1 h")
 
 
 def test_a_resume_that_starts_its_epoch_anew_is_healthy(tmp_path):
@@ -100,7 +111,7 @@ def test_a_search_cannot_move_a_peak_that_the_schedule_states(tmp_path):
 
 def test_a_group_that_a_callback_adds_is_scheduled_from_its_first_update(tmp_path):
     made, seen = trainer(tmp_path, max_steps=8), []
-    group = {"params": [torch.zeros(1, requires_grad=True)], "lr": 0.05}
+    group = {"params": [torch.zeros(1, requires_grad=True)], "lr": 0.05, "initial_lr": 0.05}
 
     def add(state, _):
         if state.global_step == 4:

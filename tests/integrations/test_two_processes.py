@@ -1,7 +1,7 @@
 import pytest
 from distributed.launch import torchrun
 from integrations import conformance
-from integrations.expected import CONDITIONS, check
+from integrations.expected import check
 from integrations.toy import line
 from integrations.with_transformers import IS_OLDEST
 
@@ -13,8 +13,9 @@ def ranks(tmp_path_factory):
 
 @pytest.mark.parametrize("trainer", conformance.RUNNERS)
 def test_updates_use_the_curve_on_both_ranks(ranks, trainer):
+    conditions = conformance.ON_TWO_PROCESSES
     for results in ranks:
-        check(trainer, 2, [results["-".join([trainer, *each])] for each in CONDITIONS])
+        check(conditions, [results["-".join([trainer, *each])] for each in conditions])
 
 
 def test_the_accelerate_adapter_steps_once_for_all_processes(ranks):
@@ -24,9 +25,9 @@ def test_the_accelerate_adapter_steps_once_for_all_processes(ranks):
         assert rates[10:] == pytest.approx([*line(90), 0])
 
 
-def test_a_plain_accelerator_prepare_gives_one_warning(ranks):
+def test_a_plain_accelerator_prepare_is_stopped(ranks):
     for results in ranks:
-        (message,) = results["accelerate_without_the_adapter"]
+        message = results["accelerate_without_the_adapter"]
         assert "2 times too fast" in message
         assert "lrkit.integrations.accelerate.prepare" in message
 

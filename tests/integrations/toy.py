@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import warnings
 from contextlib import contextmanager
 
@@ -83,6 +82,14 @@ def ramp(start, end, updates):
     return [start + (end - start) * t / updates for t in range(updates)]
 
 
+def spread(steps, *changes):
+    """`linear()` over `steps`. From each `(update, length)` on, its rest is spread to that end."""
+    rates = line(steps)
+    for update, length in changes:
+        rates = rates[:update] + ramp(rates[update], 0, length - update)
+    return rates
+
+
 @contextmanager
 def warnings_of_lrkit():
     """A list that holds the text of each ScheduleWarning, once the block has ended."""
@@ -93,13 +100,13 @@ def warnings_of_lrkit():
     texts += [str(each.message) for each in caught if each.category is lrkit.ScheduleWarning]
 
 
-def advice_in(warning):
-    """The schedule that a warning about a jump tells the user to paste."""
-    return eval(re.search(r"lrkit\.chain\(.*\)\)", warning)[0])
-
-
 def at_each_batch(model, function):
     def hook(*_):
         function()
 
     model.register_forward_hook(hook)
+
+
+def step_without_hooks(optimizer):
+    """An update as a compiled step makes it, which takes seconds to compile."""
+    type(optimizer).step.__wrapped__(optimizer)

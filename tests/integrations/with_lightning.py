@@ -23,8 +23,8 @@ def module(schedule=None, *, package=lightning.pytorch, overflows=(), fused=Fals
 
         def validation_step(self, batch, index):
             self.log("val_loss", 1.0)
-            # Falling on rank 0, but rising in the mean.
-            self.log("uneven", float(self.global_step) * (3 if rank() else -1))
+            # Falling on rank 0, but flat in the mean.
+            self.log("uneven", float(self.global_step) * (1 if rank() else -1))
 
         def on_load_checkpoint(self, checkpoint):
             if REPEATS_A_BATCH:  # users' remedy, so that all versions make the same updates

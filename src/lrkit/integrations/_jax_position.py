@@ -21,7 +21,7 @@ def largest_count() -> int:
     return int(np.iinfo(jnp.result_type(int)).max)
 
 
-class Line(NamedTuple):
+class LinearMap(NamedTuple):
     """The position `slope * count + offset`."""
 
     slope: Fraction
@@ -34,12 +34,12 @@ class Line(NamedTuple):
     def at(self, count: int) -> Fraction:
         return self.slope * count + self.offset
 
-    def moved(self, factor: Fraction | int, shift: Fraction | float) -> "Line":
+    def moved(self, factor: Fraction | int, shift: Fraction | float) -> "LinearMap":
         """The line of `position * factor + shift`."""
-        return Line(self.slope * factor, self.offset * factor + Fraction(shift))
+        return LinearMap(self.slope * factor, self.offset * factor + Fraction(shift))
 
 
-IDENTITY = Line(Fraction(1), Fraction(0))
+IDENTITY = LinearMap(Fraction(1), Fraction(0))
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Position:
     """
 
     count: Array
-    lines: tuple[Line, ...] = (IDENTITY,)
+    lines: tuple[LinearMap, ...] = (IDENTITY,)
     choice: Array | None = None
     between: Array | None = None
 
@@ -76,7 +76,7 @@ class Position:
     def as_float(self, unit: float = 1) -> Array:
         """The position divided by `unit`. A negative one counts as about 0."""
 
-        def origin(line: Line) -> int:
+        def origin(line: LinearMap) -> int:
             return min(line.first_count(0), largest_count())
 
         counts = jnp.maximum(self.count - self._chosen(origin), 0).astype(float)
@@ -98,7 +98,7 @@ class Position:
     def split(self, period: int) -> tuple[Array, "Position"]:
         """The number of whole periods, and the position within the last. It needs a single line."""
         ((slope, offset),) = self.lines
-        in_periods = Line(slope / period, offset / period)
+        in_periods = LinearMap(slope / period, offset / period)
         if 1 / in_periods.slope >= _largest_divisor():
             # The period is too long to divide by, but then only a few can be reached.
             reached = max(math.floor(in_periods.at(largest_count())), 0)
@@ -108,7 +108,7 @@ class Position:
         multiplier, addend, divisor = _with_one_denominator(in_periods)
         quotient, remainder = divided(self.count, multiplier, addend, divisor)
         between = None if self.between is None else self.between * float(multiplier)
-        line = Line(Fraction(period, divisor), Fraction(0))
+        line = LinearMap(Fraction(period, divisor), Fraction(0))
         return quotient, Position(remainder, (line,), between=between)
 
     def in_cycles(self, edges: Sequence[int], span: int) -> tuple[Array, "Position"]:
@@ -126,7 +126,7 @@ class Position:
             lines.append(line.moved(factor, -edges[k] * factor))
         return cycle, replace(self, lines=tuple(lines), choice=cycle)
 
-    def _chosen(self, number_of: Callable[[Line], float]) -> Any:
+    def _chosen(self, number_of: Callable[[LinearMap], float]) -> Any:
         """A number that depends on the line: a constant if it can be, or else looked up."""
         numbers = [number_of(line) for line in self.lines]
         if len(set(numbers)) == 1:
@@ -139,7 +139,7 @@ def _largest_divisor() -> int:
     return largest_count() // 2
 
 
-def _with_one_denominator(line: Line) -> tuple[int, int, int]:
+def _with_one_denominator(line: LinearMap) -> tuple[int, int, int]:
     """The integers for which a line is `(multiplier * count + addend) / divisor`.
 
     A slope such as pi has none that fit, and is rounded in about the ninth digit.

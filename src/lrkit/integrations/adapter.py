@@ -88,6 +88,11 @@ class Adapter:
         """Whether the trainer is sure to make the updates that its limits promise."""
         return False
 
+    def after_load(self) -> None:
+        """Called when the scheduler has loaded a state. The next `sync` takes it up."""
+        if not self.name:  # there will be none
+            self.scheduler.start()
+
     def stop(self) -> None:
         """Called after an update with which the schedules have ended the run."""
 
@@ -133,26 +138,31 @@ class TrainerScheduler(Scheduler):
 
     # Following the loop.
 
-    def sync(self) -> None:
-        """Take the trainer's facts, just before an update: correct the length, and record it."""
+    def sync(self, is_before_update: bool = True) -> None:
+        """Take the trainer's facts: correct the length, and record it.
+
+        Args:
+            is_before_update: False where no update may follow. The pace is then not measured.
+        """
         stored, earlier = self.stored, self.stored.tracker
-        self._synced_at = stored.attempts
+        self._synced_at = stored.attempts if is_before_update else None
         if not self.adapter.is_training():
             return
         self._refuse_to_start_anew()
         facts = self.adapter.progress()
         progress = self._stated_length.overrule(facts)
-        if earlier is None:
-            stored.tracker = LengthTracker.first(progress, stored.attempts)
-        else:
-            stored.tracker = earlier.after(progress, stored.attempts)
-        if not self.has_started:
-            self._start_with(stored.tracker, earlier)
-            if self.adapter.is_length_certain() and not self.ends_the_run:
-                self._trainer_guards.refuse_dead_run(stored.tracker.length_under(facts))
+        tracker = earlier or LengthTracker.first(progress, stored.attempts)
+        if is_before_update or progress.settings != tracker.last.settings:
+            tracker = tracker.after(progress, stored.attempts)
+        stored.tracker = tracker
+        if is_first := not self.has_started:
+            self._start_with(tracker, earlier)
         elif earlier is not None:
-            self._change_length(stored.tracker, earlier)
-        self._trainer_guards.before_update(stored.tracker, facts, self.ends_the_run)
+            self._change_length(tracker, earlier)
+        if self.ends_the_run:
+            self._trainer_guards.check_room(tracker.length_under(facts))
+        elif (is_first or self.finished) and self.adapter.is_length_certain():
+            self._trainer_guards.check_overrun(tracker.length_under(facts))
         self.write_record()
 
     def _start_with(self, tracker: LengthTracker, saved: LengthTracker | None) -> None:
@@ -273,7 +283,6 @@ class TrainerScheduler(Scheduler):
             metric: This process's value. The rule sees the mean over the processes.
         """
         super().observe(self.adapter.mean_of_ranks(metric))
-        self.curve_changed()
 
     @property
     def ends_the_run(self) -> bool:
@@ -385,8 +394,7 @@ class TrainerScheduler(Scheduler):
         self.stored = read_state(self.adapter_state, self.updates, index)
         self.is_placed, self._synced_at = position is not None, None
         self._counts.clear()
-        if not self.adapter.name:
-            self.start()
+        self.adapter.after_load()
 
     def __getstate__(self) -> dict[str, Any]:
         # The trainer stays behind, and with it all that was known of its loop.

@@ -116,8 +116,8 @@ class LengthTracker:
             tracker = tracker._with_promises(last)
             return tracker._fitted() if is_next_epoch else tracker._restarted()
         if tracker.window is None or updates - tracker.window.updates >= tracker.window.size:
-            return tracker._with_pace()
-        return tracker
+            tracker = tracker._with_pace()
+        return tracker._fitted() if tracker._has_drifted() else tracker
 
     def keeps_curve_of(self, earlier: LengthTracker) -> bool:
         """Whether the rest of the `earlier` curve is to be spread over the updates that are left.
@@ -148,12 +148,22 @@ class LengthTracker:
         if not self.epoch_size:
             return Fraction(self.last.epoch)
         done = self.last.in_epoch * self.epoch_size
-        if self.epoch_start is not None:
+        if self.epoch_start is not None and (self.is_counted or self.last.is_size_stated):
             done = Fraction(self.updates - self.epoch_start)
         # The coming update belongs to this epoch, however long that has become.
         return (
             self.last.epoch + min(done, Fraction(math.ceil(self.epoch_size) - 1)) / self.epoch_size
         )
+
+    def _has_drifted(self) -> bool:
+        """Whether small errors of the pace have added up to a share of what is left."""
+        is_exact = self.last.is_size_stated or (self.is_counted and self.last.max_steps is None)
+        is_early = self.window is None or self.window.size == _FIRST_WINDOW
+        if is_exact or is_early or self.length is None:
+            return False
+        allowed = max(_SLACK, int(TOLERANCE * (self.length - self.updates)))
+        is_due = self.updates % allowed == 0  # looking more often would only cost time
+        return is_due and abs((self.length_under(self.last) or 0) - self.length) > allowed
 
     def _fitted(self) -> LengthTracker:
         return replace(self, length=self.length_under(self.last), surplus=Fraction(0))

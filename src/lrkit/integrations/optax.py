@@ -19,8 +19,8 @@ except ModuleNotFoundError as error:
 
 import numpy as np
 
-from lrkit.errors import ScheduleError, shown, warn
-from lrkit.integrations._jax_position import Line, Position, divided, largest_count
+from lrkit.errors import ScheduleError, shown
+from lrkit.integrations._jax_position import LinearMap, Position, divided, largest_count
 from lrkit.schedule import nodes, shapes, units
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
@@ -32,12 +32,14 @@ _GROWTH_LIMIT = 0.85
 _WIDER = 'turn on JAX\'s 64-bit numbers with jax.config.update("jax_enable_x64", True)'
 
 
-def as_optax(curve: Curve) -> Callable[[Any], jax.Array]:
+def as_optax(curve: Curve, *, counts: str = "updates") -> Callable[[Any], jax.Array]:
     """An optax schedule that gives the curve's values. It works under `jit`, `vmap` and `scan`.
 
     Args:
         curve: A schedule fixed to a run, as in `lrkit.cosine(peak=3e-4).over(10_000)`. Any
             schedule serves that has no `lrkit.custom` in it.
+        counts: What the result will be called with, which must be what the curve counts. optax
+            passes updates. Say "tokens" or "samples" if you call it with those yourself.
 
     Returns:
         A function from the count of finished updates, or an array of counts, to the value.
@@ -46,7 +48,7 @@ def as_optax(curve: Curve) -> Callable[[Any], jax.Array]:
     >>> [float(schedule(count)) for count in range(5)]
     [0.0, 0.5, 1.0, 0.5, 0.0]
     """
-    _check(curve)
+    _check(curve, counts)
 
     @jax.jit
     def schedule(count: Any) -> jax.Array:
@@ -64,7 +66,7 @@ def as_optax(curve: Curve) -> Callable[[Any], jax.Array]:
     return schedule
 
 
-def _check(curve: Any) -> None:
+def _check(curve: Any, counts: str) -> None:
     if isinstance(curve, Schedule):
         raise ScheduleError(
             f"curve={curve!r} is a schedule, which knows no run. "
@@ -75,18 +77,18 @@ def _check(curve: Any) -> None:
             f"curve={shown(curve)} is not a curve. "
             "Pass one such as lrkit.cosine(peak=3e-4).over(10_000)."
         )
-    if curve.axis == units.UPDATES.name:
-        return
     in_updates = "give over() the run's steps, so that the curve counts updates"
-    if (curve.steps or 0) > largest_count():
+    if curve.axis != units.UPDATES.name and (curve.steps or 0) > largest_count():
         raise ScheduleError(
             f"The run is {curve.steps} {curve.axis} long, but JAX counts only to "
             f"{largest_count()}. Either {in_updates}, or {_WIDER}."
         )
-    warn(
-        f"The curve counts {curve.axis}, but optax calls a schedule with the count of updates. "
-        f"Unless you call it with the {curve.axis} yourself, {in_updates}."
-    )
+    if curve.axis != counts:
+        raise ScheduleError(
+            f"The curve counts {curve.axis}, but would be called with {shown(counts)}. optax "
+            f"passes the count of updates, so {in_updates}. To call it with the {curve.axis} "
+            f'yourself, pass counts="{curve.axis}".'
+        )
 
 
 def _position(count: jax.Array) -> Position:
@@ -227,7 +229,7 @@ def _in_uneven_cycles(
     else:
         count, between = done * parts + fraction.count, fraction.between
     lengths = math.floor(length), math.ceil(length)
-    lines = tuple(Line(Fraction(span, each * parts), Fraction(0)) for each in lengths)
+    lines = tuple(LinearMap(Fraction(span, each * parts), Fraction(0)) for each in lengths)
     return cycle, Position(count, lines, is_long.astype(int), between)
 
 

@@ -94,7 +94,7 @@ def chosen_monitor(monitor: str | None, given: Mapping[str, Any], default: str) 
     return None
 
 
-def missing_monitor(monitor: str, reported: Iterable[str]) -> ScheduleError:
+def missing_monitor(monitor: str, reported: Iterable[str]) -> str:
     names = sorted(reported)
     hint = suggestion(monitor, names) if names else "Log it during validation."
-    return ScheduleError(f"The plateau's monitor={shown(monitor)} is not among the metrics. {hint}")
+    return f"The plateau's monitor={shown(monitor)} is not among the metrics. {hint}"

@@ -65,7 +65,11 @@ def in_client(client: Any) -> Destination:
             return
         run = client.context_vars.current_run.get()
         run.config.update(entries)
-        run._config_logged = False  # or it sends its config only with the first row
+        # It sends its config with the first row alone, which may still be waiting.
+        run._config_logged = False
+        for row in list(run._queued_logs):
+            if row.get("config"):
+                row["config"].update(entries)
 
     return in_config(client.__name__, update)
 

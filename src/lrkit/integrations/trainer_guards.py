@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 
-from lrkit.integrations.length import TOLERANCE, LengthTracker, Progress
+from lrkit.integrations.length import TOLERANCE
 from lrkit.schedule import units
 from lrkit.schedule.inspect import last_boundary
 from lrkit.training.scheduler import Scheduler
@@ -26,39 +26,34 @@ class TrainerGuards:
         self._scheduler = scheduler
         self._skips: deque[bool] = deque(maxlen=_LATEST_ATTEMPTS)
 
-    def refuse_dead_run(self, limit: int | None) -> None:
-        """Refuse a trainer that is sure to make `limit` updates, most of them at a rate of 0."""
-        curve, steps = self._scheduler.curve, self._scheduler.timeline.updates
-        if not (steps and limit and 2 * steps < limit < _OUT_OF_REACH * steps):
-            return
-        if curve.steps and last_boundary(curve) <= curve.steps and not curve(curve.steps):
-            self._report_overrun(steps, limit)
+    def check_overrun(self, limit: int | None) -> None:
+        """Report a trainer that is sure to make `limit` updates, of which the last are at 0.
 
-    def before_update(self, tracker: LengthTracker, facts: Progress, ends_the_run: bool) -> None:
-        """`facts` has the trainer's own limits, and `ends_the_run` whether it stops with us."""
+        Before the schedule's end, that takes most of them: a callback may be meant to stop it.
+        """
         scheduler = self._scheduler
-        if ends_the_run:
-            if limit := tracker.length_under(facts):
-                self._check_room(limit)
-        elif scheduler.finished and not any(scheduler.get_last_lr()):
-            left = (tracker.length_under(facts) or 0) - tracker.updates
-            if left > max(TOLERANCE * scheduler.updates, _HARMLESS_OVERRUN):
-                self._report_overrun(scheduler.updates, scheduler.updates + left)
+        curve, steps = scheduler.curve, scheduler.timeline.updates
+        if not (limit and steps and curve.steps) or last_boundary(curve) > curve.steps:
+            return
+        if scheduler.finished:
+            is_idle = not any(scheduler.get_last_lr())
+            is_fault = is_idle and limit - steps > max(TOLERANCE * steps, _HARMLESS_OVERRUN)
+        else:
+            is_fault = not curve(curve.steps) and 2 * steps < limit < _OUT_OF_REACH * steps
+        if is_fault:
+            scheduler.report_fault(
+                "zero-rate",
+                f"The schedule ends at a rate of 0 after {steps} updates, but the trainer is set "
+                f"to make {limit}, and the rest would learn nothing. Give both the same length, or "
+                "leave the schedule's to the trainer. If this is meant, pass guards=False.",
+            )
 
-    def _report_overrun(self, steps: int, limit: int) -> None:
-        self._scheduler.report_fault(
-            "zero-rate",
-            f"The schedule ends at a rate of 0 after {steps} updates, but the trainer is set to "
-            f"make {limit}, and the rest would learn nothing. Give both the same length, or leave "
-            "the schedule's to the trainer. If this is meant, pass guards=False.",
-        )
-
-    def _check_room(self, limit: int) -> None:
+    def check_room(self, limit: int | None) -> None:
         """Warn if the trainer's own `limit` will end a timed or steered run before its schedule."""
         scheduler = self._scheduler
         curve, updates = scheduler.curve, scheduler.updates
         is_open = scheduler.timeline.is_timed or scheduler.has_changed_course
-        if not (is_open and curve.steps and updates):
+        if not (limit and is_open and curve.steps and updates):
             return
         reached, needed = limit * scheduler.position / updates, float(curve.steps)
         if curve.axis != units.UPDATES.name:  # it goes by the speed so far

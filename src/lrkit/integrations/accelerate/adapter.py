@@ -139,6 +139,11 @@ class AccelerateAdapter(Adapter):
         values: list[float] = gather_object([as_metric(metric)])
         return sum(values) / len(values)
 
+    def after_load(self) -> None:
+        # The loop may read the rate, or ask whether the run has finished, before any update.
+        if self.scheduler.stored.tracker:
+            self.scheduler.sync(is_before_update=False)
+
     def stop(self) -> None:
         self._accelerator.set_trigger()
 

@@ -58,8 +58,9 @@ class EpochCounter:
             return self.epoch, Fraction(0)
         loader = self._active() if self.batches else None
         if loader is None and self.running is None:
-            self.epoch, self._in_epoch = divmod(self.epoch + self._in_epoch + made / size, 1)
-        elif loader is not None and self._is_new_pass(loader):
+            self._in_epoch += made / size
+            return divmod(self.epoch + self._in_epoch, 1)
+        if loader is not None and self._is_new_pass(loader):
             self._begin_pass(loader, attempts, size)
         elif loader is not None and not self._is_extra:
             served = self._served(size)
@@ -88,6 +89,7 @@ class EpochCounter:
         self.running, self._passes = loader, counter_of(loader).passes
         self._is_extra = self._adds_to_the_epoch(loader, previous)
         if self._is_extra:
+            self._has_begun |= attempts > 0  # a resumed epoch may end with it
             return
         self._offset = skipped // self._accelerator.gradient_accumulation_steps / size
         served = self._served(size) or self._offset
@@ -102,7 +104,7 @@ class EpochCounter:
         elif loader is self._main and self.epoch > self._main_epoch and self._is_other(previous):
             self.epoch, self._alternates = self._main_epoch + 1, True  # all since was one epoch
         else:
-            self.epoch += 1
+            self.epoch += 1 if had_begun else int(self._in_epoch)
         if not self._is_other(loader):
             self._main_epoch = self.epoch
         self._in_epoch = served

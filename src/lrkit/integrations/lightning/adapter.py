@@ -64,6 +64,7 @@ class LightningAdapter(Adapter):
         self._is_in_batch = False
         self._was_called = False  # whether Lightning has called the optimizer since `step()`
         self._was_heard = False  # whether its hooks have run since then
+        self._has_hooks = False  # whether they ever have
         self._planned: tuple[object, int] = None, 0  # the length under a changing accumulation
 
     # The loop's events.
@@ -80,7 +81,7 @@ class LightningAdapter(Adapter):
         self.scheduler.detector.take()  # a callback may have written the weights
         # In manual optimization it is not known yet whether this batch makes an update.
         if not (self.is_manual and self.scheduler.has_started):
-            self.scheduler.sync()
+            self.scheduler.sync(is_before_update=not self.is_manual)
 
     def after_batch(self) -> None:
         """In manual optimization, move on for an update that the module has not stepped for."""
@@ -89,9 +90,12 @@ class LightningAdapter(Adapter):
         self._is_in_batch = False
 
     def _shows_an_update(self) -> bool:
-        """As after a compiled step. With no state, only weights show it, which others may share."""
-        is_own = self.scheduler.optimizer.state or len(self.trainer.optimizers) == 1
-        return bool(is_own) and self.scheduler.detector.peek() is Seen.UPDATE
+        """As after a compiled step. Plain SGD shows it only in weights, which others write too."""
+        optimizer = self.scheduler.optimizer
+        is_only_writer = len(self.trainer.optimizers) == 1 and not self._has_hooks
+        is_plain = is_only_writer and isinstance(optimizer, torch.optim.SGD)
+        is_shown = is_plain or bool(getattr(optimizer, "state", None))
+        return is_shown and self.scheduler.detector.peek() is Seen.UPDATE
 
     def is_training(self) -> bool:
         return self._is_in_batch  # a finder makes its trials without the callbacks
@@ -111,7 +115,7 @@ class LightningAdapter(Adapter):
             self.scheduler.sync()
 
     def after_update(self) -> None:
-        self._was_heard = True
+        self._was_heard = self._has_hooks = True
 
     def judge(self, seen: Seen) -> Seen:
         was_called, self._was_called, self._was_heard = self._was_called, False, False

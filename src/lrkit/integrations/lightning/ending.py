@@ -128,7 +128,8 @@ class Ending:
             for saver in keeps_last:
                 saver._save_last_checkpoint(trainer, saver._monitor_candidates(trainer))
             return
-        folder = savers[0].dirpath if savers else f"{trainer.log_dir}/checkpoints"
+        root = trainer.log_dir or trainer.default_root_dir  # a tracker has no folder
+        folder = savers[0].dirpath if savers else f"{root}/checkpoints"
         trainer.save_checkpoint(f"{folder}/finished-step={trainer.global_step}.ckpt")
 
     def _ended_by_max_time(self) -> bool:

@@ -88,7 +88,7 @@ class Observer:
                 scheduler.stored.monitors_training = observed = True
                 self._observe(scheduler)
             elif self._validated is not None or not self.trainer.enable_validation:
-                raise missing_monitor(monitor, metrics)
+                scheduler.report_fault("no-metric", missing_monitor(monitor, metrics))
         return observed
 
     def _observe(self, scheduler: TrainerScheduler) -> None:

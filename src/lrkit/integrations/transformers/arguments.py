@@ -40,11 +40,12 @@ class TrainerArguments:
         self._trainer, self._chosen_monitor, self._given = trainer, monitor, given
         self._reported: set[str] = set()  # the replaced settings that have had their warning
         self._hidden: dict[str, Any] = {}
+        self._limit: int | None = None  # the max_steps that was lifted
         # The trainer's optimizer, and the learning_rate that it stands for.
         self._optimizer: Any = unwrapped(trainer.optimizer)
         self._learning_rate: float = trainer.args.learning_rate
         if earlier is not None:
-            earlier.show_replaced()
+            earlier.restore()
             self._optimizer, self._learning_rate = earlier._optimizer, earlier._learning_rate
         elif self._optimizer is not None and trainer.state.global_step and not trainer.model_init:
             self._refuse_ignored([base_rate(group) for group in self._optimizer.param_groups])
@@ -78,7 +79,7 @@ class TrainerArguments:
                     f"{name}={getattr(args, name)} is a share of the run's updates, which a run "
                     "with a duration= does not know. Give it as a number of updates."
                 )
-        args.max_steps = _OUT_OF_REACH
+        self._limit, args.max_steps = args.max_steps, _OUT_OF_REACH
 
     def apply_learning_rate(self, scheduler: TrainerScheduler) -> None:
         """The Trainer reuses its optimizer, and so would ignore an edited `learning_rate`."""
@@ -117,6 +118,13 @@ class TrainerArguments:
     def show_replaced(self) -> None:
         vars(self._trainer.args).update(self._hidden)
         self._hidden = {}
+
+    def restore(self) -> None:
+        """Undo all that was changed for one `train()`."""
+        self.show_replaced()
+        if self._limit is not None and self._trainer.args.max_steps == _OUT_OF_REACH:
+            self._trainer.args.max_steps = self._limit
+        self._limit = None
 
 
 def _refuse_other_schedulers(args: Any) -> None:

@@ -118,7 +118,7 @@ class Attachment(TrainerCallback):
         # Not in on_evaluate, which is called for each of several datasets in turn.
         monitor = self.arguments.monitor
         if monitor and self.reported and monitor not in self.reported:
-            raise missing_monitor(monitor, self.reported)
+            self.scheduler.report_fault("no-metric", missing_monitor(monitor, self.reported))
         self.training = True
         self.scheduler.sync()
 
@@ -154,7 +154,7 @@ class Attachment(TrainerCallback):
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.training = self.adapter.has_trackers = False
-        self.arguments.show_replaced()
+        self.arguments.restore()
 
 
 def _no_batches(*args: Any, **kwargs: Any) -> tuple[list[Any], None]:

@@ -13,7 +13,7 @@ from lrkit.files import FileKind, Output
 from lrkit.training.scheduler import Scheduler
 
 FILE_NAME = "lrkit-scheduler.json"
-_KIND = FileKind("a scheduler's state", lambda head: head.startswith(b'{"format_version"'))
+_KIND = FileKind("a scheduler's state", lambda head: b'"format_version"' in head)
 
 
 def save(scheduler: Scheduler, checkpoint: Path) -> None:
