@@ -16,7 +16,6 @@ from lrkit.report import html, save_html
 from lrkit.report.logs import check_page
 from lrkit.report.markdown import markdown
 from lrkit.report.page import Card, Code, Heading, Page
-from lrkit.report.results import notebook_html
 from lrkit.report.sharing import without_folders
 from lrkit.report.text import TextTable
 
@@ -93,8 +92,9 @@ def test_a_notebook_shows_each_kind_of_result(restarted):
         (log, "100 rates, from step 0 to 495, resumed at 250"),
         (identify(read([0.1] * 50)), "lrkit.constant(peak=0.1)"),
     ]:
-        page = Parsed(notebook_html(result))
+        page = Parsed(result._repr_html_())
         assert words in page.text
+        assert "svg" in page.tags
         assert not page.tags & {"html", "body"}
     assert "mine is the only run" in Parsed(compare({"mine": log})._repr_html_()).text
 

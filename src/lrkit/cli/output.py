@@ -46,12 +46,6 @@ def refuse_one_file_twice(**paths: Path | None) -> None:
             )
 
 
-def writable(path: Path) -> Path:
-    """`path`, with its folder made."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
-
-
 def execute(
     app: typer.Typer,
     args: Sequence[str] | None = None,

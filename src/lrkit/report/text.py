@@ -28,8 +28,6 @@ class TextTable(NamedTuple):
     left: int = 1
 
 
-table = TextTable  # until explain has switched
-
 # What a terminal prints is a sequence of these: lines of `Text`, tables and pictures.
 Block = Any
 
