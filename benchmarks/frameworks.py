@@ -10,7 +10,7 @@ import json
 import subprocess
 import sys
 import tempfile
-from importlib.util import find_spec
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 
 EPOCHS, BATCHES = 10, 40
@@ -100,6 +100,8 @@ def ignite(faulty):
 
 def timm(faulty):
     """A scheduler that counts updates is given only `step(epoch)`, which it ignores."""
+    # Its schedulers do without the rest of it, which needs torchvision.
+    sys.modules["timm"] = module_from_spec(find_spec("timm"))
     from timm.scheduler import CosineLRScheduler
 
     model, optimizer, loader = parts()
@@ -147,7 +149,9 @@ def skorch(faulty):
     from skorch.callbacks import LRScheduler
 
     every = "epoch" if faulty else "batch"
-    callback = LRScheduler("OneCycleLR", max_lr=0.01, total_steps=UPDATES, step_every=every)
+    callback = LRScheduler(
+        torch.optim.lr_scheduler.OneCycleLR, max_lr=0.01, total_steps=UPDATES, step_every=every
+    )
     sizes = {"max_epochs": EPOCHS, "batch_size": 1, "train_split": None}
     net = NeuralNetRegressor(torch.nn.Linear(4, 1), callbacks=[callback], **sizes)
     net.fit(torch.randn(BATCHES, 4), torch.randn(BATCHES, 1))

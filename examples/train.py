@@ -3,7 +3,8 @@
     python examples/train.py
     python examples/train.py wsd warmup=5% decay=20% --steps 1000 --peak 0.003
 
-The part that a training script of your own needs is `train`.
+It ends by stopping `faulty.py` with `lrkit run`. The part that a training script of your own needs
+is `train`.
 """
 
 import csv
@@ -113,13 +114,29 @@ def report(job: Job, resumed_at: int) -> bool:
     return not wrong
 
 
-def check_log(job: Job) -> None:
-    """Run `lrkit check` as on any trainer's log, and exit with its status."""
-    words = ["check", str(job.folder / "log.csv"), str(job.folder / "schedule.json")]
-    words += [f"{flag(name)}={value}" for name, value in {"peak": job.peak, **job.run}.items()]
+def lrkit_command(*words: str) -> int:
+    """Show a command, run it, and return its exit status."""
     say()
     say(f"$ lrkit {shlex.join(words)}", "bold")
-    lrkit.cli.main(words)
+    try:
+        lrkit.cli.main(words)
+    except SystemExit as ended:
+        return int(ended.code or 0)
+
+
+def check_log(job: Job) -> bool:
+    """Run `lrkit check` as on any trainer's log, and say whether it passed."""
+    words = ["check", str(job.folder / "log.csv"), str(job.folder / "schedule.json")]
+    words += [f"{flag(name)}={value}" for name, value in {"peak": job.peak, **job.run}.items()]
+    return lrkit_command(*words) == 0
+
+
+def stop_a_faulty_script() -> bool:
+    """Run a script with a bug under `lrkit run`, and say whether that found the fault."""
+    script = os.path.relpath(Path(__file__).with_name("faulty.py"))
+    say()
+    say("Last, a script that has a bug and does not use lrkit. It is meant to be stopped.")
+    return lrkit_command("run", "--fail-fast", "--", sys.executable, script) == 1
 
 
 def plan(words: list[str], options: RunOptions, width: int, folder: Path) -> Job:
@@ -168,9 +185,8 @@ def main(
     if stop < job.updates:
         say(f"Stopped at update {stop} of {job.updates}.")
         raise typer.Exit(subprocess.call([sys.executable, *sys.argv, "--resume"]))
-    if not report(job, start):
+    if not (report(job, start) and check_log(job) and stop_a_faulty_script()):
         raise typer.Exit(1)
-    check_log(job)
 
 
 if __name__ == "__main__":

@@ -207,7 +207,7 @@ def nested():
 @script()
 def sized_in_micro_batches():
     model, optimizer = setup()
-    per_micro_batch(model, optimizer, torchs.CosineAnnealingLR(optimizer, 400), 400, 4)
+    per_micro_batch(model, optimizer, torchs.OneCycleLR(optimizer, 0.01, 400), 400, 4)
 
 
 @script()
@@ -247,10 +247,10 @@ def warmup_then_a_second_scheduler():
     per_epoch(model, optimizer, torchs.CosineAnnealingLR(optimizer, 9), 9, 20)
 
 
-@script()
+@script(steps=200)
 def skipped_updates():
     model, optimizer = setup()
-    scheduler = transformers.get_linear_schedule_with_warmup(optimizer, 20, 200)
+    scheduler = torchs.LambdaLR(optimizer, lambda step: 1 - step / 200)
     for step in range(200):
         if step not in (0, 1, 2, 4, 9, 90):
             update(model, optimizer)
@@ -383,6 +383,15 @@ def resumed_from_a_distributed_checkpoint():
     per_update(model, optimizer, scheduler, 100)
 
 
+@script()
+def stepped_before_the_update():
+    model, optimizer = setup()
+    scheduler = torchs.OneCycleLR(optimizer, 0.01, 200)
+    for _ in range(200):
+        scheduler.step()
+        update(model, optimizer)
+
+
 def zero_step(optimizer):
     groups = optimizer.param_groups
     for group in groups:
@@ -403,7 +412,7 @@ def stepped_group_by_group():  # as by DeepSpeed's ZeRO
 
 def with_a_scaler(overflows):
     model, optimizer = setup()
-    scheduler = transformers.get_linear_schedule_with_warmup(optimizer, 20, 200)
+    scheduler = torchs.OneCycleLR(optimizer, 0.01, 200)
     scaler = torch.amp.GradScaler("cpu")
     for step in range(200):
         optimizer.zero_grad()

@@ -32,7 +32,7 @@ def train(updates, each_update=lambda step: None):
 """
 # Its schedulers touch all that a look-ahead could disturb.
 MEDDLING = """
-import os, pickle, random, signal, sys, warnings
+import gc, os, pickle, random, sys, warnings, weakref
 import numpy as np, torch
 from torch.optim.lr_scheduler import LambdaLR, StepLR
 random.seed(0), torch.manual_seed(0)
@@ -68,6 +68,13 @@ for step in range(40):
         scheduler.step()
 print([each.tolist() for each in weights], shared, random.random(), torch.rand(1))
 print(pickle.loads(pickle.dumps(schedulers[-1])).last_epoch, sorted(schedulers[-1].state_dict()))
+for is_trained in False, True:  # as when a batch size is tried, and in a sweep
+    weight = torch.ones(1)
+    scheduler, freed = StepLR(torch.optim.SGD([weight], lr=0.1), 1), weakref.ref(weight)
+    print(len(pickle.dumps(scheduler)), is_trained and scheduler.optimizer.step())
+    del weight, scheduler
+    gc.collect()
+    print("freed", freed())
 sys.exit(7)
 """
 
@@ -95,21 +102,20 @@ def files_in(folder):
 
 
 def test_weights_files_and_output_are_the_same_with_lrkit_and_without(run, monkeypatch):
-    script = MEDDLING
     for folder in "alone", "watched":
         Path(folder).mkdir()
-    Path("alone/train.py").write_text(script)
+    Path("alone/train.py").write_text(MEDDLING)
     alone = subprocess.run(
         [sys.executable, "train.py"], cwd="alone", capture_output=True, text=True
     )
     monkeypatch.chdir("watched")
-    status, out, err = run("--record", "../r/rates.jsonl", "--report", "../r.json", script=script)
+    status, out, err = run("--record", "../r/rates.jsonl", "--report", "../r.json", script=MEDDLING)
     assert (status, out) == (alone.returncode, alone.stdout) and status == 7
-    assert err.startswith(alone.stderr.replace("alone", "watched") + "\nlrkit: optimizer 1 of 6")
+    assert err.startswith(alone.stderr.replace("alone", "watched") + "\nlrkit: optimizer 1 of 7")
     assert files_in(".") == files_in("../alone")
     assert json.loads(Path("../r.json").read_text())["findings"] == []
     assert read("../r/rates.jsonl").rates == approx([0.1 / 2 ** ((t + 1) // 20) for t in range(40)])
-    assert len(list(Path("../r").iterdir())) == 6
+    assert len(list(Path("../r").iterdir())) == 7
 
 
 def test_a_killed_job_leaves_every_update_in_the_rate_log():

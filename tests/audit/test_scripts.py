@@ -17,6 +17,8 @@ DRY = {
     "stairs_per_epoch": "no fault seen",
     "cosine_per_epoch": "no fault seen",
     "nested": "no fault seen",
+    "stepped_before_the_update": "no fault seen",
+    "a_scaler_skips_the_first_updates": "no fault seen",
     "lrkits_own": "no fault seen",
     "sized_in_micro_batches": "no fault seen",
     "accumulation_with_a_short_last_update": "no fault seen",

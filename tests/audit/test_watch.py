@@ -127,6 +127,18 @@ def test_a_second_writer_is_refused_until_the_first_has_ended(tmp_path):
         assert watching.report.verdict == "not checked"
 
 
+def test_a_step_for_each_group_is_one_update(tmp_path):  # DeepSpeed's ZeRO
+    optimizer, record = sgd(0.1, 0.2), tmp_path / "rates.jsonl"
+    groups = optimizer.param_groups
+    with watch(optimizer, record=record):
+        for _ in range(3):
+            for group in groups:
+                optimizer.param_groups = [group]
+                optimizer.step()
+                optimizer.param_groups = groups
+    assert rows(record) == [{"step": t, "lr": 0.1, "lr/1": 0.2} for t in range(3)]
+
+
 def test_the_peak_is_the_rate_that_the_scheduler_found():
     optimizer = sgd(0.1)
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, cosine)  # a rate, and not a factor

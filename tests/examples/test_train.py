@@ -17,7 +17,8 @@ def interrupted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("train")
     command = [sys.executable, EXAMPLES / "train.py", *JOB]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0 and "lrkit: ending the job" in done.stderr
+    assert "too-fast" in done.stderr and "Trained to the end" not in done.stdout
     return folder / "runs" / "train", done.stdout
 
 

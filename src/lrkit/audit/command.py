@@ -93,6 +93,8 @@ def run(
         status = child.wait()
         inbox.receive()
         why, has_given_up = _why_unseen(folder, is_unreached), (folder / evidence.GAVE_UP).exists()
+    if status and not (is_ended or has_given_up):
+        why = "The command failed before any update was seen."
     return Outcome(None if is_ended else status, inbox.optimizers(), why, has_given_up)
 
 

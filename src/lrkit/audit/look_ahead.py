@@ -1,5 +1,7 @@
 """Holds a scheduler's foreseen rates against the real ones, and lays them out by update."""
 
+import math
+
 import numpy as np
 
 from lrkit.audit.probe.evidence import OptimizerEvidence, Row, SchedulerEvidence
@@ -7,6 +9,7 @@ from lrkit.audit.probe.sample import FIRST_ROWS, LATER_ROWS
 from lrkit.audit.rates import table_of
 
 _SAME_RATE = 1e-6  # as a share of the rate; this allows for float32
+_ROUNDING = 1e-6  # of a step, since a pace such as 1/49 is not exact
 
 
 def measured_pace(scheduler: SchedulerEvidence) -> float | None:
@@ -24,7 +27,7 @@ def is_contradicted(optimizer: OptimizerEvidence, scheduler: SchedulerEvidence) 
     positions, used = table_of(optimizer.rows)
     steps, foreseen = table_of(scheduler.future_rates)
     made = positions - optimizer.start
-    moved_at, moved_to = np.array([(0, 0), *scheduler.moves], dtype=np.float64).T
+    moved_at, moved_to = np.array([(0, scheduler.early_steps), *scheduler.moves], np.float64).T
     reached = moved_to[np.searchsorted(moved_at, made, side="right") - 1]
     # The position is known up to the last of the moves, and to within a pace at the last update.
     is_known = (made <= moved_at[-1]) | (moved_to[-1] == scheduler.steps)
@@ -33,7 +36,7 @@ def is_contradicted(optimizer: OptimizerEvidence, scheduler: SchedulerEvidence) 
         is_known[-1], reached[-1] = True, scheduler.steps
         slack[-1] += measured_pace(scheduler) or 0
     groups = min(used.shape[1], foreseen.shape[1])
-    for row in np.flatnonzero(is_known & (reached + slack <= steps[-1])):
+    for row in np.flatnonzero(is_known & (steps[0] <= reached) & (reached + slack <= steps[-1])):
         first = max(np.searchsorted(steps, reached[row] - slack[row], side="right") - 1, 0)
         near = foreseen[first : np.searchsorted(steps, reached[row] + slack[row]) + 1, :groups]
         rates = used[row, :groups]
@@ -43,28 +46,36 @@ def is_contradicted(optimizer: OptimizerEvidence, scheduler: SchedulerEvidence) 
     return False
 
 
+def lost_updates(optimizer: OptimizerEvidence) -> int:
+    """The updates that were due and were not made, by a GradScaler's choice or by the script's."""
+    ahead = [
+        int(each.steps) - optimizer.updates
+        for each in optimizer.schedulers
+        if not each.is_elsewhere and measured_pace(each) == 1
+    ]
+    return max([optimizer.skipped, *ahead])
+
+
 def foreseen_rows(
     optimizer: OptimizerEvidence, scheduler: SchedulerEvidence, pace: float, end: int
-) -> list[Row]:
-    """The rows of the updates up to `end`, from the start of the process on.
+) -> list[Row] | None:
+    """The real rows, and then a sample of the foreseen ones up to update `end`.
 
-    Those for which the look-ahead has no rates are left out.
+    None if the look-ahead ran out of time before that.
     """
     steps, table = table_of(scheduler.future_rates)
-    updates = end - optimizer.start
+    first, last = optimizer.updates, end - optimizer.start - 1
+    ahead = max(scheduler.early_steps, lost_updates(optimizer) * pace)
+    if steps[-1] < math.floor(last * pace + ahead) and not scheduler.future_error:
+        return None
     if pace < 1:
-        made = np.unique(np.linspace(0, updates - 1, FIRST_ROWS + LATER_ROWS).round())
-        due = np.floor(made * pace + _SAME_RATE)
+        made = np.unique(np.linspace(first, last, FIRST_ROWS + LATER_ROWS).round())
     else:
-        made = np.unique(np.ceil(steps / pace))
-        made = made[made < updates]
-        due = np.floor(made * pace)
+        made = np.unique(np.ceil((steps - ahead) / pace))
+    made = made[(first <= made) & (made <= last)]
+    due = np.floor(made * pace + ahead + _ROUNDING)
     is_known = np.isin(due, steps)
     rates = table[np.searchsorted(steps, due[is_known])]
     positions = (optimizer.start + made[is_known]).astype(int)
-    return list(zip(positions.tolist(), rates.tolist(), strict=True))
-
-
-def reaches(scheduler: SchedulerEvidence, pace: float, updates: int) -> bool:
-    """Whether the look-ahead covers so many updates, or ended in the scheduler's own error."""
-    return bool(scheduler.future_error) or scheduler.future_rates[-1][0] >= pace * (updates - 1)
+    real = optimizer.rows if optimizer.updates else []
+    return [*real, *zip(positions.tolist(), rates.tolist(), strict=True)]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,7 +67,7 @@ class WatchedRun:
     def final(self, has_ended: bool, only_certain: bool = False) -> OptimizerReport:
         """The report on the updates that were made. `has_ended`: the command ended well."""
         optimizer, planned = self.optimizer, self._planned
-        made = optimizer.start + optimizer.updates
+        made = self._tried
         is_complete = has_ended and planned is not None and _is_about(self._tried, planned)
         notes, unchecked = [], None
         if not optimizer.schedulers:
@@ -98,9 +99,8 @@ class WatchedRun:
         planned, pace = self._planned, scheduler and self._trusted_pace(scheduler)
         if not (scheduler and pace and planned):
             return None
-        if not look_ahead.reaches(scheduler, pace, planned - optimizer.start):
+        if not (rows := look_ahead.foreseen_rows(optimizer, scheduler, pace, planned - self._lost)):
             return None
-        rows = look_ahead.foreseen_rows(optimizer, scheduler, pace, planned)
         note = (
             f"The rates after update {optimizer.start + optimizer.updates:,} are foreseen from "
             f"{scheduler.name}, which gave the real rates up to there."
@@ -120,23 +120,23 @@ class WatchedRun:
             return unaided._report(title, optimizer.rows, None, [], why, live=live)
         assert scheduler is not None
         pace = scheduler.stated_pace
-        if not (pace and planned and planned > optimizer.start):
-            why = (
-                "The run's length is not known: pass --steps."
-                if pace
-                else f"How often the run steps {scheduler.name} is not known: run without --dry."
-            )
+        rows, why = (
+            None,
+            f"How often the run steps {scheduler.name} is not known: run without --dry.",
+        )
+        if pace and planned and planned > self._tried:
+            rows = look_ahead.foreseen_rows(optimizer, scheduler, pace, planned - self._lost)
+            why = f"{scheduler.name} is too slow for all its rates to be foreseen."
+        elif pace:
+            why = "The length of what is left of the run is not known: pass --steps."
+        if not (rows and planned):
             why += " This is the curve over the scheduler's own steps."
             rows = _by_own_steps(scheduler)
             found = unaided._report(title, rows, planned, [], why, live=live, unit="scheduler step")
             return _with_expression(found)
-        left, unchecked = planned - optimizer.start, None
-        if not look_ahead.reaches(scheduler, pace, left):
-            unchecked = f"Only {scheduler.future_rates[-1][0]:,} steps could be foreseen in time."
-        rows = look_ahead.foreseen_rows(optimizer, scheduler, pace, planned)
         note = "A dry run sees the scheduler, and not what else the script may do to the rate."
-        title += f": the {left:,} updates to come"
-        return _with_expression(self._report(title, rows, planned, [note], unchecked, live=live))
+        title += f": the {planned - optimizer.start:,} updates to come"
+        return _with_expression(self._report(title, rows, planned, [note], live=live))
 
     def _report(
         self,
@@ -161,6 +161,8 @@ class WatchedRun:
             ignored_settings=list(_ignored_settings(optimizer)),
             **facts,
         )
+        if planned:  # the plan counts the updates that were lost, and the rows do not
+            observation = replace(observation, steps=max(planned - self._lost, 1))
         diagnosis = diagnose(observation, only_certain=only_certain)
         if self.expect is not None and diagnosis.follows is None:
             unchecked = unchecked or "The updates are too few to compare with --expect."
@@ -178,17 +180,30 @@ class WatchedRun:
         facts = _shared_fields(LiveRun, optimizer) | {"schedulers": schedulers}
         return LiveRun(**facts, has_ended=has_ended, is_foreseen=is_foreseen)
 
-    @property
-    def _tried(self) -> int:
-        return self.optimizer.start + self.optimizer.updates + self.optimizer.skipped
+    @cached_property
+    def _lost(self) -> int:
+        return look_ahead.lost_updates(self.optimizer)
 
     @property
+    def _tried(self) -> int:
+        return self.optimizer.start + self.optimizer.updates + self._lost
+
+    @cached_property
     def _planned(self) -> int | None:
-        """Neither a cap that it has not reached is a run's length, nor one that it has outlived."""
         found = self.optimizer.planned
-        if self.optimizer.may_stop_early and self.expect is None and self._tried < (found or 0):
+        if self.steps or not found or self._tried > (1 + _SAME_COUNT) * found:
             return self.steps
-        return self.steps or (found if found and self._tried <= (1 + _SAME_COUNT) * found else None)
+        is_cap = self.optimizer.may_stop_early and self.expect is None and self._tried < found
+        return None if is_cap and not self._outlasts(found) else found
+
+    def _outlasts(self, cap: int) -> bool:
+        """Whether the schedule is still under way at a cap. If not, the run may never get there."""
+        scheduler = self._only_scheduler
+        if scheduler is None or not scheduler.future_rates:
+            return False
+        shape = CurveShape.of(scheduler.future_rates)
+        pace = look_ahead.measured_pace(scheduler) or scheduler.stated_pace or math.inf
+        return shape.least_decay_end >= (1 - _SAME_COUNT) * pace * (cap - self.optimizer.start)
 
     @property
     def _own(self) -> list[SchedulerEvidence]:
@@ -206,7 +221,7 @@ class WatchedRun:
         if self._why_unforeseeable() or look_ahead.is_contradicted(optimizer, scheduler):
             return None
         pace = look_ahead.measured_pace(scheduler) or scheduler.stated_pace
-        due = (pace or 0) * (optimizer.updates + optimizer.skipped)
+        due = (pace or 0) * (optimizer.updates + self._lost)
         is_kept = abs(scheduler.steps - due) <= _SAME_COUNT * due + max(pace or 0, 1)
         return pace if is_kept else None
 
@@ -222,7 +237,8 @@ class WatchedRun:
 
     @property
     def _names(self) -> str:
-        name = f"{self.optimizer.name} of {self.optimizer.parameters:,} parameters"
+        size = self.optimizer.parameters
+        name = f"{self.optimizer.name} of {size:,} parameter{'' if size == 1 else 's'}"
         own = dict.fromkeys(each.name for each in self._own)
         return f"{name}, with {' and '.join(own)}" if own else name
 

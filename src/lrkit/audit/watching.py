@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from lrkit.audit.probe.objects import describe, is_optimizer
 from lrkit.audit.probe.rate_log import LogInUse, RateLog, is_rate_log
-from lrkit.audit.probe.recorder import Recorder, updates_made
+from lrkit.audit.probe.recorder import Recorder
 from lrkit.audit.probe.trainers import rank
 from lrkit.audit.rates import observed
 from lrkit.audit.tracing import count
@@ -99,9 +100,9 @@ class Watch:
         from lrkit.training import updates, wrappers  # they need torch, and `lrkit run` does not
 
         self._log, self._expect, self._run, self._start = log, expect, run, start
-        self._optimizer, self._all_groups = optimizer, updates.all_groups
-        self._inner = wrappers.innermost(optimizer)
-        self._group_count = 0
+        self._all_groups = partial(updates.all_groups, optimizer)
+        self._updates_made = partial(updates.updates_in_state, optimizer)
+        self._inner, *self._more_inner = wrappers.innermost(optimizer)
         self._recorder: Recorder | None = None
         self._peak: float | None = None
         self._next_glance: float = _GLANCE_EVERY
@@ -146,10 +147,8 @@ class Watch:
     def _note_update(self) -> None:
         faults = None
         try:
-            recorder, inner = self._recorder or self._begin(), self._inner[0]
-            groups = inner.param_groups
-            if len(groups) != self._group_count:  # there are more optimizers, or ZeRO hides groups
-                groups = self._all_groups(self._optimizer)
+            recorder, inner = self._recorder or self._begin(), self._inner
+            groups = self._all_groups() if self._more_inner else inner.param_groups
             recorder.note(groups, getattr(inner, "found_inf", None))
             if recorder.updates >= self._next_glance:
                 faults = self._glance(recorder)
@@ -164,11 +163,9 @@ class Watch:
         """Only at the first update is it sure that a checkpoint and a scheduler are in place."""
         start = self._start
         if start is None:
-            start = max((updates_made(self._inner[0]) or 1) - 1, 0)
-        groups = self._all_groups(self._optimizer)
-        self._group_count = len(groups) if len(self._inner) == 1 else 0
+            start = max((self._updates_made() or 1) - 1, 0)
         if self._expect is not None:
-            self._peak = None if self._expect._plan.peak else _scheduled_peak(groups)
+            self._peak = None if self._expect._plan.peak else _scheduled_peak(self._all_groups())
             try:
                 intended = IntendedCurve.of(self._expect, self._run, self._peak)
             except ScheduleError:  # the schedule's floor lies above that rate, so it is no peak

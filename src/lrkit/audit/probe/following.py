@@ -13,7 +13,7 @@ from typing import Any
 from . import sandbox, trainers
 from .evidence import ProbeSettings, SchedulerEvidence
 from .kinds import step_method
-from .listening import Listener, listen
+from .listening import Listener, Unsaved, listen
 from .loops import Site, Stepped, call_site, read_loops
 from .objects import attributes, describe, is_optimizer, optimizer_of
 from .optimizers import WatchedOptimizer
@@ -28,6 +28,7 @@ _DRY_LOOK_AHEAD_SECONDS = 30
 _LOOK_AHEAD_RUNS = 4  # a scheduler is stepped for this many times the planned length
 _CALLS_IN_VAIN = 2  # a scheduler that is stepped this often with no update has lost its optimizer
 _MOST_SITES = 16
+_HELD = "_lrkit_holds"
 
 
 class Schedulers:
@@ -39,8 +40,8 @@ class Schedulers:
         guarded: Calls a function so that no error of it reaches the script.
 
     Attributes:
-        just_built: By id, each of torch's that was built since the last update, with its steps by
-            where they were made. It is held, since a script may drop one that it forgot to use.
+        just_built: By id, each of torch's that was built since the last update, held weakly, with
+            its steps by where they were made.
         latest: The optimizer that made the latest update.
     """
 
@@ -71,10 +72,20 @@ class Schedulers:
             listen(cls, "__init__", Listener(after=after))
 
     def _built(self, scheduler: Any) -> None:
-        self.just_built[id(scheduler)] = scheduler, Counter()
+        self.just_built[id(scheduler)] = weakref.ref(scheduler), Counter()
+        # A script may drop one that it forgot to use. So its optimizer holds it, until an update.
+        own = attributes(optimizer_of(scheduler))
+        own[_HELD] = Unsaved((scheduler, own.get(_HELD)))
         if len(self.just_built) > MOST_SCHEDULERS:
             del self.just_built[next(iter(self.just_built))]
         listen(type(scheduler), "step", self._listener)
+
+    def take_just_built(self) -> list[Any]:
+        alive = [each for held, _ in self.just_built.values() if (each := held()) is not None]
+        self.just_built.clear()
+        for scheduler in alive:
+            attributes(optimizer_of(scheduler)).pop(_HELD, None)
+        return alive
 
     # Finding them.
 
@@ -85,25 +96,30 @@ class Schedulers:
 
         `counted` is the number of earlier updates according to the optimizer's state.
         """
-        evidence = watched.evidence
+        evidence, skipped = watched.evidence, watched.scaler_steps
         early_calls = {key: calls for key, (_, calls) in self.just_built.items()}
         new = self._follow_new(facts, search=True)
         own = [link for link in self._followed if watched in link.owners]
         fresh = [(scheduler, link) for scheduler, link in new if link in own]
         length, found = None, [Stepped()] * len(fresh)
         if facts.name is None and self._may_fork() and not watched.is_stepped_in_parts:
-            told = [(each, early_calls.get(id(each), {})) for each, _ in fresh]
+            told = [(each, early_calls.get(id(each), Counter())) for each, _ in fresh]
             with suppress(sandbox.CannotIsolate):
-                length, found = read_loops(optimizer, watched.built_at, told, watched.scaler_steps)
+                length, found = read_loops(optimizer, watched.built_at, told, skipped)
         if facts.name is None:
             for i, (_, link) in enumerate(fresh):
                 _take_in(link.followed.evidence, found[i])
         for scheduler, link in new:
             self._look_ahead(scheduler, optimizer_of(scheduler), link, facts.planned or length)
-        if facts.start is not None or counted is not None:
-            evidence.start = (counted if facts.start is None else facts.start) or 0
+        for i, (scheduler, link) in enumerate(fresh):
+            calls = sum(early_calls.get(id(scheduler), Counter()).values())
+            link.followed.count_early_steps(max(found[i].early_calls, min(calls, skipped)))
+        if facts.start is not None:
+            evidence.start = max(facts.start - skipped, 0)  # a trainer counts skipped updates too
+        elif counted is not None:
+            evidence.start = counted
         else:
-            starts = [_start(link.followed.evidence, found[i]) for i, (_, link) in enumerate(fresh)]
+            starts = [_start(link.followed.evidence) for _, link in fresh]
             evidence.start, evidence.is_start_in_steps = max(starts, default=(0, False))
         if length is not None:
             evidence.planned = evidence.start + length
@@ -120,8 +136,7 @@ class Schedulers:
             self._look_ahead(scheduler, optimizer_of(scheduler), link, facts.planned)
 
     def _follow_new(self, facts: TrainerFacts, search: bool) -> list[tuple[Any, _Link]]:
-        built = [scheduler for scheduler, _ in self.just_built.values()]
-        self.just_built.clear()
+        built = self.take_just_built()
         if len(self._followed) >= MOST_SCHEDULERS:
             return []
         live, wrappers = live_schedulers() if search else ([], [])
@@ -164,7 +179,8 @@ class Schedulers:
             steps = int(_LOOK_AHEAD_RUNS * pace * (self._settings.steps or planned or 0))
             seconds = _DRY_LOOK_AHEAD_SECONDS if self._settings.dry else _LOOK_AHEAD_SECONDS
             share = seconds / (1 + self._followed.index(link))
-            link.followed.look_ahead(scheduler, optimizer, max(FEWEST_STEPS, steps), share)
+            hidden = next((e.groups for e in link.owners if e.is_stepped_in_parts), None)
+            link.followed.look_ahead(scheduler, optimizer, hidden, max(FEWEST_STEPS, steps), share)
 
     def _may_fork(self) -> bool:
         """A dry run has no training to protect. In a real one, the other ranks only record."""
@@ -244,9 +260,7 @@ def _take_in(evidence: SchedulerEvidence, source: Stepped) -> None:
     evidence.stated_pace = (source.pace or 0) * each_call if is_known else None
 
 
-def _start(evidence: SchedulerEvidence, source: Stepped) -> tuple[int, bool]:
+def _start(evidence: SchedulerEvidence) -> tuple[int, bool]:
     """The updates before this process by a scheduler's position, and whether that is a guess."""
-    steps, pace = evidence.start - source.early_calls, evidence.stated_pace
-    if steps <= 1:  # one step ahead is a loop that steps its scheduler first, and no resume
-        return 0, False
-    return (round(steps / pace), False) if pace else (steps, True)
+    pace = evidence.stated_pace
+    return (round(evidence.start / pace), False) if pace else (evidence.start, evidence.start > 0)

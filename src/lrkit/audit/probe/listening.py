@@ -11,8 +11,21 @@ from typing import Any
 _FILE_NAME = "<lrkit, which warnings pass over like importlib._bootstrap>"
 
 
-class Listener:
-    """What to call with the arguments of a call: before it, and after it with any error."""
+class Unsaved:
+    """Something of ours on one of the script's objects or classes. A pickle gets None for it."""
+
+    def __init__(self, held: Any = None) -> None:
+        self.held = held
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
+class Listener(Unsaved):
+    """What to call with the arguments of a call: before it, and after it with any error.
+
+    cloudpickle and dill store a script's class with its methods, and so with their wrappers.
+    """
 
     def __init__(
         self,
@@ -21,15 +34,11 @@ class Listener:
     ) -> None:
         self.before, self.after = before, after
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """cloudpickle and dill store a script's class with its methods. They get None for this."""
-        return type(None), ()
-
 
 def compiling_test() -> Callable[[], bool]:
     """torch's test of whether torch.compile is tracing. It must trace nothing of ours."""
     torch = sys.modules["torch"]
-    modules = getattr(torch, "compiler", None), torch._utils  # the first has it from torch 2.3
+    modules: Any = getattr(torch, "compiler", None), torch._utils  # the first has it from torch 2.3
     test: Callable[[], bool] = next(
         (each.is_compiling for each in modules if hasattr(each, "is_compiling")), bool
     )

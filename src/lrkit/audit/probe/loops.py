@@ -5,6 +5,7 @@ Only plain loops count. Whatever could make a count wrong, such as a `break`, le
 
 from __future__ import annotations
 
+import argparse
 import ast
 import builtins
 import linecache
@@ -24,6 +25,7 @@ _LIBRARIES = (f"{__package__}.", "torch.", "accelerate.", "contextlib", "runpy",
 _LOOPS = (ast.For, ast.While)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _PROGRESS_BARS = ("tqdm", "track")
+_EXITS = ("exit", "_exit", "quit")
 _MOST_TRIED = 1_000_000  # values of a loop's counter, for the condition of an update
 _SECONDS = 10
 
@@ -94,7 +96,7 @@ class _Place:
         self.names = {**frame.f_globals, **frame.f_locals}
         self.scope: Any = tree
         self.path: list[Any] = []
-        node = self.scope
+        node: Any = tree
         while node := next(filter(self.is_in, _statements(node)), None):
             self.path.insert(0, node)
             if isinstance(node, _SCOPES):
@@ -190,7 +192,8 @@ class _Nest:
         )
         for depth, (place, loop) in enumerate(self._loops):
             called = [] if depth else self._places[: self._places.index(place)]
-            steps, sure = [], []
+            steps: list[ast.Call] = []
+            sure: list[tuple[_Place, ast.Call]] = []
             for where, block in [
                 (place, loop.body),
                 *((e, e.scope.body) for e in called if e.path),
@@ -315,16 +318,27 @@ def _reach(value: Any) -> Iterator[Any]:
         yield from optimizers_within(each)
 
 
+def _may_leave(place: _Place, node: Any) -> bool:
+    """Whether a part of a loop's body may end the loop, or pass over the update."""
+    if isinstance(node, ast.If) and isinstance(node.test, ast.Attribute):
+        is_option = isinstance(place.value_of(node.test.value), argparse.Namespace)
+        if is_option and not place.value_of(node.test):  # such as `if args.dry_run: break`
+            return any(_may_leave(place, each) for each in node.orelse)
+    if isinstance(node, (ast.Break, ast.Return, ast.Yield)) or _name(node) in _EXITS:
+        return True
+    if isinstance(node, ast.Continue):
+        return node.lineno < place.line
+    parts = () if isinstance(node, _SCOPES) else ast.iter_child_nodes(node)
+    return any(_may_leave(place, each) for each in parts)
+
+
 def _passes(place: _Place, loop: Any, conditions: list[tuple[_Place, ast.If]]) -> int:
     """In how many passes of a loop the conditions of the update hold."""
-    ways_out = _within(loop.body, (ast.Break, ast.Return, ast.Yield))
-    ways_out += [each for each in _within(loop.body) if _name(each) in ("exit", "_exit", "quit")]
-    skips = [each for each in _within(loop.body, ast.Continue) if each.lineno < place.line]
-    if isinstance(loop, ast.While) or ways_out or skips:
+    if isinstance(loop, ast.While) or any(_may_leave(place, each) for each in loop.body):
         raise _NotPlain
     if not conditions:
         return len(_counter(place, loop.iter))
-    target = loop.target.elts[0] if isinstance(loop.target, ast.Tuple) else loop.target
+    target: Any = loop.target.elts[0] if isinstance(loop.target, ast.Tuple) else loop.target
     counts = _counter(place, loop.iter)
     if not isinstance(counts, (range, list)) or len(counts) > _MOST_TRIED:
         raise _NotPlain

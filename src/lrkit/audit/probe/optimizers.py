@@ -21,7 +21,8 @@ class WatchedOptimizer:
     Attributes:
         evidence: The facts so far, but for those that the recorder has.
         built_at: Where it was built.
-        groups: All its groups. ZeRO hides all but one of them during each step.
+        groups: All its groups. ZeRO hides all but one of them during each step. They are let go
+            with the optimizer, since they hold the weights.
         recorder: None until the first update.
         steps: The updates so far. Unlike the recorder's count, this never lags behind a GPU.
         scaler_steps: How often a GradScaler was asked to step it.

@@ -96,7 +96,8 @@ class Probe:
 
     def _known(self, optimizer: Any) -> WatchedOptimizer:
         if optimizer not in self._optimizers:
-            self._optimizers[optimizer] = WatchedOptimizer(optimizer)
+            watched = self._optimizers[optimizer] = WatchedOptimizer(optimizer)
+            weakref.finalize(optimizer, setattr, watched, "groups", []).atexit = False
         return self._optimizers[optimizer]
 
     def _group_added(self, optimizer: Any, *_: Any) -> None:
@@ -157,7 +158,7 @@ class Probe:
         recorder, groups = watched.recorder, optimizer.param_groups
         if recorder is None:
             if len(self._watched) >= MOST_OPTIMIZERS or not _is_training():
-                self._schedulers.just_built.clear()
+                self._schedulers.take_just_built()
                 return
             recorder = self._begin(watched, optimizer)
         if watched.is_stepped_in_parts:
@@ -262,7 +263,8 @@ def _is_from_signal_handler(error: Exception) -> bool:
     """The script's handlers run in whatever code a signal interrupts. Their errors are its own."""
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]
     functions = [getattr(each, "func", each) for each in handlers if callable(each)]
-    codes = {getattr(e, "__code__", None) or getattr(e.__call__, "__code__", 0) for e in functions}
+    functions += [type(each).__call__ for each in functions]
+    codes = {getattr(each, "__code__", None) for each in functions}
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 

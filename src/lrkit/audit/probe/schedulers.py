@@ -79,8 +79,15 @@ def _sets_a_rate(candidate: Any) -> bool:
 def outermost(schedulers: Iterable[Any]) -> tuple[list[Any], list[Any]]:
     """Those that the script steps itself, and those inside another, such as a `SequentialLR`."""
     distinct = list({id(each): each for each in schedulers}.values())
-    held = {id(member) for each in distinct for member in members(each) if member is not each}
+    held = {id(part) for each in distinct for part in _parts(each)}
     return [s for s in distinct if id(s) not in held], [s for s in distinct if id(s) in held]
+
+
+def _parts(scheduler: Any) -> Iterator[Any]:
+    yield from (member for member in members(scheduler) if member is not scheduler)
+    parts = attributes(scheduler).get("schedulers")
+    for each in parts if type(parts) is list else ():
+        yield from _parts(each)
 
 
 def parameter_shapes(optimizer: Any) -> frozenset[tuple[int, ...]]:
@@ -141,11 +148,18 @@ class FollowedScheduler:
             if isinstance(metric, numbers.Real):
                 self.evidence.metrics.append((updates, float(metric)))
 
-    def look_ahead(self, scheduler: Any, optimizer: Any, steps: int, seconds: float) -> None:
-        """Foresee `steps` or more, until its curve has ended or `seconds` of work are done."""
+    def look_ahead(
+        self, scheduler: Any, optimizer: Any, groups: Any, steps: int, seconds: float
+    ) -> None:
+        """Foresee `steps` or more, until its curve has ended or `seconds` of work are done.
+
+        `groups` are all the optimizer's groups if it shows only some, and otherwise None.
+        """
         evidence = self.evidence
 
         def work() -> tuple[int, list[Row], str | None]:
+            if groups is not None:
+                optimizer.param_groups = groups
             if is_lrkits(scheduler):
                 return (evidence.start, *_sampled(scheduler._coming_rates(), steps, seconds))
             stepper = Stepper(scheduler, optimizer)
@@ -158,6 +172,17 @@ class FollowedScheduler:
             evidence.start, evidence.future_rates, evidence.future_error = found
         except CannotIsolate as reason:
             evidence.unforeseeable = str(reason)
+        if takes(scheduler) is Takes.OPTIMIZER:  # it has set no rate yet
+            del evidence.future_rates[:1]
+
+    def count_early_steps(self, steps: int) -> None:
+        """Count as part of this run the steps that its loop made before the first update."""
+        evidence = self.evidence
+        steps = min(steps, evidence.start)
+        if evidence.start - steps == 1:  # a loop that steps its scheduler first, and no resume
+            steps += 1
+        evidence.start, evidence.steps, evidence.early_steps = evidence.start - steps, steps, steps
+        evidence.future_rates = [(at + steps, rates) for at, rates in evidence.future_rates]
 
 
 def _held_rates(stepper: Stepper) -> Iterator[list[float]]:

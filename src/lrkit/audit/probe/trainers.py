@@ -40,7 +40,7 @@ class TrainerFacts:
 
 def _stops_early(callbacks: list[Any]) -> bool:
     names = {name for each in callbacks for name in class_names(each)}
-    return bool(names & {"EarlyStopping", "EarlyStoppingCallback", "Timer"})
+    return bool(names & {"EarlyStopping", "EarlyStoppingCallback", "EarlyStoppingHook", "Timer"})
 
 
 def _lightning(trainer: Any) -> TrainerFacts:
@@ -74,11 +74,28 @@ def _transformers(trainer: Any) -> TrainerFacts:
     return facts
 
 
+def _mmengine(runner: Any) -> TrainerFacts:
+    accumulation = getattr(runner.optim_wrapper, "_accumulative_counts", 1)
+    planned, start = math.ceil(runner.max_iters / accumulation), runner.iter // accumulation
+    return TrainerFacts("mmengine", start, planned, _stops_early(runner.hooks))
+
+
+def _ignite(engine: Any) -> TrainerFacts:
+    """Any handler may end its run, and only the first update shows what an update takes."""
+    state = engine.state
+    facts = TrainerFacts("ignite", may_stop_early=True)
+    if state.epoch == 1 and state.max_epochs and state.epoch_length:
+        facts.planned = state.max_epochs * state.epoch_length // max(state.iteration, 1)
+    return facts
+
+
 # By the module and the name of the method that trains.
 _TRAINERS: dict[tuple[str, str], Callable[[Any], TrainerFacts]] = {
     ("lightning.pytorch.trainer.trainer", "fit"): _lightning,
     ("pytorch_lightning.trainer.trainer", "fit"): _lightning,
     ("transformers.trainer", "train"): _transformers,
+    ("mmengine.runner.runner", "train"): _mmengine,
+    ("ignite.engine.engine", "run"): _ignite,
 }
 
 
