@@ -135,6 +135,9 @@ def request(**fields):
         pickle.dumps(lrkit.linear()),
         request(schedule={"type": "ramp", "end": 0})[:-9],
         request(version=2),
+        request(
+            schedule=json.loads('{"type": "shift", "by": 1, "schedule":' * 400 + "1" + "}" * 400)
+        ),
         request(schedule="config.yaml"),
         request(schedule={"type": "custom", "function": "print"}),
         request(schedule={"_target_": "builtins.print"}),

@@ -143,7 +143,7 @@ class WarmupLrScheduler(TorchStyleRecipe):
         return math.inf
 
 
-class _WithFormula(WarmupLrScheduler):
+class _WithMainPhase(WarmupLrScheduler):
     """A member of the family whose main phase is a native schedule."""
 
     def _recipe_formula(self) -> Formula:
@@ -164,7 +164,7 @@ class _WithFormula(WarmupLrScheduler):
         return schedule
 
 
-class WarmupPolyLrScheduler(_WithFormula):
+class WarmupPolyLrScheduler(_WithMainPhase):
     """After the warmup, `(1 - p)^power`, where the progress `p` reaches 1 at `max_iter`.
 
     Args:
@@ -198,7 +198,7 @@ class WarmupPolyLrScheduler(_WithFormula):
         return _poly, self.max_iter, self.power
 
 
-class WarmupExpLrScheduler(_WithFormula):
+class WarmupExpLrScheduler(_WithMainPhase):
     """After the warmup, a factor of `gamma` for each `interval`.
 
     Args:
@@ -229,7 +229,7 @@ class WarmupExpLrScheduler(_WithFormula):
         return _stairs, self.gamma, self.interval
 
 
-class WarmupCosineLrScheduler(_WithFormula):
+class WarmupCosineLrScheduler(_WithMainPhase):
     """After the warmup, half a cosine that reaches `eta_ratio` at `max_iter`.
 
     Args:
@@ -283,7 +283,7 @@ class WarmupCosineLrScheduler(_WithFormula):
         return super()._recipe_jump_advice(saved, edits)
 
 
-class WarmupStepLrScheduler(_WithFormula):
+class WarmupStepLrScheduler(_WithMainPhase):
     """A factor of `gamma` at each of the `milestones`, which count from the end of warmup.
 
     Args:

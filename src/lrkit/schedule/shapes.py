@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from lrkit.errors import ScheduleError, shown, suggestion
 
 
-class Ramp(Protocol):
+class RampNumbers(Protocol):
     """The numbers that a shape reads. `nodes.Ramp` holds them."""
 
     length: float
@@ -21,19 +21,19 @@ class Ramp(Protocol):
     bounds: tuple[float, float]
 
 
-Shape = Callable[[Ramp, Any, Any], Any]
+Shape = Callable[[RampNumbers, Any, Any], Any]
 
 
-def _mix(ramp: Ramp, left: Any) -> Any:
+def _mix(ramp: RampNumbers, left: Any) -> Any:
     """The value with the share `left` of the way still to go. It is exact at both ends."""
     return ramp.start * left + ramp.end * (1.0 - left)
 
 
-def linear(ramp: Ramp, p: Any, xp: Any) -> Any:
+def linear(ramp: RampNumbers, p: Any, xp: Any) -> Any:
     return ramp.start + (ramp.end - ramp.start) * p
 
 
-def cosine(ramp: Ramp, p: Any, xp: Any) -> Any:
+def cosine(ramp: RampNumbers, p: Any, xp: Any) -> Any:
     # The commonest shape works in place, for speed.
     drop = ramp.start - ramp.end
     value = xp.cos(pi * p)
@@ -43,43 +43,43 @@ def cosine(ramp: Ramp, p: Any, xp: Any) -> Any:
     return value
 
 
-def exponential(ramp: Ramp, p: Any, xp: Any) -> Any:
+def exponential(ramp: RampNumbers, p: Any, xp: Any) -> Any:
     return ramp.start * (ramp.end / ramp.start) ** p
 
 
-def reciprocal(ramp: Ramp, p: Any, xp: Any) -> Any:
+def reciprocal(ramp: RampNumbers, p: Any, xp: Any) -> Any:
     return ramp.start / (1.0 + (ramp.start / ramp.end - 1.0) * p)
 
 
-def polynomial(ramp: Ramp, p: Any, xp: Any) -> Any:
+def polynomial(ramp: RampNumbers, p: Any, xp: Any) -> Any:
     return _mix(ramp, (1.0 - p) ** ramp.power)
 
 
-def logarithmic(ramp: Ramp, p: Any, xp: Any) -> Any:
+def logarithmic(ramp: RampNumbers, p: Any, xp: Any) -> Any:
     return linear(ramp, xp.log1p(p * ramp.length) / log1p(ramp.length), xp)
 
 
-def one_minus_sqrt(ramp: Ramp, p: Any, xp: Any) -> Any:
+def one_minus_sqrt(ramp: RampNumbers, p: Any, xp: Any) -> Any:
     return linear(ramp, xp.sqrt(p), xp)
 
 
-def sqrt_remaining(ramp: Ramp, p: Any, xp: Any) -> Any:
+def sqrt_remaining(ramp: RampNumbers, p: Any, xp: Any) -> Any:
     return _mix(ramp, xp.sqrt(1.0 - p))
 
 
-def rex(ramp: Ramp, p: Any, xp: Any) -> Any:
+def rex(ramp: RampNumbers, p: Any, xp: Any) -> Any:
     return _mix(ramp, (1.0 - p) / (1.0 - 0.5 * p))
 
 
-def halving(ramp: Ramp, p: Any, xp: Any) -> Any:
+def halving(ramp: RampNumbers, p: Any, xp: Any) -> Any:
     return _mix(ramp, 2.0 * 0.5**p - 1.0)
 
 
-def step(ramp: Ramp, p: Any, xp: Any) -> Any:
+def step(ramp: RampNumbers, p: Any, xp: Any) -> Any:
     return ramp.start + 0.0 * p
 
 
-def tanh(ramp: Ramp, p: Any, xp: Any) -> Any:
+def tanh(ramp: RampNumbers, p: Any, xp: Any) -> Any:
     lower, upper = ramp.bounds
     return _mix(ramp, 0.5 - 0.5 * xp.tanh(lower + (upper - lower) * p))
 

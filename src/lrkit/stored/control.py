@@ -18,7 +18,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lrkit.config import limits
 from lrkit.errors import ScheduleError, shown
 from lrkit.files import FileKind, Output
 from lrkit.schedule import units
@@ -127,10 +126,12 @@ def parse(content: bytes) -> Request:
         raise ScheduleError(
             f"It has version {shown(data.get('version'))}, and this lrkit reads version {VERSION}."
         )
-    limits.check(data, limits.contents)
     if not isinstance(data.get("schedule"), Mapping):
         raise ScheduleError('It has no "schedule".')
-    schedule = from_dict(data["schedule"])
+    try:
+        schedule = from_dict(data["schedule"])
+    except RecursionError:
+        raise ScheduleError("Its schedule nests too deep.") from None
     if not data.get("cools_down"):
         return Request(schedule, identifier=identifier(content))
     if schedule._kind != "ramp":

@@ -45,6 +45,9 @@ class Clock:
         """Take note of what the run follows from now on."""
         self.distance, self._end = _distance(resolved.run), resolved.rates.curve.steps
 
+    def update_begins(self) -> None:
+        """An update is about to be made."""
+
     def is_finished(self) -> bool:
         return self._end is not None and self.position >= self._end
 

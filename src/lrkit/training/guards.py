@@ -76,7 +76,8 @@ class Guards:
         self._counts_at_build = counts_of_all()
         self._foreign_updates = 0  # made at another's rate, as a finder's are
         self._earlier_steps = self._steps_at_reset = 0
-        self._watch_for = EARLY_UPDATES
+        self._watch_for, self._has_updated = EARLY_UPDATES, False
+        self._defends_from = math.inf  # the next step at which another writer is overruled
         self._detector: UpdateDetector | None = None
         self._metrics: list[float] | None = None  # since the first, while none has been better
         self.reset(0, 0)
@@ -125,8 +126,30 @@ class Guards:
         self._foreign_updates += 1
         self._pace.reset()
 
+    def overwritten(self, ours: float, theirs: float, steps: int) -> Alarm:
+        """`step()` has found a rate that it did not write."""
+        self._defends_from = steps
+        return Alarm(
+            "overwritten",
+            f"Something else overwrote the learning rate: the scheduler wrote {ours:g} and finds "
+            f"{theirs:g}. Look for an assignment to group['lr'], a second scheduler or a "
+            "ChainedScheduler. Remove it, and combine schedules with lrkit.chain or a * b, or "
+            "scale a group by its 'lr_scale'. To take a rate finder's choice as the peak, build "
+            f"the scheduler after it. {OFF}",
+        )
+
+    def defends(self, steps: int) -> bool:
+        """Whether to overrule another writer: one was seen, and the scheduler is still stepped."""
+        if steps < self._defends_from:
+            return False
+        self._defends_from = steps + 1
+        return True
+
     def check_update(self, clock: Clock) -> Alarm | None:
         """An update is about to be made at our rate."""
+        if not self._has_updated:
+            self._refuse_finished_run(clock)
+            self._has_updated = True
         alarm = self._check_pace(clock) or self._check_waste(clock)
         rates = self._resolved.rates
         if clock.position + 1 == rates.curve.steps:
@@ -139,7 +162,7 @@ class Guards:
 
     def quiet_updates(self, clock: Clock) -> int:
         """How many of the next updates need no look."""
-        if self._watch_for > 0:
+        if self._watch_for > 0 or self._defends_from < math.inf:
             return 0
         ends = self._zero_from, (self._resolved.rates.curve.steps or 0) - 1
         if clock.position >= self._zero_from and self._wasted <= _MOST_OVERRUN:
@@ -147,6 +170,19 @@ class Guards:
         ahead = [end - clock.position for end in ends if end >= clock.position]
         left = min(ahead, default=math.inf) / max(clock.usual_distance(), 1)
         return int(min(left / 2, self._quiet_span()))
+
+    def _refuse_finished_run(self, clock: Clock) -> None:
+        """A run may go on at its floor. But a deadline or a cool-down has ended it on purpose."""
+        if not (clock.position and clock.is_finished()):
+            return
+        run, changes = self._resolved.run, self._resolved.history.changes
+        is_at_0 = clock.position >= self._zero_from and not self._in_trainer
+        if run.is_timed or is_at_0 or (changes and changes[-1].ends_run):
+            raise ScheduleError(
+                "The run has finished, so it makes no further update. Stop when scheduler.finished "
+                "is true. To train on, make the run longer, and write the schedule as "
+                f"lrkit.chain(old.until(position), lrkit.ramp(...), ...). {OFF}"
+            )
 
     def _quiet_span(self) -> int:
         return max(QUIET_UPDATES, hooks_of(self._optimizer).updates // _LOOKS_PER_DOUBLING)
@@ -271,25 +307,8 @@ def _wrong_pace(fault: PaceFault) -> str:
     )
 
 
-def overwritten(ours: float, theirs: float) -> Alarm:
-    """Something else has written the rate."""
-    return Alarm(
-        "overwritten",
-        f"Something else overwrote the learning rate: the scheduler wrote {ours:g} and now finds "
-        f"{theirs:g}. Look for an assignment to group['lr'], a second scheduler or a "
-        "ChainedScheduler. Remove it, and combine schedules with lrkit.chain or a * b, or scale a "
-        f"group by its 'lr_scale'. To take a rate finder's choice as the peak, build the scheduler "
-        f"after it. {OFF}",
-    )
-
-
 DROPPED_ARGUMENT = Alarm(
     "dropped-argument",
     "step() was given an argument that it has no use for: it always moves on by one update. To go "
     "to a position, call seek(position). To react to a metric, pass plateau=lrkit.Plateau(...).",
-)
-FINISHED = (
-    "The run has finished, so it makes no further update. Stop when scheduler.finished is true. "
-    "To train on, make the run longer, and write the schedule as "
-    f"lrkit.chain(old.until(position), lrkit.ramp(...), ...). {OFF}"
 )

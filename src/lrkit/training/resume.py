@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from itertools import zip_longest
+from typing import NamedTuple
 
 from lrkit.errors import ScheduleError
 from lrkit.schedule.base import Schedule
@@ -51,6 +52,14 @@ from lrkit.training.values import (
 
 # A scheduler that is stepped once per epoch has made fewer than one step in so many updates.
 _SHORTEST_EPOCH, _FEWEST_UPDATES = 2, 10
+
+
+class Inputs(NamedTuple):
+    """All that the curves depend on."""
+
+    arguments: Arguments
+    history: History
+    pending: PendingResume | None
 
 
 def resolve(arguments: Arguments, history: History, pending: PendingResume | None) -> Resolved:

@@ -70,7 +70,11 @@ def from_optimizer(
     elif question := _unsure_peak(as_saved, loaded, is_explained or is_unscheduled, sought):
         questions.append(question)
     elif pair and sought != 0:
-        questions.append(say.not_on_curve(RATE, *pair, position, run.axis))
+        # Only the scheduler's state says how long updates took, which moves a timed curve.
+        is_sure = not run.is_timed
+        (questions if is_sure else warnings).append(
+            say.not_on_curve(RATE, *pair, position, run.axis)
+        )
     # The load has answered the questions about the groups that it held.
     answered = 0 if loaded.came_first else len(loaded.bases)
     questions += [text for index, text in spec.questions.items() if index >= answered]

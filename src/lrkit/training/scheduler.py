@@ -31,20 +31,18 @@ from lrkit.stored.record import LateFault, Stage
 from lrkit.stored.state import (
     NO_CUTS,
     RATE,
-    EpochBoundary,
     History,
     PlateauState,
     SavedState,
-    Spread,
 )
-from lrkit.training import guards as alarms
 from lrkit.training import saving, torch_interop
+from lrkit.training.adapter_edits import with_bases, with_length
 from lrkit.training.arguments import Arguments, Resolved, first_spec, parsed
 from lrkit.training.as_schedule import stage_of
 from lrkit.training.changes import changed_history
 from lrkit.training.clock import Clock, CountClock, StepClock
-from lrkit.training.guards import Alarm, Guards
-from lrkit.training.history import with_boundary, with_speed
+from lrkit.training.guards import DROPPED_ARGUMENT, QUIET_UPDATES, Alarm, Guards
+from lrkit.training.history import with_speed
 from lrkit.training.hooks import Hooks, Subscription, hooks_of
 from lrkit.training.peaks import regrouped, with_first_questions
 from lrkit.training.pending import (
@@ -55,9 +53,8 @@ from lrkit.training.pending import (
     read_state,
 )
 from lrkit.training.plateau import Plateau, after_metric, as_metric, warming_up
-from lrkit.training.resume import after_spread, resolve, resumed_spec
+from lrkit.training.resume import Inputs, resolve, resumed_spec
 from lrkit.training.setup_checks import check_setup, uncapturable
-from lrkit.training.spreading import size_of, with_spread
 from lrkit.training.sync import Sync
 from lrkit.training.updates import Seen, UpdateDetector
 from lrkit.training.values import first_difference
@@ -139,11 +136,9 @@ class Scheduler(LRScheduler):
     _hooks: Hooks | None = None
     _subscription: Subscription
     _cycle: Sequence[Group] = ()  # what a cycle of torch's had left in the groups
-    _defends_from: int | None = None  # the next update at which another writer is overruled
     # torch's schedulers set this while they ask for the rates to write, and so do their wrappers.
     _get_lr_called_within_step: bool = False
 
-    _has_trained: bool = False
     _was_sought: bool = False
     _knows_position: bool = False  # if so, a load of the optimizer says nothing of the run
     _undriven: SavedState | None = None  # for the attributes that `drive` has yet to name
@@ -471,45 +466,19 @@ class Scheduler(LRScheduler):
             spread: Whether to spread the rest of the curves over what is left, with no jump.
                 Otherwise they become those of a run of this length, and a jump is a warning.
         """
-        arguments, history, pending = (
-            self._arguments.with_sizes(sizes),
-            self._history,
-            self._pending,
-        )
-        run, position = arguments.run, max(self._clock.position, 0)
-        if epochs_done is not None:
-            history = with_boundary(history, EpochBoundary(position, Fraction(epochs_done)), run)
-        if run == self._arguments.run and history == self._history:
-            return
-        if spread and run.axis == units.UPDATES.name:
-            history = with_spread(history, Spread(position, size_of(self.timeline), size_of(run)))
-            if pending and pending.state:
-                pending = replace(pending, state=after_spread(pending.state, size_of(run)))
-        elif position and not (spread or pending):
-            # The run so far stands in for a checkpoint, so that a jump is noticed in the same way.
-            state = after_spread(self._state(self._resolved), size_of(run))
-            pending = PendingResume(state=state.but(steps=self._resolved.rates.curve.steps))
-        self._rebuild(arguments, history, pending)
-        self._write_if_our_turn()
-        self.curve_changed()
+        inputs = Inputs(self._arguments, self._history, self._pending)
+        arguments, now = self._arguments.with_sizes(sizes), self._state(self._resolved)
+        changed = with_length(inputs, arguments, now, epochs_done, spread)
+        if changed is not inputs:
+            self._rebuild(*changed)
+            self._write_if_our_turn()
+            self.curve_changed()
 
     def set_bases(self, bases: Sequence[float]) -> None:
         """Make these the groups' bases, as a finder chose them. That is no edit of the code."""
-        resolved, pending = self._resolved_now(), self._pending
-        spec, new = resolved.rates.spec, tuple(map(float, bases))
-        first = spec.first_groups
-        reference = spec.reference_base if new[:first] == spec.bases[:first] else None
-        in_code = (*spec.in_code[:first], *[None] * len(spec.in_code[first:]))
-        spec = replace(spec.rebased(new, reference), in_code=in_code)
-        arguments, history = self._regrouped(), self._history
-        if pending and pending.state:  # the bases overrule what was loaded
-            state = pending.state
-            others = {name: each for name, each in state.values.items() if name != RATE}
-            pending = replace(pending, state=state.but(values=others), optimizer=None)
-        elif pending:
-            pending = replace(pending, optimizer=None)
+        inputs = Inputs(self._regrouped(), self._history, self._pending)
         cuts = self._cuts.but(factor=self._factor)
-        self._rebuild(replace(arguments, specs=(spec, *arguments.specs[1:])), history, pending)
+        self._rebuild(*with_bases(inputs, self._resolved_now(), bases))
         self._cuts = cuts
         self._write()
         self.curve_changed()
@@ -664,9 +633,8 @@ class Scheduler(LRScheduler):
         is_same = not self._has_moved_groups()
         foreign = self._writer.rate.foreign() if is_same and self._guards else None
         self._write()
-        if foreign:
-            self._defends_from = self._clock.updates
-            self._report(alarms.overwritten(*foreign))
+        if foreign and self._guards:
+            self._report(self._guards.overwritten(*foreign, self._clock.updates))
         elif not self._pending:
             self._finish_resume()  # for an added group: a compiled step runs no hook that would
 
@@ -715,39 +683,24 @@ class Scheduler(LRScheduler):
         return hooks
 
     def _before_update(self) -> None:
-        clock, guards, hooks = self._clock, self._guards, self._hooks
-        if self._owner is not RateOwner.SELF or clock.position < 0 or hooks is None:
+        clock, guards, rate = self._clock, self._guards, self._writer.rate
+        if self._owner is not RateOwner.SELF or clock.position < 0:
             return
-        if self._defends_from is not None and clock.updates >= self._defends_from:
-            self._defends_from = clock.updates + 1  # so only while we are still stepped
-            if self._writer.rate.foreign():
-                self._write()
-        if self._writer.rate.is_taken_over():
+        if guards and guards.defends(clock.updates) and rate.foreign():
+            self._write()
+        if rate.is_taken_over():
             if guards:
                 guards.note_foreign_update()
             return  # the next step() reports that, if there is one
         if self._has_other_groups():
             self._write()
-        if not self._has_trained or self._pending or self._resolved.open_questions:
-            self._begin_training()
-        if isinstance(clock, WallClock):
-            clock.update_begins()
+        self.start()
+        self._knows_position = True
+        clock.update_begins()
         if guards:
             self._report(guards.check_update(clock))
-        quiet = guards.quiet_updates(clock) if guards else alarms.QUIET_UPDATES
-        if quiet and self._defends_from is None:
-            hooks.stay_quiet(quiet, len(self.optimizer.param_groups))
-
-    def _begin_training(self) -> None:
-        """An update is about to be made, perhaps the first since a load."""
-        self.start()
-        if self._guards and not self._has_trained and self._clock.position and self.finished:
-            resolved = self._resolved
-            is_at_0 = not self.waits_for_trainer and not any(self.get_last_lr())
-            was_ended = any(change.ends_run for change in resolved.history.changes[-1:])
-            if resolved.run.is_timed or was_ended or is_at_0:
-                raise ScheduleError(alarms.FINISHED)
-        self._has_trained = self._knows_position = True
+        if self._hooks and (quiet := guards.quiet_updates(clock) if guards else QUIET_UPDATES):
+            self._hooks.stay_quiet(quiet, len(self.optimizer.param_groups))
 
     def _optimizer_loaded(self, groups: list[Group]) -> None:
         """A load never moves the position. In a running job it goes back to better weights."""
@@ -786,7 +739,7 @@ class Scheduler(LRScheduler):
         if metric is not None and self._arguments.plateau:
             self.observe(metric)
         elif metric is not None:
-            self._report(alarms.DROPPED_ARGUMENT)
+            self._report(DROPPED_ARGUMENT)
         if clock.updates + 1 < self._next_look:
             clock.advance(amount)
         else:
@@ -830,7 +783,7 @@ class Scheduler(LRScheduler):
         elif self._silent_updates is None:  # loading the model has written the weights too
             self._silent_updates = UpdateDetector(self.optimizer)
         elif self._silent_updates.take() is Seen.UPDATE or self._silent_updates.may_be_captured():
-            self._begin_training()
+            self.start()
 
     def _take_speed(self, clock: WallClock, update_size: Fraction | None) -> None:
         if update_size is not None:

@@ -68,7 +68,7 @@ def would_have_state(optimizer: Any) -> bool:
 def typed_default(optimizer: Any) -> float | None:
     """The optimizer's default rate, unless that is only the default of its class."""
     default = getattr(optimizer, "defaults", {}).get(RATE)
-    parameter = _rate_parameter(type(unwrapped(optimizer)))
+    parameter = _rate_parameter(unwrapped(optimizer).__class__)
     if default is None or parameter is None or parameter.default == float(default):
         return None
     return float(default)
