@@ -113,6 +113,16 @@ def test_a_loop_that_leaves_out_batches(batches, epochs, taken, expected):
     assert parts[-1] == approx(expected)
 
 
+@pytest.mark.parametrize("look", [lambda loader: next(iter(loader)), list])
+def test_a_look_at_the_training_data_within_an_epoch_begins_no_other(look):
+    scheduler = scheduled(parts := prepared(rows(20)), epochs=3)
+    for _ in range(3):
+        for index, _ in enumerate(updates(*parts[:4], scheduler)):
+            if index % 8 == 5:
+                look(parts[3])
+    assert parts[-1] == approx(line(60))
+
+
 def test_a_loader_that_is_read_ahead_or_cycled_is_healthy():
     def read_ahead(loader):
         return (batch for batch, _ in pairwise(chain(loader, [None])))

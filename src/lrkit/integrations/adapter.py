@@ -16,7 +16,7 @@ from typing import Any
 from lrkit.errors import MissingArgument, ScheduleError
 from lrkit.integrations.length import TOLERANCE, LengthTracker, Progress
 from lrkit.integrations.options import StatedLength
-from lrkit.integrations.recorder import Destination, Recorder
+from lrkit.integrations.recorder import Destination, RecordWriter
 from lrkit.integrations.state import AdapterState, read_state
 from lrkit.integrations.trainer_guards import TrainerGuards
 from lrkit.legacy import adapters as old_pickles
@@ -132,7 +132,7 @@ class TrainerScheduler(Scheduler):
         self._counts: Counter[str] = Counter()  # of the coming update
         self._synced_at: int | None = None
         self._unplaced_updates = 0  # those that the trainer has made, where no position follows
-        self._trainer_guards, self._recorder = TrainerGuards(weakref.proxy(self)), Recorder()
+        self._trainer_guards, self._recorder = TrainerGuards(weakref.proxy(self)), RecordWriter()
         self._record_revision = 0
         self._detector = None
 

@@ -74,7 +74,7 @@ def in_client(client: Any) -> Destination:
     return in_config(client.__name__, update)
 
 
-class Recorder:
+class RecordWriter:
     """Writes records, and gives up on a destination that fails.
 
     Attributes:

@@ -7,7 +7,7 @@ from typing import Any
 
 from accelerate import Accelerator
 
-from lrkit.integrations.accelerate.passes import counter_of, length_of, skipped_batches
+from lrkit.integrations.accelerate.passes import length_of, place_in, skipped_batches
 from lrkit.integrations.length import TOLERANCE, LengthTracker
 
 
@@ -27,8 +27,7 @@ class EpochCounter:
         self._accelerator, self._main, self.batches = accelerator, loader, length_of(loader)
         self._others: list[Any] | None = None  # the loaders that were prepared at the first update
         self._alternates = False  # whether the main loader has come back after another
-        if hasattr(loader, "begin"):
-            counter_of(loader)
+        place_in(loader)
         self.resume(None, 0, None)
 
     def resume(self, saved: LengthTracker | None, attempts: int, size: Fraction | None) -> None:
@@ -43,7 +42,7 @@ class EpochCounter:
         self._attempts, self._main_epoch = attempts, self.epoch
         self.running: Any = None
         self.repeats = self._is_extra = self._has_begun = False
-        self._passes, self._offset = 0, Fraction(0)
+        self._pass, self._offset = 0, Fraction(0)
 
     def skip(self, epochs: Fraction) -> None:
         """Count the `epochs` before this optimizer's first update as done."""
@@ -74,11 +73,11 @@ class EpochCounter:
         return next(iter(known or active[::-1]), None)
 
     def _is_new_pass(self, loader: Any) -> bool:
-        return loader is not self.running or counter_of(loader).passes != self._passes
+        return loader is not self.running or place_in(loader)[0] != self._pass
 
     def _served(self, size: Fraction) -> Fraction | None:
         """The share of the epoch that the running loader has served, before this update."""
-        batches = counter_of(self.running).batches
+        _, batches = place_in(self.running)
         if not batches:
             return None
         accumulation: int = self._accelerator.gradient_accumulation_steps
@@ -86,7 +85,7 @@ class EpochCounter:
 
     def _begin_pass(self, loader: Any, attempts: int, size: Fraction) -> None:
         previous, skipped = self.running, skipped_batches(loader)
-        self.running, self._passes = loader, counter_of(loader).passes
+        self.running, self._pass = loader, place_in(loader)[0]
         self._is_extra = self._adds_to_the_epoch(loader, previous)
         if self._is_extra:
             self._has_begun |= attempts > 0  # a resumed epoch may end with it

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 from accelerate.data_loader import DataLoaderShard
@@ -10,40 +12,43 @@ from torch.utils.data import IterableDataset
 
 
 class PassCounter:
-    """Counts the passes over one prepared loader, and the batches of the current one.
+    """Says which pass over a prepared loader served the last batch, and how many it has served.
 
     The loader counts only the passes that were not left with `break`, and keeps its batch number
-    to itself. So this takes the place of two methods that it calls.
-
-    Attributes:
-        passes: How many have begun since it was first asked.
-        batches: How many the current one has served, or None where that is not known.
+    to itself. So this takes the place of `__iter__` in the plain loader that it reads from.
     """
 
-    def __init__(self, loader: Any) -> None:
-        self._loader, self.passes = loader, 0
-        self.batches: int | None = None
-        vars(loader).update(_lrkit_counter=self, begin=self.begin)
-        if issubclass(type(loader), DataLoaderShard):  # a dispatcher calls it at other times too
-            vars(loader)["_update_state_dict"] = self.count_batch
+    def __init__(self, plain: Any) -> None:
+        self._plain, self._begun = plain, 0
+        self.place: tuple[int, int | None] = 0, None
 
-    def begin(self) -> None:
-        self.passes += 1
+    def __call__(self) -> Iterator[Any]:
+        self._begun += 1
+        return self._counted(type(self._plain).__iter__(self._plain), self._begun)
+
+    def _counted(self, batches: Iterator[Any], number: int) -> Iterator[Any]:
         # A thread that reads ahead does not show where the loop is.
         is_in_step = threading.current_thread() is threading.main_thread()
-        self.batches = 0 if is_in_step and "_update_state_dict" in vars(self._loader) else None
-        type(self._loader).begin(self._loader)
+        for served in count():  # the prepared loader reads one batch ahead
+            self.place = number, served if is_in_step else None
+            try:
+                yield next(batches)
+            except StopIteration:
+                return
 
-    def count_batch(self) -> None:
-        if self.batches is not None and not self._loader.end_of_dataloader:
-            self.batches += 1
-        type(self._loader)._update_state_dict(self._loader)
 
+def place_in(loader: Any) -> tuple[int, int | None]:
+    """The number of a loader's current pass, and the batches that it has served if that is known.
 
-def counter_of(loader: Any) -> PassCounter:
-    """The loader's counter, which starts at the first call."""
-    counter: PassCounter = vars(loader).get("_lrkit_counter") or PassCounter(loader)
-    return counter
+    The counting starts with the first call.
+    """
+    if not issubclass(type(loader), DataLoaderShard):  # a dispatcher reads on one process only
+        return getattr(loader, "iteration", 0), None
+    attributes = vars(loader.base_dataloader)
+    if not isinstance(attributes.get("__iter__"), PassCounter):
+        attributes["__iter__"] = PassCounter(loader.base_dataloader)
+    counter: PassCounter = attributes["__iter__"]
+    return counter.place
 
 
 def length_of(loader: Any) -> int | None:
