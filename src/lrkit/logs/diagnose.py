@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from lrkit.logs.causes import Account, account_for, cause_of_rise
-from lrkit.logs.findings import Finding, in_column, odd_rows_note, with_alternatives
+from lrkit.logs.findings import Finding, in_column, odd_rows_note, percent, with_alternatives
 from lrkit.logs.fitting import patterns, tuning
-from lrkit.logs.fitting.rows import Grade, Rows
-from lrkit.logs.identify import percent, unsettled, without_negative
+from lrkit.logs.fitting.rows import Grade, Rows, without_negative
 from lrkit.logs.intended import IntendedCurve
 from lrkit.logs.observation import Observation
 from lrkit.logs.presets.search import Found
+from lrkit.logs.presets.unsettled import unsettled
 from lrkit.logs.rule import Remarks, Role
 from lrkit.logs.rules import all_rules, wrong_peak
 from lrkit.logs.rules.lagging import lagging

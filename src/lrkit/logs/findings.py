@@ -112,3 +112,8 @@ def measured(ratio: float) -> float:
     """A ratio of counts, as a whole number if it is nearly one."""
     whole = round(ratio)
     return whole if abs(ratio - whole) <= _NEARLY_WHOLE * ratio else float(f"{ratio:.3g}")
+
+
+def percent(share: float) -> str:
+    """A share below 1 with two digits, and never rounded up to 100%."""
+    return f"{min(100 * share, 99):.2g}%"

@@ -13,7 +13,8 @@ from lrkit.errors import spelled
 from lrkit.logs.align.alignment import Alignment
 from lrkit.logs.align.search import NO_FIT, grade
 from lrkit.logs.diagnose import Diagnosis, diagnose
-from lrkit.logs.identify import Identified, described, without_negative
+from lrkit.logs.fitting.rows import without_negative
+from lrkit.logs.identify import Identified, described
 from lrkit.logs.log import Floats, Log, RoutineNote
 from lrkit.logs.observation import Observation
 from lrkit.logs.presets.fit import RunLength

@@ -39,7 +39,7 @@ def interval_from_warmup(log: Log) -> int | None:
     10 updates apart. A row for the very first update shows the slope by itself.
     """
     rows = Rows.of(log)
-    rising = rows[: min(rows.summit[0], _WARMUP_ROWS)]
+    rising = rows[: min(rows.peak_rows[0], _WARMUP_ROWS)]
     if len(rising) < 2:
         return None
     intervals = np.arange(1, _LONGEST_INTERVAL + 1)

@@ -11,7 +11,7 @@ from lrkit.logs.fitting import tuning
 from lrkit.logs.fitting.rows import Grade, Match, Rate, Rows
 
 # What a candidate stands for, such as a schedule or a finding. `explain` only passes it on.
-Value = TypeVar("Claim")
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)

@@ -136,8 +136,6 @@ class Rows:
         high = np.flatnonzero(self.rates >= self.top - abs(self.top) * tuning.FLOAT32_NOISE)
         return int(high[0]), int(high[-1])
 
-    summit = property(lambda self: self.peak_rows)
-
     @cached_property
     def negligible(self) -> Floats:
         """For each row, a difference that is too small to matter."""
@@ -336,6 +334,16 @@ class Rows:
         if len(odd) > allowed or (np.diff(odd) == 1).any():
             return None
         return Match(Grade.NEAR, self.best_offset(rate), odd_steps=tuple(self.steps[odd].tolist()))
+
+
+def without_negative(rows: Rows) -> Rows:
+    """No schedule gives a negative rate, so it is fitted to the other rows."""
+    is_negative = rows.rates < -rows.slack
+    if is_negative.all():
+        return replace(rows, rates=np.zeros(len(rows)))
+    if rows.rates.min() >= 0:
+        return rows
+    return replace(rows, rates=np.maximum(rows.rates, 0))[~is_negative]
 
 
 def _usual_rounding(rates: Floats) -> Floats:

@@ -30,10 +30,10 @@ def candidates(rows: Rows, length: RunLength) -> Iterator[Proposal[Fit]]:
     for turn in _round_steps_around(rows, last_top) if first_top < last_top else []:
         decays += [(family, {"turn": turn}) for family in families.WSD[:3]]
     few, peaks = rows.thinned(_TRIED_ROWS), roundings(rows.top, _MOST_DIGITS)
-    for (family, turn), peak, warmup, floor in product(
+    for (family, plateau), peak, warmup, floor in product(
         decays, peaks, warmups, unknowns.USUAL_FLOORS
     ):
-        values = {"peak": peak, "warmup": warmup, "start": 0.0, **turn, "steps": length.steps}
+        values = {"peak": peak, "warmup": warmup, "start": 0.0, **plateau, "steps": length.steps}
         values["end"] = float(f"{floor * peak:.14g}")
         # Writing an expression is slow, so the numbers are tried first as they are.
         if all(few.misses(partial(family.rates, values), each).any() for each in rows.offsets[:2]):

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lrkit.logs.fitting import patterns
-from lrkit.logs.fitting.rows import Rows
-from lrkit.logs.identify import without_negative
+from lrkit.logs.fitting.rows import Rows, without_negative
 from lrkit.logs.observation import Observation
 from lrkit.logs.presets.fit import RunLength
 from lrkit.logs.presets.search import Found, preset_of
