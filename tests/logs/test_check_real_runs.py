@@ -103,6 +103,13 @@ def test_a_printout_that_stays_at_0_within_its_first_epoch_is_stuck(printout):
     assert codes(check(path, COSINE, 2000, steps_per_epoch=40)) == ["stuck"]
 
 
+def test_a_printout_may_be_given_its_length_in_epochs_alone(printout):
+    steps = np.arange(10, 101, 10)
+    path = printout(steps, PEAK * steps / 1000, 50)
+    assert codes(check(path, epochs=2)) == ["endless-warmup"]
+    assert codes(check(path, epochs=20)) == []
+
+
 # Several columns of rates
 
 

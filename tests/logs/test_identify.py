@@ -243,3 +243,15 @@ def test_a_warmup_that_no_preset_has_does_not_hide_the_decay(found):
     result = found(rates)
     assert (result.preset, result.steps) == ("cosine", 2000)
     assert "only sketches" in " ".join(result.notes)
+
+
+def test_regular_drops_in_epochs_that_count_from_1_keep_their_period():
+    epochs = list(range(1, 26))
+    found = identify({"epoch": epochs, "lr": [1e-3 * 0.1 ** ((e - 1) // 7) for e in epochs]})
+    assert found.schedule == lrkit.multistep(peak=1e-3, milestones=[7, 14, 21], factor=0.1)
+    assert ".shift(-1)" in " ".join(found.notes)
+
+
+def test_a_few_late_rows_show_no_warmup():
+    rates = [2e-4 * 0.999875**epoch for epoch in (41, 44, 48)]
+    assert "warmup" not in identify({"step": [2400, 2600, 2800], "lr": rates}).schedule.to_dict()

@@ -169,8 +169,8 @@ NEEDS = {
         0,
         is_named(
             lrkit.load(LINEAR | {"end": 3e-5}),
-            cosine(T[:50], 1900, type="linear", end=3e-5),
-            T[:50],
+            cosine(T[:15], 1900, type="linear", end=3e-5),
+            T[:15],
             total=1900,
         ),
     ),

@@ -99,7 +99,7 @@ def odd_rows_note(steps: Sequence[float]) -> str:
 
 def listed(numbers: Sequence[float]) -> str:
     text = ", ".join(f"{number:.12g}" for number in numbers[:_MOST_LISTED])
-    return f"{text}, ..." if len(numbers) > _MOST_LISTED else text
+    return f"{text} and {more} more" if (more := len(numbers) - _MOST_LISTED) > 0 else text
 
 
 def rounded(number: float) -> float:

@@ -74,7 +74,11 @@ class Observation:
         updates = columns[log.columns["lr"]].steps
 
         def moved(series: Series) -> Series:
-            return replace(series, steps=np.interp(series.steps, log.steps, updates))
+            # A loss may go on after the last rate, as when both have become NaN.
+            beyond = series.steps - series.steps.clip(log.steps[0], log.steps[-1])
+            scale = np.ptp(updates) / np.ptp(log.steps) if len(updates) > 1 else 1
+            within = np.interp(series.steps, log.steps, updates)
+            return replace(series, steps=within + scale * beyond)
 
         has_loss = len(log.losses) > 0
         from_log: dict[str, Any] = {

@@ -87,7 +87,8 @@ def _of_steps(log: Log, config: Config | None, stated: StatedRun) -> Iterator[Al
 
 
 def _of_fractions(log: Log, config: Config | None, stated: StatedRun) -> Iterator[Alignment]:
-    run = Timeline.of(**stated.sizes)
+    # A length in epochs alone is no run yet: the conversion supplies the updates in one.
+    run = Timeline.of(**({} if stated.sizes.keys() == {"epochs"} else stated.sizes))
     size = run.updates_per.get(units.EPOCHS.name)
     steps = run.updates or log.total_steps or (config.steps if config else None)
     epochs = stated.sizes.get("epochs") or log.total_epochs or (config and config.epochs)

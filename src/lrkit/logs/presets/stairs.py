@@ -207,7 +207,12 @@ class _Stairs:
             before, after = self.rows.steps[drops - 1] + offset, self.rows.steps[drops] + offset
             return [self._roundest(low + 1, high) for low, high in zip(before, after, strict=True)]
 
-        return min(map(under, self.offsets), key=lambda each: sum(map(self.length.cost_of, each)))
+        def cost(milestones: list[int]) -> float:
+            """Multiples of the first, as StepLR makes them, take only one number to write."""
+            is_regular = milestones == [milestones[0] * (i + 1) for i in range(len(milestones))]
+            return sum(map(self.length.cost_of, milestones[: 1 if is_regular else None]))
+
+        return min(map(under, self.offsets), key=cost)
 
     def _roundest(self, low: float, high: float) -> int:
         epoch = self.length.epoch

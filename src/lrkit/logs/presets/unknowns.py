@@ -123,6 +123,8 @@ def are_allowed(values: Values, fitter: Fitter) -> bool:
         return False
     if family.preset != "eden" and values.get("timescale") == values["warmup"]:
         return False  # that is the default
+    if values["warmup"] and len(fitter.rows) <= len(values) and fitter.rows.peak_rows[0] == 0:
+        return False  # so few rows fit anything, and none of them rises
     positions = [values[name] for name in POSITIONS if name in values]
     is_below_peak = max(values["start"], values.get("end", 0)) < values["peak"]
     return is_below_peak and positions == sorted(set(positions))
