@@ -41,6 +41,12 @@ SPREAD, ANEW = True, False
 TABLE = {
     "as promised": (epochs(10, *[FULL] * 4), {0: 40}),
     "part of an epoch": (epochs(10, FULL, range(6), max_epochs=Fraction(8, 5)), {0: 16}),
+    "accumulation that runs on": (
+        epochs(
+            31, range(2, 31, 3), range(1, 31, 3), max_epochs=Fraction(2), epoch_size=Fraction(31, 3)
+        ),
+        {0: 20},
+    ),
     "the nearer limit": (epochs(10, range(1), max_steps=25), {0: 25}),
     "no limit": (epochs(10, FULL, range(5), FULL, max_epochs=None), {0: None}),
     "short epochs": (epochs(10, *[range(5)] * 4), {0: 40, 5: (20, SPREAD)}),

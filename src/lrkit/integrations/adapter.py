@@ -1,7 +1,8 @@
 """`Adapter`, which states a trainer's facts, and `TrainerScheduler`, which follows them.
 
 To add a trainer, subclass `Adapter` and write `progress`. Hand the trainer a
-`TrainerScheduler(optimizer, schedule, options, adapter)`, and call its `sync` before each update.
+`TrainerScheduler(optimizer, schedule, options, adapter)`. Call its `sync` when an update is due,
+and not for a batch that only accumulates; and call its `step` after the optimizer's.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
@@ -26,6 +28,7 @@ from lrkit.stored.record import LateFault, Record, continued, to_data
 from lrkit.training.scheduler import Scheduler
 from lrkit.training.updates import Seen, UpdateDetector
 
+_STAND_IN = Progress(max_epochs=Fraction(1000), epoch_size=Fraction(1000))
 _MOST_STAGES = 100  # a loader that grows makes one in every epoch
 
 
@@ -48,8 +51,12 @@ class Adapter:
         return scheduler
 
     def progress(self) -> Progress:
-        """Where the loop is, just before an update. It is first asked as the scheduler is built."""
+        """Where the loop is, just before an update."""
         return Progress()
+
+    def planned(self) -> Progress:
+        """The same as the scheduler is built, if it is known by then. `sync` replaces it."""
+        return _STAND_IN
 
     def is_training(self) -> bool:
         """Whether the updates are those of the run, and not of a finder's trial."""
@@ -57,7 +64,12 @@ class Adapter:
 
     def judge(self, seen: Seen) -> Seen:
         """What a call of `step()` stands for, given what the optimizer was `seen` to do."""
-        return Seen.UPDATE if seen is Seen.UNKNOWN else seen
+        scheduler = self.scheduler
+        if seen in (Seen.UPDATE, Seen.SKIP):
+            return seen
+        if seen is Seen.UNKNOWN and (scheduler.detector.may_be_captured() or not self.name):
+            return Seen.UPDATE
+        return Seen.SKIP if scheduler.is_update_due else Seen.NOTHING
 
     def position_in(self, torch_state: Mapping[str, Any]) -> int | None:
         """The updates behind a state of one of torch's schedulers, or None if it does not tell."""
@@ -120,7 +132,7 @@ class TrainerScheduler(Scheduler):
         self, optimizer: Any, schedule: Any, given: Mapping[str, Any], adapter: Adapter
     ) -> None:
         self._set_up(given, adapter, AdapterState())
-        guess = LengthTracker.first(self._stated_length.overrule(adapter.progress()))
+        guess = LengthTracker.first(self._stated_length.overrule(adapter.planned()))
         super().__init__(optimizer, schedule, **{**given, **self._stated_length.sizes(guess)})
         self._detector: UpdateDetector | None = UpdateDetector(optimizer)
 
@@ -170,7 +182,8 @@ class TrainerScheduler(Scheduler):
         if saved is None:
             self._take_length(tracker, spread=False)
         else:
-            self.set_length(self._sizes_of(saved))
+            with suppress(MissingArgument):  # an edited schedule may need what that run lacked
+                self.set_length(self._sizes_of(saved))
             self._change_length(tracker, saved)
         self.start()
         self.has_started = True
@@ -208,9 +221,18 @@ class TrainerScheduler(Scheduler):
 
     def _sizes_of(self, tracker: LengthTracker) -> dict[str, Any]:
         sizes = self._stated_length.sizes(tracker)
-        if self.timeline.total and not sizes.keys() & set(units.LENGTH_KEYWORDS):
+        if (
+            self.has_started
+            and self.timeline.total
+            and not sizes.keys() & set(units.LENGTH_KEYWORDS)
+        ):
             sizes["steps"] = int(self.timeline.total)  # a curve cannot lose its length
         return sizes
+
+    @property
+    def is_update_due(self) -> bool:
+        """Whether `sync` has announced an update that is not counted yet."""
+        return self._synced_at == self.stored.attempts
 
     @property
     def needs_length(self) -> bool:
@@ -260,7 +282,7 @@ class TrainerScheduler(Scheduler):
 
     def _count_attempt(self, is_skipped: bool) -> Counter[str]:
         """Returns its tokens and samples."""
-        if self._synced_at != self.stored.attempts:  # no hook has announced it
+        if not self.is_update_due:  # no hook has announced it
             self.sync()
         self.stored.attempts += 1
         self._trainer_guards.after_attempt(is_skipped)
@@ -370,6 +392,7 @@ class TrainerScheduler(Scheduler):
         return super().state_dict()
 
     def _store(self) -> None:
+        self.stored.is_behind = self.is_update_due and self.detector.peek() is Seen.UPDATE
         self.adapter_state.clear()
         self.adapter_state.update(to_data(self.stored))
 
@@ -394,6 +417,11 @@ class TrainerScheduler(Scheduler):
         self.stored = read_state(self.adapter_state, self.updates, index)
         self.is_placed, self._synced_at = position is not None, None
         self._counts.clear()
+        self.detector.reset()
+        run = self.timeline
+        if self.stored.is_behind and not run.is_timed and run.axis in run.updates_per:
+            self.seek(self.position + round(1 / run.updates_per[run.axis]))
+            self.stored.attempts += 1
         self.adapter.after_load()
 
     def __getstate__(self) -> dict[str, Any]:

@@ -27,7 +27,8 @@ class Progress:
         max_epochs: The limit in epochs, if there is one.
         epoch: How many whole epochs are done.
         in_epoch: The share of the current epoch's batches that is done.
-        epoch_size: The updates that an epoch should have, if its loader has a length.
+        epoch_size: The updates that an epoch should have, if its loader has a length. It has a
+            fraction where accumulation runs on from one epoch into the next.
         is_size_stated: Whether the user has given that number, which is then never corrected.
         uncounted_epochs: The epochs that were trained, less the trainer's own count of them.
         max_steps: The limit in the trainer's steps, if there is one.
@@ -137,9 +138,12 @@ class LengthTracker:
 
     def length_under(self, limits: Progress) -> int | None:
         """The run's length, if it had the limits of that progress."""
-        left = []
-        if limits.max_epochs is not None and self.epoch_size:
-            left.append((limits.max_epochs - self._epochs()) * self.epoch_size)
+        left, size = [], self.epoch_size
+        if limits.max_epochs is not None and size:
+            end = limits.max_epochs * size
+            if size == limits.epoch_size and size.denominator > 1 and not limits.is_size_stated:
+                end = Fraction(math.floor(end))  # the batches left at the end make no update
+            left.append(end - self._epochs() * size)
         if limits.max_steps is not None:
             left.append((limits.max_steps - self.last.step) * self.step_size)
         return self.updates + max(math.ceil(min(left)), 1) if left else None

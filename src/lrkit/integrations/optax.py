@@ -163,7 +163,8 @@ def _ends_by_itself(node: nodes.Chain) -> bool:
 
 @_value.register
 def _warp(node: nodes.Warp, position: Position) -> Any:
-    inner = position.moved(1 / Fraction(*node.stretch), node.shift)
+    top, bottom = node.stretch
+    inner = position.moved(bottom / Fraction(top), node.shift)
     value = _value(node.part, inner)
     if node.shift >= 0:
         return value

@@ -20,6 +20,7 @@ class AdapterState:
 
     Args:
         attempts: The updates so far, with those that a `GradScaler` skipped.
+        is_behind: Whether it was saved after an update, but before the `step` that counts it.
         tracker: What is known of the run's length, once training has begun.
         stages: The latest stages, so that a resume into another folder records the whole run.
         steps_per_update: How far the step in the log moves with each update, once that is known.
@@ -30,6 +31,7 @@ class AdapterState:
 
     version: int = VERSION
     attempts: int = 0
+    is_behind: bool = False
     tracker: LengthTracker | None = None
     stages: list[Stage] = field(default_factory=list)
     steps_per_update: int | None = None

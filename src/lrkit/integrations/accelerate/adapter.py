@@ -51,6 +51,9 @@ class AccelerateAdapter(Adapter):
         if self.scheduler in self.schedulers():  # and no later `prepare` has replaced it
             self.scheduler.sync()
 
+    def planned(self) -> Progress:
+        return self.progress()
+
     def progress(self) -> Progress:
         stored, counter = self.scheduler.stored, self._counter
         if self._counted_for is not stored or stored.tracker is None:  # it was loaded, or placed
@@ -65,8 +68,6 @@ class AccelerateAdapter(Adapter):
             counter.repeats = False
             self._refuse_whole_loader(in_epoch)
         size, epochs = self._epoch_size(), self._epochs
-        if epochs and size and not self._ends_with_epoch:
-            epochs = math.floor(epochs * size) / size  # the batches left at the end make no update
         return Progress(
             max_epochs=epochs, epoch=epoch, in_epoch=in_epoch, epoch_size=size, peers=peers
         )
@@ -121,7 +122,7 @@ class AccelerateAdapter(Adapter):
         if seen is Seen.UNKNOWN and not self.scheduler.updates:
             # It has yet to start if another optimizer's updates show. DeepSpeed's may not.
             return Seen.NOTHING if any(each.updates for each in self.schedulers()) else Seen.UPDATE
-        return super().judge(seen)
+        return Seen.UPDATE if seen is Seen.UNKNOWN else seen
 
     def position_in(self, torch_state: Mapping[str, Any]) -> int:
         steps = units.whole("last_epoch", torch_state["last_epoch"], least=0)

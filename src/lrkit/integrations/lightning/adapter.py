@@ -125,11 +125,13 @@ class LightningAdapter(Adapter):
             return Seen.NOTHING if self.is_manual else Seen.SKIP
         if self._has_scaler:
             return Seen.SKIP if was_called else Seen.NOTHING
-        groups = self.scheduler.optimizer.param_groups
-        may_be_hidden = not self.is_manual or any(group.get("capturable") for group in groups)
+        may_be_hidden = not self.is_manual or self.scheduler.detector.may_be_captured()
         return Seen.UPDATE if seen is Seen.UNKNOWN and may_be_hidden else Seen.NOTHING
 
     # The run's length.
+
+    def planned(self) -> Progress:
+        return self.progress()
 
     def progress(self) -> Progress:
         progress, schedulers = self.of_the_loop(), self.schedulers()

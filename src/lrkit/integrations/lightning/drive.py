@@ -35,6 +35,9 @@ class _StepAdapter(Adapter):
     def __init__(self, trainer: Any) -> None:
         self.loop = LightningAdapter(trainer)
 
+    def planned(self) -> Progress:
+        return self.progress()
+
     def progress(self) -> Progress:
         optimizers = len(self.loop.trainer.optimizers)
         return replace(self.loop.of_the_loop(), step_size=Fraction(1, optimizers))

@@ -77,6 +77,9 @@ class TransformersAdapter(Adapter):
     def end_epoch(self) -> None:
         self._epoch, self._first_step = self._epoch + 1, self._state.global_step
 
+    def planned(self) -> Progress:
+        return self.progress()
+
     def progress(self) -> Progress:
         state, args = self._state, self._trainer.args
         step, max_steps = (state.global_step, state.max_steps) if state else (0, self.max_steps)
