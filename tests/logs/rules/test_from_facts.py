@@ -43,6 +43,8 @@ EARLY = {
     "with early skips": ([], swinging(400), {"steps": 400, "scheduler": SKIPS}),
     "a long warmup": (["endless-warmup"], lambda t: PEAK * np.minimum(t / 2500, 1), {"steps": 400}),
     "rates for factors": (["wrong-peak"], lambda t: cosine(t) / 1000, {}),
+    "the tail of a curve": ([], lambda t: cosine(t + 330), {}),
+    "a warmup in long stairs": ([], lambda t: PEAK * (1 + t // 1100) / 20, {}),
     "Noam's formula": ([], noam, {"base_rates": [1.0]}),
     "a peak of its own": ([], lambda t: cosine(t) / 10, {"scheduler": {"own_peak": PEAK / 10}}),
     "still warming up": ([], over(2900, 1000), {}),

@@ -11,15 +11,10 @@ Fix: give the scheduler the true number of updates, such as `epochs * len(loader
 
 import math
 
-from lrkit.logs.findings import (
-    Finding,
-)
+from lrkit.logs.findings import Finding
 from lrkit.logs.observation import Observation
 from lrkit.logs.rule import Remarks, Role, Rule
-from lrkit.logs.views.schedulers import (
-    own_schedulers,
-    run_to_measure,
-)
+from lrkit.logs.views.schedulers import own_schedulers, run_to_measure
 
 CODE = "crashes"
 

@@ -12,18 +12,12 @@ import math
 
 import numpy as np
 
-from lrkit.logs.findings import (
-    Finding,
-)
+from lrkit.logs.findings import Finding
 from lrkit.logs.fitting import tuning
 from lrkit.logs.fitting.rows import Rows
 from lrkit.logs.rule import Remarks, Role, Rule
 from lrkit.logs.views.column import RateColumn
-from lrkit.logs.views.schedulers import (
-    SchedulerRun,
-    after_steps,
-    run_to_measure,
-)
+from lrkit.logs.views.schedulers import SchedulerRun, after_steps, run_to_measure
 
 CODE = "endless-warmup"
 
@@ -39,9 +33,8 @@ def from_rates(column: RateColumn) -> Remarks:
         return
     if intended:
         # A warmup that multiplies a decay turns the curve down before it has ended itself.
-        is_cut_short = intended.warmup >= length and rows.top < intended.peak * (
-            1 - tuning.NEGLIGIBLE_OF_RATE
-        )
+        is_low = rows.top < (1 - tuning.NEGLIGIBLE_OF_RATE) * intended.peak
+        is_cut_short = intended.warmup >= length and is_low
         if len(rows) > _FEWEST_RISES and (intended.warmup > length or is_cut_short):
             yield _finding(f"The schedule's warmup outlasts the run's {length:,.0f} updates", rows)
     elif not _is_warming_up(rows):

@@ -1,7 +1,7 @@
 """The run begins at the optimizer's own rate, and only then joins its schedule.
 
 The scheduler sets no rate until it is first stepped, or was moved to a resumed position without
-setting one. A single update at up to twice the peak gets only a note.
+setting one. An update or two at up to twice the peak get only a note.
 
 Example: a Noam scheduler is called after `optimizer.step()`, and the optimizer was built with
 `lr=1`. The first update runs at over a thousand times the peak.
@@ -25,6 +25,7 @@ CODE = "first-rate"
 FAR_ABOVE = 2  # times the peak; a first update at the peak itself does little harm
 _DROP = 4  # the first rate is this many times the second, or its fall this many times the next
 _FEWEST_RISES = 3
+_HARMLESS_UPDATES = 2
 
 
 def from_facts(observation: Observation) -> Remarks:
@@ -51,11 +52,8 @@ def from_facts(observation: Observation) -> Remarks:
 
 def from_rates(column: RateColumn) -> Remarks:
     """A first rate above the warmup that follows it."""
-    rows, live, intended = (
-        column.observation.rows,
-        column.observation.live,
-        column.observation.intended,
-    )
+    observation = column.observation
+    rows, live, intended = observation.rows, observation.live, observation.intended
     moves = patterns.changes(rows)
     if len(moves) <= _FEWEST_RISES or rows.steps[0] > 1:
         return
@@ -80,13 +78,14 @@ def from_rates(column: RateColumn) -> Remarks:
         "The scheduler sets no rate until it is first stepped, so the optimizer's is used.",
         "Set the rate before optimizer.step(), or build the optimizer with its first rate.",
     )
-    scheduler = foreseen_scheduler(column.observation)
+    scheduler = foreseen_scheduler(observation)
     future = [max(rates) for _, rates in scheduler.future_rates[1:]] if scheduler else []
     peak = max([later.max(), *future])
     has_peak = bool(future) or later.argmax() < len(later) - 1
     # A log's lone first row may be a misprint, and a trial does not know the loop's order.
     is_sure = live is not None and has_peak and first > FAR_ABOVE * peak
-    yield finding if (updates > 1 or is_sure) and not (live and live.is_trial) else finding.message
+    is_fault = (is_sure or updates > _HARMLESS_UPDATES) and not (live and live.is_trial)
+    yield finding if is_fault else finding.message
 
 
 RULE = Rule(

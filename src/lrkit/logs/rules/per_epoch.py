@@ -15,11 +15,7 @@ import math
 
 import numpy as np
 
-from lrkit.logs.findings import (
-    STEP_ONCE,
-    Finding,
-    measured,
-)
+from lrkit.logs.findings import STEP_ONCE, Finding, measured
 from lrkit.logs.fitting import patterns, tuning
 from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.roundness import digits, roundest, roundings
@@ -32,13 +28,7 @@ from lrkit.logs.rule import Remarks, Role, Rule
 from lrkit.logs.rules.too_slow import too_slow
 from lrkit.logs.views import speeds
 from lrkit.logs.views.column import RateColumn
-from lrkit.logs.views.deviation import (
-    Cause,
-    Deviation,
-    OpenCurve,
-    Proposals,
-    filled_in,
-)
+from lrkit.logs.views.deviation import Cause, Deviation, OpenCurve, Proposals, filled_in
 from lrkit.logs.views.schedulers import (
     SchedulerRun,
     after_steps,

@@ -17,10 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from lrkit.logs.findings import (
-    STEP_ONCE,
-    Finding,
-)
+from lrkit.logs.findings import STEP_ONCE, Finding
 from lrkit.logs.fitting import patterns, tuning
 from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.roundness import roundest
@@ -29,16 +26,8 @@ from lrkit.logs.log import Floats
 from lrkit.logs.observation import Observation
 from lrkit.logs.rule import Remarks, Role, Rule
 from lrkit.logs.views.column import RateColumn
-from lrkit.logs.views.deviation import (
-    Cause,
-    Deviation,
-    Proposals,
-)
-from lrkit.logs.views.schedulers import (
-    is_about,
-    own_schedulers,
-    stepped_schedulers,
-)
+from lrkit.logs.views.deviation import Cause, Deviation, Proposals
+from lrkit.logs.views.schedulers import is_about, own_schedulers, stepped_schedulers
 
 CODE = "stuck"
 

@@ -18,13 +18,7 @@ from functools import partial
 
 import numpy as np
 
-from lrkit.logs.findings import (
-    GIVE_LENGTH,
-    STEP_ONCE,
-    Finding,
-    measured,
-    rounded,
-)
+from lrkit.logs.findings import GIVE_LENGTH, STEP_ONCE, Finding, measured, rounded
 from lrkit.logs.fitting import patterns, tuning
 from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.rows import Rate
@@ -43,10 +37,7 @@ from lrkit.logs.views.deviation import (
     filled_in,
     is_noticeable,
 )
-from lrkit.logs.views.schedulers import (
-    run_to_measure,
-    scheduler_runs,
-)
+from lrkit.logs.views.schedulers import run_to_measure, scheduler_runs
 from lrkit.schedule import units
 from lrkit.schedule.base import uses_unit
 

@@ -18,30 +18,15 @@ from typing import Any
 import numpy as np
 
 from lrkit.errors import option
-from lrkit.logs.findings import (
-    GIVE_LENGTH,
-    Alternative,
-    Finding,
-    measured,
-    rounded,
-    with_evidence,
-)
+from lrkit.logs.findings import GIVE_LENGTH, Alternative, Finding, measured, rounded, with_evidence
 from lrkit.logs.fitting import patterns, tuning
 from lrkit.logs.fitting.rows import Rate
 from lrkit.logs.observation import Observation
 from lrkit.logs.rule import Remarks, Role, Rule
 from lrkit.logs.views import speeds
 from lrkit.logs.views.column import RateColumn
-from lrkit.logs.views.deviation import (
-    Deviation,
-    Proposals,
-    filled_in,
-)
-from lrkit.logs.views.schedulers import (
-    after_steps,
-    foreseen_scheduler,
-    run_to_measure,
-)
+from lrkit.logs.views.deviation import Deviation, Proposals, filled_in
+from lrkit.logs.views.schedulers import after_steps, foreseen_scheduler, run_to_measure
 
 CODE = "too-slow"
 

@@ -11,12 +11,9 @@ Fix: return factors, and set an edited rate after `optimizer.load_state_dict`.
 """
 
 import math
+from functools import partial
 
-from lrkit.logs.findings import (
-    Finding,
-    listed,
-    rounded,
-)
+from lrkit.logs.findings import Finding, listed, rounded
 from lrkit.logs.fitting import tuning
 from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.roundness import digits, roundings
@@ -33,16 +30,14 @@ from lrkit.logs.views.deviation import (
     is_noticeable,
     scaled,
 )
-from lrkit.logs.views.schedulers import (
-    foreseen_scheduler,
-    own_schedulers,
-)
+from lrkit.logs.views.schedulers import foreseen_scheduler, own_schedulers
 
 CODE = "wrong-peak"
 
 
 FAR_BELOW = 1 / 3  # of the optimizer's rate; a run that comes nearer gets only a note
 _FAR_ABOVE = 2  # times the scheduler's own peak
+_FEW_UPDATES = 20
 _PEAK_DIGITS = 4
 _DIVISOR_DIGITS = 2
 _SMALLEST_FACTOR = 1e-300  # so that its inverse is finite
@@ -104,33 +99,36 @@ def _brought_by_checkpoint(observation: Observation, live: LiveRun) -> Remarks:
 
 
 def _below_base_rate(observation: Observation, live: LiveRun) -> Remarks:
-    own = own_schedulers(observation)
-    if not live.peak_rates or live.start or any(each.start for each in own):
+    is_resumed = live.start or live.rates_after_load or any(each.start for each in live.schedulers)
+    if is_resumed or not live.peak_rates:
         return  # a resumed run may be past its peak
     base, rows = max(live.peak_rates), observation.rows
-    highest = max(each.top for each in observation.columns.values())
     scheduler = foreseen_scheduler(observation)
-    if scheduler and math.isfinite(scheduler.shape.warmup_end):
-        highest = max(highest, *(max(rates) for _, rates in scheduler.future_rates))
-    elif scheduler or rows.rates[-1] == rows.top:
-        return  # it is still warming up, or it is stuck
-    if not 0 < highest < (1 - tuning.NEGLIGIBLE_OF_RATE) * base:
+    future = [max(rates) for _, rates in scheduler.future_rates] if scheduler else []
+    highest = max(*(each.top for each in observation.columns.values()), *future, 0)
+    may_rise = math.isinf(scheduler.shape.warmup_end) if scheduler else rows.rates[-1] == rows.top
+    if may_rise or not 0 < highest < (1 - tuning.NEGLIGIBLE_OF_RATE) * base:
         return
     evidence = f"The optimizer's rate is {base:g}, but the run never gets above {highest:.4g}."
-    # A script that writes the rate may set its own peak, but none that is gone in a few updates.
-    is_schedulers = scheduler is not None and live.overwrites is None
-    has_collapsed = rows.rates[: tuning.EARLY_SKIPS][-1] < tuning.NEGLIGIBLE_OF_RATE * highest
+    finding = partial(Finding, CODE, {"factor": rounded(highest / base)}, evidence)
     is_far_below = bool(observation.base_rates) and highest <= FAR_BELOW * base
-    if not (is_far_below and (is_schedulers or has_collapsed)):
-        yield f"{evidence} Unless that is meant, a warmup may hand over before its end."
-    elif is_schedulers:
-        reason = "Usually a LambdaLR function returns rates, where it should return factors."
-        fix = "Divide what it returns by the optimizer's rate."
-        yield Finding(CODE, {"factor": rounded(highest / base)}, evidence, reason, fix)
+    # A curve with no peak inside it may be the tail of a run, or a part of a warmup in stairs.
+    has_own_top = bool(future) and max(future[0], future[-1]) < highest
+    is_squared = bool(future) and math.isclose(highest, base**2, rel_tol=tuning.NEGLIGIBLE_OF_RATE)
+    # A script that writes the rate may set its own peak, but none that is gone in a few updates.
+    has_collapsed = rows.rates[:_FEW_UPDATES][-1] < tuning.NEGLIGIBLE_OF_RATE * highest
+    if is_far_below and not live.overwrites and (has_own_top or is_squared):
+        yield finding(
+            "Usually a LambdaLR function returns rates, where it should return factors.",
+            "Divide what it returns by the optimizer's rate.",
+        )
+    elif is_far_below and has_collapsed and (live.overwrites or not scheduler):
+        yield finding(
+            'Usually a warmup does group["lr"] *= factor in each update, which compounds.',
+            "Set the rate to the peak times the factor, or warm up inside the scheduler.",
+        )
     else:
-        reason = 'Usually a warmup does group["lr"] *= factor in each update, which compounds.'
-        fix = "Set the rate to the peak times the factor, or warm up inside the scheduler."
-        yield Finding(CODE, {"factor": rounded(highest / base)}, evidence, reason, fix)
+        yield f"{evidence} Unless that is meant, a factor is too low, or a warmup ends early."
 
 
 def _beside_own_peak(observation: Observation, live: LiveRun) -> Remarks:

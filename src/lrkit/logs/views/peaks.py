@@ -10,11 +10,7 @@ from lrkit.logs.fitting.explain import match_cost
 from lrkit.logs.fitting.roundness import roundings
 from lrkit.logs.fitting.rows import Rate, Rows
 from lrkit.logs.intended import IntendedCurve
-from lrkit.logs.views.deviation import (
-    are_alike,
-    best_scale,
-    scaled,
-)
+from lrkit.logs.views.deviation import are_alike, best_scale, scaled
 
 _PEAK_DIGITS = 7
 _ERROR_DECIMALS = 6  # errors that agree this far tie, and the likelier offset wins

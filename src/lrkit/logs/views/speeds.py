@@ -5,10 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lrkit.logs.findings import (
-    Alternative,
-    Finding,
-)
+from lrkit.logs.findings import Alternative, Finding
 from lrkit.logs.fitting import tuning
 from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.roundness import roundings
