@@ -160,7 +160,12 @@ class Configured(Module):
     def configure_optimizers(self):
         groups = [{"params": self.parameters()}, {"params": [torch.zeros(1)], "lr": PEAK / 10}]
         schedule = lrkit.cosine(warmup="3 epochs", end="10%")
-        return configure(self.trainer, torch.optim.SGD(groups, lr=PEAK), schedule)
+        return configure(
+            self.trainer,
+            torch.optim.SGD(groups, lr=PEAK),
+            schedule,
+            guards=self.overwrite_from is None,
+        )
 
 
 QUIET = {
