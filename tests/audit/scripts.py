@@ -392,6 +392,26 @@ def stepped_before_the_update():
         update(model, optimizer)
 
 
+@script(steps=200)
+def held_by_a_callback():
+    model, optimizer = setup()
+    scheduler = torchs.CosineAnnealingLR(optimizer, 170, eta_min=0.001)
+    callbacks = [lambda step: step < 170 and scheduler.step()]
+    for step in range(200):
+        update(model, optimizer)
+        callbacks[0](step)
+
+
+@script()
+def lightning_with_a_cap_and_early_stopping():
+    class Stop(pl.callbacks.EarlyStopping):
+        def on_train_epoch_end(self, trainer, module):
+            trainer.should_stop = trainer.current_epoch == 4
+
+    cosine = torchs.CosineAnnealingLR
+    fit(lambda o: stepped(cosine(o, 5), "epoch"), max_epochs=1000, callbacks=[Stop("loss")])
+
+
 def zero_step(optimizer):
     groups = optimizer.param_groups
     for group in groups:

@@ -10,6 +10,7 @@ from pytest import approx
 import lrkit
 from lrkit.audit import command
 from lrkit.audit.observing import watched_runs
+from lrkit.logs import read
 
 # By name: the verdict of a dry run, or its first finding. It sees only the source and the trainer.
 DRY = {
@@ -63,7 +64,7 @@ def main_run(name, optimizers, expect=None):
 
 
 @pytest.fixture(scope="module")
-def evidence():
+def evidence(tmp_path_factory):
     """All optimizers at the end; and by name, each script's at every checkpoint before it."""
     midway = defaultdict(dict)
 
@@ -75,7 +76,12 @@ def evidence():
 
     words = [*scripts.SCRIPTS, *(f"{name} dry" for name in DRY)]
     line = [sys.executable, scripts.__file__, *words]
-    outcome = command.run(line, fail_fast=True, is_doomed=keep)
+    outcome = command.run(
+        line,
+        record=tmp_path_factory.mktemp("rates") / "rates.jsonl",
+        fail_fast=True,
+        is_doomed=keep,
+    )
     assert (outcome.status, outcome.has_given_up) == (0, False)
     return outcome.optimizers, midway
 
@@ -130,6 +136,12 @@ def test_a_fault_is_certain_within_100_updates(evidence, name):
 def test_where_a_run_starts_and_how_long_it_is(evidence, name, start, planned):
     optimizer = main_run(name, evidence[0]).optimizer
     assert (optimizer.start, optimizer.rows[0][0], optimizer.planned) == (start, start, planned)
+
+
+def test_only_rank_0_writes_a_rate_log(evidence):
+    run = main_run("ranks_that_agree", evidence[0])
+    assert len(read(run.optimizer.record).rates) == 50
+    assert [(each.rank, each.updates, each.record) for each in run.others] == [(1, 50, None)]
 
 
 def test_the_numbers_of_the_findings(evidence):

@@ -161,6 +161,7 @@ def test_the_sample_stays_small_and_keeps_both_ends(updates):
     kept = [t for t, _ in sample.rows()]
     assert kept == sorted(set(kept)) and len(kept) <= FIRST_ROWS + LATER_ROWS
     assert kept[:FIRST_ROWS] == list(range(min(updates, FIRST_ROWS)))
+    assert sum(t % 4 == 0 for t in kept) >= len(kept) // 4 - 1
     assert kept[-1:] == list(range(updates))[-1:]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,7 +74,7 @@ class WatchedRun:
         if not optimizer.schedulers:
             notes.append("No scheduler was found, so only the rates themselves are judged.")
         if optimizer.record:
-            notes.append(f"Every update's rate is in {optimizer.record}.")
+            notes.append(f"Every update's rate is in {Path(optimizer.record).name}.")
         facts: dict[str, Any] = {"is_complete": is_complete, "live": self._live(has_ended)}
         facts["only_certain"] = only_certain
         try:
@@ -117,7 +118,8 @@ class WatchedRun:
         live = self._live(has_ended=False, is_foreseen=True)
         if why := self._why_unforeseeable():
             why += ", so the curve cannot be foreseen. Run without --dry to see it."
-            return unaided._report(title, optimizer.rows, None, [], why, live=live)
+            found = unaided._report(title, optimizer.rows, None, [], why, live=live)
+            return found._replace(report=replace(found.report, notes=[], log=None))
         assert scheduler is not None
         pace = scheduler.stated_pace
         rows, why = (
@@ -173,7 +175,7 @@ class WatchedRun:
         optimizer, schedulers = self.optimizer, []
         for each in optimizer.schedulers:
             facts = _shared_fields(Stepping, each)
-            if each.is_conditional and not has_ended:  # the script may stop stepping it
+            if optimizer.updates and not (has_ended or self._goes_on(each)):
                 facts |= {"future_rates": (), "future_error": None}
             is_contradicted = not each.is_elsewhere and look_ahead.is_contradicted(optimizer, each)
             schedulers.append(Stepping(**facts, is_contradicted=is_contradicted))
@@ -194,16 +196,20 @@ class WatchedRun:
         if self.steps or not found or self._tried > (1 + _SAME_COUNT) * found:
             return self.steps
         is_cap = self.optimizer.may_stop_early and self.expect is None and self._tried < found
-        return None if is_cap and not self._outlasts(found) else found
+        is_needed = any(self._outlasts(each, found) for each in self._own)
+        return None if is_cap and not is_needed else found  # the run may never get to a cap
 
-    def _outlasts(self, cap: int) -> bool:
-        """Whether the schedule is still under way at a cap. If not, the run may never get there."""
-        scheduler = self._only_scheduler
-        if scheduler is None or not scheduler.future_rates:
-            return False
+    def _goes_on(self, scheduler: SchedulerEvidence) -> bool:
+        """Whether it can be taken to be stepped to the end. A script may stop where it ends."""
+        is_stated = scheduler.stated_pace is not None or self._planned is None
+        return is_stated or self._outlasts(scheduler, self._planned or 0)
+
+    def _outlasts(self, scheduler: SchedulerEvidence, updates: int) -> bool:
+        """Whether its warmup or its decay lasts until about that update, or longer."""
         shape = CurveShape.of(scheduler.future_rates)
-        pace = look_ahead.measured_pace(scheduler) or scheduler.stated_pace or math.inf
-        return shape.least_decay_end >= (1 - _SAME_COUNT) * pace * (cap - self.optimizer.start)
+        end = max(shape.least_decay_end, min(shape.warmup_end, shape.seen))
+        pace = look_ahead.measured_pace(scheduler) or scheduler.stated_pace or 0
+        return end >= (1 - _SAME_COUNT) * pace * (updates - self.optimizer.start)
 
     @property
     def _own(self) -> list[SchedulerEvidence]:
@@ -216,7 +222,7 @@ class WatchedRun:
     def _trusted_pace(self, scheduler: SchedulerEvidence) -> float | None:
         """The pace at which the rest of the run can be foreseen, if it can."""
         optimizer = self.optimizer
-        if optimizer.updates < _FEWEST_TRUSTED_UPDATES or scheduler.is_conditional:
+        if optimizer.updates < _FEWEST_TRUSTED_UPDATES or not self._goes_on(scheduler):
             return None
         if self._why_unforeseeable() or look_ahead.is_contradicted(optimizer, scheduler):
             return None
@@ -237,15 +243,14 @@ class WatchedRun:
 
     @property
     def _names(self) -> str:
-        size = self.optimizer.parameters
-        name = f"{self.optimizer.name} of {size:,} parameter{'' if size == 1 else 's'}"
+        name = f"{self.optimizer.name} of {_counted(self.optimizer.parameters, 'parameter')}"
         own = dict.fromkeys(each.name for each in self._own)
         return f"{name}, with {' and '.join(own)}" if own else name
 
     @property
     def _title(self) -> str:
         optimizer = self.optimizer
-        title = f"{self._names}: {optimizer.updates:,} updates"
+        title = f"{self._names}: {_counted(optimizer.updates, 'update')}"
         if optimizer.start:
             title += f", resumed at {optimizer.start:,}"
         if self._planned:
@@ -287,6 +292,10 @@ def _with_true_start(optimizer: OptimizerEvidence) -> OptimizerEvidence:
         rows=[(position + shift, rates) for position, rates in optimizer.rows],
         planned=optimizer.planned and optimizer.planned + shift,
     )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _is_about(count: float, other: float) -> bool:

@@ -104,6 +104,7 @@ class Watch:
         self._updates_made = partial(updates.updates_in_state, optimizer)
         self._inner, *self._more_inner = wrappers.innermost(optimizer)
         self._recorder: Recorder | None = None
+        self._base_rates: list[float] = []
         self._peak: float | None = None
         self._next_glance: float = _GLANCE_EVERY
         self._curve: Curve | None = None
@@ -164,8 +165,9 @@ class Watch:
         start = self._start
         if start is None:
             start = max((self._updates_made() or 1) - 1, 0)
+        self._base_rates = _scheduled_peaks(self._all_groups())
         if self._expect is not None:
-            self._peak = None if self._expect._plan.peak else _scheduled_peak(self._all_groups())
+            self._peak = None if self._expect._plan.peak else max([0, *self._base_rates]) or None
             try:
                 intended = IntendedCurve.of(self._expect, self._run, self._peak)
             except ScheduleError:  # the schedule's floor lies above that rate, so it is no peak
@@ -209,7 +211,12 @@ class Watch:
             self._peak,
             float(self._run.updates_per.get(units.EPOCHS.name, 0)) or None,
             skipped=recorder.skipped,
-            live=LiveRun(recorder.start, recorder.updates, has_ended=self not in _WATCHING),
+            live=LiveRun(
+                recorder.start,
+                recorder.updates,
+                has_ended=self not in _WATCHING,
+                base_rates=self._base_rates,
+            ),
         )
         diagnosis = diagnose(observation, only_certain=only_certain)
         unchecked = self._failure
@@ -227,8 +234,8 @@ class Watch:
 _WATCHING: set[Watch] = set()
 
 
-def _scheduled_peak(groups: list[dict[str, Any]]) -> float | None:
-    """The rate that a scheduler found in the optimizer. OneCycleLR keeps its peak apart."""
+def _scheduled_peaks(groups: list[dict[str, Any]]) -> list[float]:
+    """The rates that a scheduler found in the optimizer. OneCycleLR keeps its peaks apart."""
     if not all("initial_lr" in group for group in groups):
-        return None
-    return max(float(group.get("max_lr", group["initial_lr"])) for group in groups) or None
+        return []
+    return [float(group.get("max_lr", group["initial_lr"])) for group in groups]

@@ -55,7 +55,6 @@ class SchedulerEvidence:
     is_elsewhere: bool = False
 
     early_steps: int = 0  # those that the training loop made before its first update
-    is_conditional: bool = False  # whether the source steps it only if something holds
     unforeseeable: str | None = None  # why it has no future rates
 
 

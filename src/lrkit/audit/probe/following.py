@@ -254,7 +254,6 @@ class _Link:
 def _take_in(evidence: SchedulerEvidence, source: Stepped) -> None:
     """Add what the source says of a scheduler."""
     evidence.is_per_epoch |= source.is_per_epoch
-    evidence.is_conditional = source.is_conditional
     each_call = evidence.stated_pace or 1  # Accelerate's wrapper makes a step for each process
     is_known = source.pace is not None and not (source.early_calls and each_call > 1)
     evidence.stated_pace = (source.pace or 0) * each_call if is_known else None

@@ -41,13 +41,11 @@ class Stepped(NamedTuple):
         pace: Its steps to an update, if the source settles that.
         is_per_epoch: Whether its step is in a loop further out than the update's.
         early_calls: How many of its steps before the first update were made in those loops.
-        is_conditional: Whether a step is made only under a condition that the update lacks.
     """
 
     pace: float | None = None
     is_per_epoch: bool = False
     early_calls: int = 0
-    is_conditional: bool = False
 
 
 def call_site() -> Site:
@@ -206,12 +204,12 @@ class _Nest:
             is_sure = len(sure) == len(steps)
             if depth:
                 pace = self._pace_per_epoch(loop, len(sure)) if is_sure else None
-                return Stepped(pace, is_sure, early, not is_sure)
+                return Stepped(pace, is_sure, early)
             after = sum(call.lineno > where.line for where, call in sure)
             if early > len(sure) - after and not skipped:  # those of micro-batches have been seen
                 return Stepped(early + after, False, early)
             is_paced = is_sure and all(self._goes_with_update(*each) for each in sure)
-            return Stepped(len(sure) if is_paced else None, False, early, not is_sure)
+            return Stepped(len(sure) if is_paced else None, False, early)
         return Stepped(None, False, early)
 
     def _goes_with_update(self, place: _Place, call: ast.Call) -> bool:

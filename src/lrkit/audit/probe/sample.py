@@ -9,28 +9,28 @@ LATER_ROWS = 4096  # at most, spread evenly over the rest
 
 
 class Sample:
-    """Keeps the first rows, the last one, and fewer and fewer of those in between."""
+    """Keeps the first rows, the last one, and fewer and fewer of those in between.
+
+    It keeps each row whose number is a multiple of a power of 2, so that a pace such as 4 meets it.
+    """
 
     def __init__(self) -> None:
         self._first: list[Row] = []
         self._later: list[Row] = []
         self._last: Row | None = None
         self._stride = 1
-        self._skipped = 0
+        self._count = 0
 
     def add(self, position: int, rates: list[float]) -> None:
         self._last = row = (position, rates)
-        if len(self._first) < FIRST_ROWS:
+        if self._count < FIRST_ROWS:
             self._first.append(row)
-            return
-        self._skipped += 1
-        if self._skipped < self._stride:
-            return
-        self._skipped = 0
-        self._later.append(row)
-        if len(self._later) == LATER_ROWS:
-            del self._later[::2]
-            self._stride *= 2
+        elif (self._count - FIRST_ROWS) % self._stride == 0:
+            self._later.append(row)
+            if len(self._later) == LATER_ROWS:
+                del self._later[1::2]
+                self._stride *= 2
+        self._count += 1
 
     @property
     def last(self) -> Row | None:
