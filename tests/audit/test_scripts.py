@@ -108,12 +108,14 @@ def test_the_verdict_on_a_run(evidence, name):
 
 @pytest.mark.parametrize("name", HEALTHY)
 def test_a_healthy_run_is_never_stopped(evidence, name):
-    assert early_faults(evidence, name, 8, 96) == []
+    faults = early_faults(evidence, name, 8, 96)
+    assert faults == []
 
 
 @pytest.mark.parametrize("name", EARLY)
 def test_a_fault_is_certain_within_100_updates(evidence, name):
-    assert scripts.SCRIPTS[name][1] in early_faults(evidence, name, 96)
+    faults = early_faults(evidence, name, 96)
+    assert scripts.SCRIPTS[name][1] in faults
 
 
 @pytest.mark.parametrize(
@@ -169,7 +171,11 @@ def test_a_dry_run_foresees_the_rates_of_the_real_one(evidence, name):
 
 @pytest.mark.parametrize(
     ("name", "verdict"),
-    [("warmup_and_cosine", "as meant"), ("nested", "fault"), ("never_stepped", "not checked")],
+    [
+        ("warmup_and_cosine", "as meant"),
+        ("stairs_per_epoch", "fault"),
+        ("never_stepped", "not checked"),
+    ],
 )
 def test_a_dry_run_vouches_for_a_schedule_only_if_it_saw_it(evidence, name, verdict):
     run = main_run(f"{name} dry", evidence[0], lrkit.cosine(peak=0.01, warmup=20))

@@ -3,6 +3,7 @@
 import json
 import math
 import warnings
+from itertools import pairwise
 
 import pytest
 import torch
@@ -153,15 +154,16 @@ def test_the_peak_is_the_rate_that_the_scheduler_found():
 
 
 @settings(max_examples=20)
-@given(st.integers(0, 50_000))
-def test_the_sample_stays_small_and_keeps_both_ends(updates):
+@given(st.integers(0, 50_000), st.integers(1, 700))
+def test_the_sample_stays_small_and_keeps_both_ends(updates, at_once):
     sample = Sample()
-    for t in range(updates):
-        sample.add(t, [])
+    for first in range(0, updates, at_once):
+        sample.extend([(t, []) for t in range(first, min(first + at_once, updates))])
     kept = [t for t, _ in sample.rows()]
     assert kept == sorted(set(kept)) and len(kept) <= FIRST_ROWS + LATER_ROWS
     assert kept[:FIRST_ROWS] == list(range(min(updates, FIRST_ROWS)))
     assert sum(t % 4 == 0 for t in kept) >= len(kept) // 4 - 1
+    assert len({b - a for a, b in pairwise(kept[FIRST_ROWS:-1])}) <= 1
     assert kept[-1:] == list(range(updates))[-1:]
 
 

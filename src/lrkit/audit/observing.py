@@ -205,11 +205,12 @@ class WatchedRun:
         return is_stated or self._outlasts(scheduler, self._planned or 0)
 
     def _outlasts(self, scheduler: SchedulerEvidence, updates: int) -> bool:
-        """Whether its warmup or its decay lasts until about that update, or longer."""
+        """Whether its warmup or its decay lasts until that update, or longer."""
         shape = CurveShape.of(scheduler.future_rates)
         end = max(shape.least_decay_end, min(shape.warmup_end, shape.seen))
         pace = look_ahead.measured_pace(scheduler) or scheduler.stated_pace or 0
-        return end >= (1 - _SAME_COUNT) * pace * (updates - self.optimizer.start)
+        slack = _SAME_COUNT if pace > 1 else 0  # micro-batches need not divide into updates
+        return end + 2 >= (1 - slack) * pace * (updates - self.optimizer.start)
 
     @property
     def _own(self) -> list[SchedulerEvidence]:

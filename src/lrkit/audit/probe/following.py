@@ -54,7 +54,7 @@ class Schedulers:
         self._settings, self._optimizers, self._guarded = settings, optimizers, guarded
         self.just_built: dict[int, tuple[Any, Counter[Site]]] = {}
         self._listener = Listener(self._before_call, self._after_call)
-        self._depth: Counter[int] = Counter()  # a subclass's step() may call its parent's
+        self._depth: dict[int, int] = {}  # a subclass's step() may call its parent's
 
     def forget_followed(self) -> None:
         self.latest: WatchedOptimizer | None = None
@@ -190,7 +190,7 @@ class Schedulers:
 
     def _before_call(self, args: Any, keywords: Any) -> None:
         key = id(args[0])
-        self._depth[key] += 1
+        self._depth[key] = self._depth.get(key, 0) + 1
         if link := self._by_id.get(key):
             for owner in link.owners:
                 owner.rates_set = None  # it may make the update itself
@@ -205,9 +205,9 @@ class Schedulers:
 
     def _after_call(self, args: Any, keywords: Any, error: BaseException | None) -> None:
         key = id(args[0])
-        self._depth[key] -= 1
-        if self._depth[key] <= 0:
-            del self._depth[key]
+        if (depth := self._depth.pop(key, 1)) > 1:
+            self._depth[key] = depth - 1
+        else:
             self._guarded(self._note_call, args[0], [*args[1:], *keywords.values()], error)
 
     def _note_call(self, scheduler: Any, told: list[Any], error: BaseException | None) -> None:
@@ -222,7 +222,7 @@ class Schedulers:
             return
         updates = 0
         for owner in link.owners:
-            updates = max(updates, owner.steps)
+            updates = owner.steps or updates  # of a wrapper and its optimizer, only one counts
             owner.rates_set = owner.rates()
         link.followed.stepped(scheduler, told, updates)
         link.updated_instead = None if self.latest in link.owners else self.latest

@@ -80,7 +80,7 @@ class WatchedOptimizer:
     def rates(self) -> list[Any]:
         """The groups' rates, or none if reading them could wait for a device."""
         rates = [group.get("lr") for group in self.groups]
-        return rates if all(isinstance(rate, (float, int)) for rate in rates) else []
+        return rates if rates and isinstance(rates[0], float) else []
 
     def note_writers(self) -> None:
         """Call this at an update, if a scheduler has set the rates."""

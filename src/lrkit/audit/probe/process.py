@@ -39,6 +39,9 @@ class Probe:
     def __init__(self, settings: ProbeSettings) -> None:
         self._settings = settings
         self._is_compiling = compiling_test()
+        # Whether torch.compile is at work. An older torch does not tell, and is taken to be.
+        frames = getattr(getattr(sys.modules["torch"]._C, "_dynamo", None), "eval_frame", None)
+        self._tracer = getattr(frames, "get_eval_frame_callback", lambda: True)
         self._is_off = False
         self._stepping: int | None = None  # the id of the innermost optimizer in its step()
         self._optimizers: weakref.WeakKeyDictionary[Any, WatchedOptimizer]
@@ -145,7 +148,10 @@ class Probe:
         # Where one step() calls another, as in a wrapper, the inner one makes the update.
         if not self._is_compiling() and self._stepping == id(optimizer):
             self._stepping = None
-            self._untraced(optimizer)
+            if self._tracer():
+                self._untraced(optimizer)
+            else:
+                self._guarded(self._note_update, optimizer)
 
     @cached_property
     def _untraced(self) -> Any:

@@ -75,10 +75,13 @@ class Recorder:
             rates.append(rate := group["lr"])
             if type(rate) is not float:
                 is_plain = False
-        if is_plain:
-            self._add(rates)
-        else:
+        if not is_plain:
             self._note_tensors([skipped, *rates])
+            return
+        self._unwritten.append(rates)
+        self.updates += 1
+        if self.updates <= FIRST_ROWS or monotonic() > self._next_write:
+            self._write()
 
     def _note_tensors(self, values: list[Any]) -> None:
         on_gpu = [value for value in values if _is_on_gpu(value)]
@@ -107,19 +110,14 @@ class Recorder:
             if skipped:
                 self.skipped += 1
             elif rates:
-                self._add(rates)
-
-    def _add(self, rates: list[float]) -> None:
-        self._unwritten.append(rates)
-        self.updates += 1
-        if self.updates <= FIRST_ROWS or monotonic() > self._next_write:
-            self._write()
+                self._unwritten.append(rates)
+                self.updates += 1
+                self._write()
 
     def _write(self) -> None:
         rows = list(enumerate(self._unwritten, self.start + self.updates - len(self._unwritten)))
         self._unwritten = []
-        for position, rates in rows:
-            self._sample.add(position, rates)
+        self._sample.extend(rows)
         if self._log is not None:
             self._log.write(rows)
         self._next_write = monotonic() + _SECONDS_BETWEEN_WRITES

@@ -22,15 +22,18 @@ class Sample:
         self._count = 0
 
     def add(self, position: int, rates: list[float]) -> None:
-        self._last = row = (position, rates)
-        if self._count < FIRST_ROWS:
-            self._first.append(row)
-        elif (self._count - FIRST_ROWS) % self._stride == 0:
-            self._later.append(row)
-            if len(self._later) == LATER_ROWS:
-                del self._later[1::2]
-                self._stride *= 2
-        self._count += 1
+        self.extend([(position, rates)])
+
+    def extend(self, rows: list[Row]) -> None:
+        self._last = rows[-1]
+        room = max(FIRST_ROWS - self._count, 0)
+        self._first += rows[:room]
+        passed = max(self._count - FIRST_ROWS, 0)
+        self._later += rows[room + -passed % self._stride :: self._stride]
+        self._count += len(rows)
+        while len(self._later) >= LATER_ROWS:
+            del self._later[1::2]
+            self._stride *= 2
 
     @property
     def last(self) -> Row | None:
