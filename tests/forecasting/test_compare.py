@@ -14,6 +14,9 @@ from lrkit import comparing
 from lrkit.cli import main
 from lrkit.comparing.losses import summed_up
 from lrkit.comparing.settings import differences, flattened
+from lrkit.errors import command_line
+from lrkit.plot.content import Line
+from lrkit.report.compare_picture import _rates_panel
 from lrkit.stored import record
 
 
@@ -330,7 +333,8 @@ def test_a_run_that_was_cooled_down_is_finished(compare, tmp_path):
 
 
 def test_the_python_call_takes_a_folder_or_named_logs(compare, sweep):
-    result = comparing.compare(sweep, "8k")
+    with command_line(given=()):  # so that its notes name flags too
+        result = comparing.compare(sweep, "8k")
     assert json.loads(json.dumps(result.to_dict())) == compare(sweep, "--steps", "8k", "--json")
     assert ([run.name for run in result.best], result.choice.steps) == (["lr0.0015-2000"], 8000)
     named = comparing.compare({"low": sweep / "lr0.0005-1000", "mid": sweep / "lr0.0015-1000"})
@@ -381,3 +385,9 @@ def test_the_stated_noise_is_that_of_the_final_loss(rows):
     finals, noises = np.array([(end.final, end.noise) for end in ends]).T
     assert finals.mean() == approx(1, abs=finals.std() / 4)
     assert noises.mean() == approx(finals.std(), rel=0.2)
+
+
+def test_rates_far_below_the_peaks_leave_the_axis_unchanged():
+    panel = _rates_panel([Line([0, 1], np.array([peak, 1e-9])) for peak in (1e-4, 1e-2)])
+    assert (panel.log_y, [line.y[-1] for line in panel.lines]) == (True, [1e-9, 1e-9])
+    assert 1e-9 < panel.lowest < 1e-4

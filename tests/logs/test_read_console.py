@@ -194,7 +194,7 @@ def test_the_notes_say_what_was_taken_and_flags_choose_otherwise(load):
     text = printed("[{epoch}/4][{batch}/50] seen {step}00 lr {lr} eta {tenth} loss {loss} kl 0.5")
     log = load(text)
     assert "epoch from 'counter1', step from 'counter2', lr from 'lr'" in log.notes[0]
-    assert said(log, "[1/4][10/50] seen 1000")
+    assert said(log, "like line 1.")
     assert (log.total_steps, log.total_epochs, log.steps_per_epoch) == (200, 4, 50)
     other = load(text, step="seen", lr="eta", loss="kl")
     assert (other.steps[-1], other.rates[-1], other.losses[-1]) == (20000, rate(200) / 10, 0.5)
@@ -337,8 +337,8 @@ def test_dicts_that_come_in_bursts_do_not_take_the_step_of_the_bar_beside_them(l
         (SETTINGS.split("\n")[0] + "\n", "only among settings"),
         ("".join(f"epochs={n}, lr=0.{n}, seed=1, dropout=0\n" for n in range(1, 9)), "settings"),
         (SETTINGS + printed("step {step} loss {loss}"), "only as a setting.*'step', 'loss'"),
-        (printed("step {step} loss {loss} eta {lr}"), "no line has.*'eta'.*--lr-column"),
-        (printed("seen {step} loss {loss} lr {lr}"), "no step or epoch.*'seen'.*--step-column"),
+        (printed("step {step} loss {loss} eta {lr}"), "no line has.*'eta'.*lr="),
+        (printed("seen {step} loss {loss} lr {lr}"), "no step or epoch.*'seen'.*step="),
         (
             printed("[{step}] [{step}00] lr {lr}"),
             r"unclear.*'counter1' \(10, 20.*'counter2' \(1000",
@@ -376,9 +376,68 @@ def test_a_pattern_may_match_separate_lines(load):
         ("(?P<lr>", "no regular expression"),
         (r"lr (\S+)", "needs a group named lr"),
         (r"rate (?P<lr>\S+)", "matches none of its lines"),
-        (r"step (?P<step>\d+) . (?P<lr>\w+)", "line 1 has 'loss' in 'lr'"),
+        (r"step (?P<step>\d+) . (?P<lr>\w+)", "line 1 has text in 'lr'"),
     ],
 )
 def test_a_faulty_pattern(load, pattern, message):
     with pytest.raises(ScheduleError, match=message):
         load(printed(LAYOUTS[0]), pattern=pattern)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "step {step} loss {loss} lr {lr}",
+        "step {step} loss {loss}\ntoken=hunter2 lr {lr}",
+        "step {step} loss {loss} eta {lr}",
+        "seen {step} loss {loss} lr {lr}",
+        "lr=0.1 seed=1 epochs=2 warmup=3",
+    ],
+)
+def test_no_note_or_error_quotes_a_line(load, layout):
+    try:
+        words = " ".join(load(printed(f"[ann@host] token=hunter2 {layout}")).notes)
+    except ScheduleError as error:
+        words = error.reason
+    assert "line " in words
+    assert "hunter" not in words
+    assert "ann@" not in words
+
+
+def test_the_row_of_an_epoch_wins_over_the_announcement_of_the_next_rate(load):
+    log = load(
+        "".join(
+            f"Going into epoch {epoch}\nChanging lr from {rate(epoch)} to {rate(epoch + 1)}\n"
+            f"Epoch: {epoch}, lr: {rate(epoch)} - train loss: {loss(epoch)}\n"
+            for epoch in (6, 7, 8)
+        )
+    )
+    assert (log.steps.tolist(), log.rates.tolist()) == ([6, 7, 8], [rate(6), rate(7), rate(8)])
+    assert not log.other_rates
+
+
+@pytest.mark.parametrize(("epoch_length", "first_step"), [(50, 50), (10, 10)])
+def test_a_new_launch_shows_by_its_epoch_and_a_resume_does_not(load, epoch_length, first_step):
+    """The second part starts at step 50 and epoch 1. With short epochs it must be a resume."""
+    rows = [(step // 10, step) for step in STEPS]
+    rows += [(n + 1, 50 + n * epoch_length) for n in range(20)]
+    log = load("".join(f"epoch {e} | loss 2.5 | num_updates {s} | lr 0.1\n" for e, s in rows))
+    assert log.steps[0] == first_step
+
+
+def test_a_row_that_two_loggers_print_with_other_digits_counts_once(load):
+    rows = [
+        {"loss": loss(step), "learning_rate": rate(step), "epoch": round(step / 465, digits)}
+        for step in STEPS
+        for digits in (9, 2)
+    ]
+    log = load("".join(f"INFO {row}\n" for row in rows))
+    assert (log.rates.tolist(), log.resumes) == (list(map(rate, STEPS)), ())
+
+
+def test_batches_of_one_late_epoch_need_its_length(load):
+    late = printed("Epoch 5, batch {batch} loss {loss} lr {lr}", STEPS[:4])
+    with pytest.raises(ScheduleError, match=r"only batches of epoch 5.*step='batch'"):
+        load(late)
+    assert load(late, step="batch").steps[0] == 10
+    assert load(late.replace(" loss", "/50 loss")).steps[0] == 210

@@ -1,8 +1,6 @@
 """Event files, folders, limits, and logs of real trainers."""
 
 import json
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -142,14 +140,13 @@ def test_public_logs(shared):
         assert log.rates.max() == pytest.approx(run["peak"], rel=0.01)
 
 
-def test_the_wild_logs_are_read_and_named_right(shared):
-    sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
-    try:
-        import real_logs
-    finally:
-        sys.path.pop(0)
+def test_the_wild_logs_are_read_right(shared):
+    """`python benchmarks/real_logs.py` also names and checks each, which takes far longer."""
     folder = shared / "data/wild-logs"
-    truths = json.loads((folder / "truth.json").read_text())
-    scores = {truth["file"]: real_logs.score(folder, truth) for truth in truths}
-    flawed = {name: s for name, s in scores.items() if s.outcome != "right" or s.false_alarm}
-    assert not flawed
+    for truth in json.loads((folder / "truth.json").read_text()):
+        log, room = read(folder / truth["file"]), 0.01 * truth["lr_max"]
+        rates = pytest.approx([truth["lr_max"], truth["lr_last"]], abs=room)
+        assert [log.rates.max(), log.rates[-1]] == rates, truth["file"]
+        assert len(log.rates) == pytest.approx(truth["rows"], rel=0.1), truth["file"]
+        if truth["clock"] == "step":
+            assert log.steps[-1] == pytest.approx(truth["step_last"], rel=0.03), truth["file"]

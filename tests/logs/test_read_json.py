@@ -108,7 +108,7 @@ def test_no_record_is_lost_between_blocks(load, layout, extra):
         ('{\n  "step": [1, 2],\n  "lr": [0.1]\n}', "'step', 'lr' differ in length"),
         ('{\n  "learning_rate": 0.1\n}', "settings, not a log"),
         ('{\n  "lr": [0.1,,]\n}', "not valid JSON.*line 2"),
-        (LINES.replace("0.1", '"high"'), "line 2 has 'high' in 'lr'"),
+        (LINES.replace("0.1", '"high"'), "line 2 has text in 'lr'"),
         ("[" * 100_000, "nested too deeply"),
     ],
     ids=range(7),

@@ -52,7 +52,7 @@ def test_a_frame_of_several_runs():
     [
         ([], "no rate"),
         ([(10, 0.5), (20, 0.25)], "tuples"),
-        ([0.5, "high"], "row 1 has 'high'"),
+        ([0.5, "high"], "row 1 has text"),
         ({"lr": [0.5, 0.25]}, "no step or epoch"),
         (b"step,lr", "a file, a folder"),
     ],

@@ -15,8 +15,8 @@ from logs.files import write, write_events
 from lrkit import ScheduleError
 from lrkit.cli import main
 from lrkit.logs import read
-from lrkit.logs.folder import RunFolder
 from lrkit.logs.reading import opening
+from lrkit.logs.reading.runs import runs_in
 
 
 def console(steps, rate=0.5):
@@ -95,6 +95,26 @@ def test_the_limit_is_on_the_unpacked_size(tmp_path, monkeypatch):
     (tmp_path / "log.gz").write_bytes(gzip.compress(console([1]).encode() * 500_000, 1))
     with pytest.raises(ScheduleError, match=r"unpacks to more than 0\.01 GB"):
         read(tmp_path / "log.gz")
+
+
+def test_a_run_in_the_file_store_of_mlflow_is_picked_by_its_name(tmp_path):
+    for run, name, rate in ("5f2c9e", "low", 0.25), ("7a1b3d", "high", 0.5):
+        write(tmp_path / run / "tags/mlflow.runName", name)
+        write(tmp_path / run / "metrics/lr", f"1700000000000 {rate} 0\n1700000000001 {rate} 1\n")
+    assert read(tmp_path, run="high").rates.tolist() == [0.5, 0.5]
+    with pytest.raises(ScheduleError, match="run=: 'low', 'high'"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("other_rate", [0.5, 0.25])
+def test_an_event_file_makes_one_run_unless_the_logs_beside_it_disagree(tmp_path, other_rate):
+    files = [write_events(tmp_path / "events.out.tfevents.1", range(3), {"lr": lambda step: 0.5})]
+    for name, rate in ("one.csv", 0.5), ("two.trainer_state.json", other_rate):
+        rows = [{"step": step, "learning_rate": rate} for step in range(3)]
+        table = "step,lr\n" + "".join(f"{step},{rate}\n" for step in range(3))
+        write(tmp_path / name, table if "csv" in name else json.dumps({"log_history": rows}))
+        files.append(tmp_path / name)
+    assert runs_in(tmp_path) == ([tmp_path] if other_rate == 0.5 else files)
 
 
 def test_the_file_store_of_mlflow(tmp_path):
@@ -227,7 +247,7 @@ def test_the_folders_of_add_scalars_are_the_groups_of_one_run(tmp_path):
 def test_the_runs_in_a_folder(tmp_path, files, runs):
     for name in files.split():
         write(tmp_path / name, "")
-    assert RunFolder(tmp_path).runs() == [tmp_path / name for name in runs.split()]
+    assert runs_in(tmp_path) == [tmp_path / name for name in runs.split()]
 
 
 def test_a_run_in_a_folder_is_picked_by_its_name(tmp_path):
@@ -239,3 +259,11 @@ def test_a_run_in_a_folder_is_picked_by_its_name(tmp_path):
     assert [read(tmp_path, run=name).rates[0] for name in "abc"] == [1, 2, 3]
     with pytest.raises(ScheduleError, match="no run named 'd'"):
         read(tmp_path, run="d")
+
+
+@pytest.mark.parametrize(("flag", "file"), [("--json", "new.json"), ("--markdown", "new.md")])
+def test_a_file_after_a_flag_that_prints_is_explained(tmp_path, capsys, flag, file):
+    write(tmp_path / "train.log", console(range(5)))
+    with pytest.raises(SystemExit, match="2"):
+        main(["check", str(tmp_path / "train.log"), flag, str(tmp_path / file)])
+    assert f"{flag} > FILE" in " ".join(capsys.readouterr().err.split())

@@ -1,11 +1,12 @@
 """The forms in which a command gives its result: in a terminal, as Markdown, JSON or files."""
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from lrkit.cli.output import output, print_json, refuse_one_file_twice
-from lrkit.errors import ScheduleError
+from lrkit.errors import ScheduleError, shown
 from lrkit.files import PathLike
 from lrkit.plot import PICTURE
 from lrkit.report import text
@@ -41,6 +42,8 @@ class Presenter:
             )
         refuse_one_file_twice(html=html, plot=plot)
         inputs = list(inputs)
+        if markdown or as_json:
+            _refuse_file_after_flag("--json" if as_json else "--markdown", inputs[1:])
         self._html, self._plot = output(html, HTML, inputs), output(plot, PICTURE, inputs)
         self._markdown, self._as_json = markdown, as_json
         self._verbose, self._stderr = verbose, stderr
@@ -68,3 +71,14 @@ class Presenter:
             yield text.Text()
             yield text.Text(f"lrkit: {page.subject}", "bold")
         yield from for_terminal(page, self._verbose)
+
+
+def _refuse_file_after_flag(flag: str, words: Sequence[PathLike]) -> None:
+    """`--html` and `--plot` take a file, so people give one to the flags that print too."""
+    for word in map(str, words):
+        is_new_json = word.endswith(".json") and not os.path.exists(word)  # noqa: PTH110
+        if word.endswith((".md", ".html")) or (is_new_json and flag == "--json"):
+            raise ScheduleError(
+                f"{shown(word)} is no input that can be read, and {flag} takes no file. "
+                f"To save what it prints, write {flag} > FILE."
+            )

@@ -23,8 +23,6 @@ RISE_OF_LOSS = 0.25  # a share of that lowest loss,
 RISE_OF_FALL = 0.1  # a share of the fall to it, which matters for a loss near 0,
 RISE_NOISES = 6  # and this many standard deviations of the smoothed curve.
 RISE_OF_FEW = 2  # a few rows may be single batches, so they must end this many times the first
-# transformers logs 0 in place of NaN. A real loss is below this share of its start before it is 0.
-NEAR_ZERO = 0.02
 
 
 class LossSummary(NamedTuple):
@@ -55,7 +53,7 @@ def summed_up(
     """
     if not len(values):
         return None
-    finite = np.isfinite(values) & ~_zeros_in_place_of_nan(values)
+    finite = np.isfinite(values)
     if not finite.any():
         return LossSummary(
             name, math.nan, math.nan, False, 0, math.nan, steps[:0], values[:0], blew_up=False
@@ -82,16 +80,6 @@ def summed_up(
 def far_above(loss: float, lowest: float, start: float) -> bool:
     """Whether `loss` gives up much of the training that led from `start` down to `lowest`."""
     return loss - lowest > max(RISE_OF_LOSS * abs(lowest), RISE_OF_FALL * (start - lowest))
-
-
-def _zeros_in_place_of_nan(values: Floats) -> np.ndarray:
-    """Marks the zeros with which a log ends, if the loss jumped to them."""
-    marks = np.zeros(len(values), dtype=bool)
-    others = np.flatnonzero(values != 0)
-    if others.size:
-        before = values[others[-FEWEST_ROWS:]]
-        marks[others[-1] + 1 :] = not np.median(before) < NEAR_ZERO * values[others[0]]
-    return marks
 
 
 def _ends_in_nans(finite: np.ndarray) -> bool:

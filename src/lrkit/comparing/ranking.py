@@ -11,6 +11,7 @@ from lrkit.comparing.losses import RISE_NOISES, LossSummary, far_above
 from lrkit.comparing.settings import Value, differences
 from lrkit.comparing.sources import NamedRun
 from lrkit.comparing.summary import AT_PEAK, RunSummary
+from lrkit.errors import spelled
 from lrkit.forecast.peak import SAME_VALUE
 
 TIE_NOISES = 2  # standard deviations of the difference; equal runs tie 19 times in 20
@@ -233,7 +234,8 @@ def _notes(rows: list[RankedRun], by_validation: bool) -> Iterator[str]:
             "effect of the learning rate alone."
         )
     if parts := [loss.name for _, _, loss in placed if not names.is_plain_loss(loss.name)]:
-        yield f"The loss is {names.listing(dict.fromkeys(parts))}. --loss-column picks another."
+        picking = spelled("loss=", "--loss-column")
+        yield f"The loss is {names.listing(dict.fromkeys(parts))}. {picking} picks another."
     if len(placed) > 1 and not all(loss.noise_is_known for _, _, loss in placed):
         yield "Some logs are too short to show their noise, so more runs may tie than are marked."
     for name, run, loss in placed:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from lrkit.comparing.summary import RunSummary, Summaries
 from lrkit.errors import ScheduleError
 from lrkit.files import PathLike
-from lrkit.logs.folder import RunFolder
 from lrkit.logs.reading import LogSource
+from lrkit.logs.reading.runs import runs_in
 
 MOST_RUNS = 2000  # at a fraction of a second each
 
@@ -50,7 +50,7 @@ def sources_of(runs: PathLike | Iterable[LogSource] | Mapping[str, LogSource]) -
                 found[number] = RunSource(log, "" if is_one else f"run {number}")
                 continue
             path = path.expanduser()
-            for run in RunFolder(path).runs() if path.is_dir() else [path]:
+            for run in runs_in(path) if path.is_dir() else [path]:
                 found[run.absolute()] = RunSource(run)
         sources = list(found.values())
     if not sources:

@@ -168,11 +168,14 @@ class RunFolder:
             ranks[depth + log.name.handicap, log.name.rank].append(log)
         return [ranks[rank] for rank in sorted(ranks)]
 
+    def own_files(self) -> list[Path]:
+        """The logs by which a trainer marks this very folder as a run's, such as event files."""
+        own, _ = _own_and_below(self.path, self.logs)
+        return [path for log in own if log.name.is_proof for path in log.files]
+
     def runs(self) -> list[Path]:
-        """The runs in it, each a folder or a file that `read` takes. One run gives itself."""
+        """The folders and files in it that may each be a run. One run gives itself."""
         own, below = _own_and_below(self.path, self.logs)
-        if any(log.name.is_proof for log in own):
-            return [self.path]
         runs = _runs_below(below)
         if any(child in runs for child in below):
             runs += [each for each in self.folders_in(self.path) if self._has_died(each, runs)]

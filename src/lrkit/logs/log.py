@@ -89,7 +89,8 @@ class Log:
         steps: The positions of the rows that hold a rate, strictly increasing.
         rates: The learning rate of each of those rows.
         loss_steps: The positions of the rows that hold a loss; empty if there is none.
-        losses: The loss of each of those rows. A logged NaN is kept.
+        losses: The loss of each of those rows. A logged NaN is kept, and so is one that
+            transformers logs as 0.
         columns: The column used for each of "step", "lr" and, if there is one, "loss".
         source: A short name for the kind of log, for messages.
         unit: What the positions count.
@@ -120,6 +121,8 @@ class Log:
         other_ranks: Where several ranks print into one file, the rates of those after the first.
         may_count_log_calls: Whether `steps` may count the calls of a tracker's `log`. How many
             updates lie between two rows is then unknown.
+        first_not_finite: The first position at which the rate is NaN or infinite. Such rows are
+            not in `steps`.
     """
 
     steps: Floats
@@ -154,6 +157,7 @@ class Log:
     settings: dict[str, Any] | None = field(default=None, repr=False)
     other_ranks: tuple[Series, ...] = ()
     may_count_log_calls: bool = False
+    first_not_finite: float | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         renamed = {"pauses": "text_gaps"}  # since version 0.1

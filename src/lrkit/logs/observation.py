@@ -89,6 +89,9 @@ class Observation:
             "resumes": np.interp(log.resumes, log.steps, updates).tolist(),
             "skipped": 0 if log.skipped is None else int(np.nan_to_num(log.skipped).max()),
         }
+        if log.first_not_finite is not None:
+            ruined = moved(Series("", np.array([log.first_not_finite]), np.empty(0)))
+            from_log["first_not_finite"] = round(ruined.steps[0])
         columns = {name: _one_row_an_update(rows) for name, rows in columns.items()}
         return Observation(columns, **(from_log | facts))
 

@@ -54,6 +54,7 @@ class Panel:
     ylabel: str = ""
     log_y: bool = False
     first_color: int = 0  # so that its lines do not look like those of the panel above
+    lowest: float = -np.inf  # the axis goes no lower, and lines leave it there
 
 
 @dataclass(frozen=True)

@@ -103,6 +103,11 @@ def _draw(axes: Axes, part: Content, panel: Panel, columns: int) -> None:
         axes.set_xscale("log")
     if panel.log_y and any((y > 0).any() for _, _, y in lines):
         axes.set_yscale("log")
+    if any((y < panel.lowest).any() for _, _, y in lines):
+        highest = max(y.max(initial=panel.lowest) for _, _, y in lines)
+        axes.dataLim.intervaly = panel.lowest, highest
+        axes.autoscale_view()
+        axes.set_ylim(bottom=panel.lowest)
     for axis in axes.xaxis, axes.yaxis:
         axis.set_major_formatter(partial(_tick, axis))
         axis.set_minor_formatter(partial(_minor_tick, axis))

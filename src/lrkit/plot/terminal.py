@@ -101,7 +101,7 @@ def _round_numbers(low: float, high: float, most: int) -> list[float]:
 
 
 def render(picture: Content, width: int) -> Iterator[Text]:
-    points = [[line.points(2 * width, picture.log_x) for line in p.lines] for p in picture.panels]
+    points = [_visible(panel, 2 * width, picture.log_x) for panel in picture.panels]
     marked = [mark.thinned(width) for mark in picture.marks]
     xs = [x for lines in points for x, _ in lines]
     across = _Axis([*xs, *marked], picture.log_x, width // _COLUMNS_PER_TICK)
@@ -130,6 +130,11 @@ def render(picture: Content, width: int) -> Iterator[Text]:
                 yield Text.assemble(" " * margin, key, " ", label(line.label))
     for mark in picture.marks:
         yield Text(f"{' ' * margin} {_UPRIGHT} {label(mark.label)}")
+
+
+def _visible(panel: Panel, columns: int, log_x: bool) -> list[Coordinates]:
+    every = (line.points(columns, log_x) for line in panel.lines)
+    return [(x[y >= panel.lowest], y[y >= panel.lowest]) for x, y in every]
 
 
 def _pens(panel: Panel) -> Iterator[tuple[_Pen, int]]:

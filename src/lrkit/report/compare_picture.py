@@ -56,8 +56,7 @@ def _rates_panel(lines: list[Line]) -> Panel:
     peaks = [peak for line in lines if (peak := np.max(line.y, initial=0))]
     if not peaks or max(peaks) <= WIDE_PEAKS * min(peaks):
         return Panel(lines, "lr")
-    floor = min(peaks) / WIDE_PEAKS
-    return Panel([replace(line, y=np.maximum(line.y, floor)) for line in lines], "lr", log_y=True)
+    return Panel(lines, "lr", log_y=True, lowest=min(peaks) / WIDE_PEAKS)
 
 
 def _after_the_start(loss: LossSummary) -> NDArray[np.bool_]:

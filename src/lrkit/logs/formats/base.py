@@ -196,7 +196,7 @@ class StoredText:
 class TrackedRun:
     """The config that a tracker stored with the rows, and its name and id for the run."""
 
-    settings: dict[str, Any]
+    settings: dict[str, Any] | None
     name: str = ""
     run_id: str = ""
 

@@ -183,7 +183,7 @@ _STATE_FILES = (
     CHECKPOINT_STATE,  # older than a log beside it
 )
 _JSON_FILES = (
-    FileName(r"[^/]*(log|history|metrics|scalars)[^/]*\.json", rank=80),
+    FileName(r"[^/]*(log|history|metrics|scalars|trainer_state)[^/]*\.json", rank=80),
     FileName(r"\d[\d_]+\.json", rank=110, handicap=5),
     # A log that was renamed for its model. The names left out are those of a saved model's files.
     FileName(

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from lrkit.logs.formats.base import Block, Cells, FileName, Format, LogFile, Note, Wants
+from lrkit.logs.formats.base import Block, Cells, FileName, Format, LogFile, Note, TrackedRun, Wants
 
 # The time in milliseconds, the value and the step. Version 3 may add a data set's name and digest.
 _LINE = re.compile(r"\d{13} (\S+) (-?\d+)(?: \S+ \S+)?\n")
 _BLOCK_CHARACTERS = 1 << 18
+_LONGEST_NAME = 1000
 
 
 def _recognises(source: LogFile) -> bool:
@@ -25,10 +26,20 @@ def _metric_name(path: Path) -> str:
     return path.stem
 
 
+def run_name(metric: Path) -> str:
+    """The name of the run that a metric's file belongs to; "" if it has none."""
+    for folder in metric.absolute().parents:
+        if folder.name == "metrics" and (tag := folder.parent / "tags/mlflow.runName").is_file():
+            with tag.open(encoding="utf-8", errors="replace") as text:
+                return text.read(_LONGEST_NAME).strip()
+    return ""
+
+
 def _blocks(source: LogFile, wants: Wants) -> Iterator[Block]:
     name = _metric_name(source.path.absolute())
     if name == "step" or not wants(name):
         return
+    yield TrackedRun(None, run_name(source.path))
     next_line, broken = 1, 0
     with source.open_text() as text:
         while lines := text.readlines(_BLOCK_CHARACTERS):

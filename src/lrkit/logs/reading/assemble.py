@@ -9,7 +9,7 @@ from lrkit import names
 from lrkit.errors import ScheduleError
 from lrkit.logs.formats.base import NotALogError
 from lrkit.logs.log import Floats, Indices, Log, RoutineNote, Series, TextGap
-from lrkit.logs.reading import choose, console, order, rounding
+from lrkit.logs.reading import choose, console, not_finite, order, rounding
 from lrkit.logs.reading.choose import Columns, PositionColumns
 from lrkit.logs.reading.conventions import Clues, KnownTrainer, trainer_of
 from lrkit.logs.reading.step_index import OrderedRows, StepIndex
@@ -36,7 +36,7 @@ def assemble(table: Table, text_between: Callable[[int, int], str]) -> Log:
     trainer = trainer_of(Clues(table.formats[-1], names_in_rows))
     lr, *other_rates = choose.rates(table, columns, trainer.conventions)
     if not len(columns[lr].rows):
-        choose.refuse_junk(table, lr, columns[lr], list(columns[lr].junk))
+        choose.refuse_junk(table, lr, columns[lr].junk)
     position = position or _position_in_table(table, columns, lr)
     loss = choose.loss(table, columns)
 
@@ -44,8 +44,13 @@ def assemble(table: Table, text_between: Callable[[int, int], str]) -> Log:
     rate = _usable_rates(table, lr, columns[lr], index)
     placed = index.place(rate, columns[loss] if loss else None, trainer.steps_are_epochs)
     table.notes += placed.notes
+    ruined = not_finite.rate_rows(columns[lr], index, placed) if lr != loss else rate.rows[:0]
+    if len(ruined):
+        rows = _described(table, "a rate that is NaN or infinite", ruined)
+        table.notes.append(f"It has rows {rows}")
     others = OtherColumns(table, columns, index, rate, placed)
     losses = others.loss(loss) if loss else Series("", np.empty(0), np.empty(0))
+    losses = not_finite.with_nans_restored(losses)
     validation = next(filter(names.is_validation, choose.losses(columns)), None)
     skipped = next(filter(names.is_skipped, columns), None)
 
@@ -83,6 +88,7 @@ def assemble(table: Table, text_between: Callable[[int, int], str]) -> Log:
         may_count_log_calls=may_count_calls,
         run=table.run_name,
         settings=table.settings,
+        first_not_finite=float(index.at(ruined)[0]) if len(ruined) else None,
         notes=(
             RoutineNote(_summary(source, shown, position, index)),
             *table.notes,
@@ -122,7 +128,7 @@ def _position_in_table(table: Table, columns: Columns, lr: str) -> PositionColum
 
 def _usable_rates(table: Table, name: str, column: Column, index: StepIndex) -> Column:
     """The rates that are finite and have a position. A negative one is kept: it is a finding."""
-    choose.refuse_junk(table, name, column, _junk_rows(column, index))
+    choose.refuse_junk(table, name, _junk_rows(column, index))
     is_logged = ~np.isnan(column.values)  # pandas writes NaN where a row has no rate
     has_position = np.isfinite(index.step.at(column.rows))
     if len(lost := column.rows[is_logged & ~has_position]):
@@ -130,20 +136,20 @@ def _usable_rates(table: Table, name: str, column: Column, index: StepIndex) -> 
         if len(lost) > np.count_nonzero(is_logged) / 2:
             raise ScheduleError(
                 f"most of its rates have no position. It has rows {_described(table, what, lost)} "
-                f"Name another column with --step-column, or count with --step-column {names.ROW}."
+                f"Name another column with {names.option('step')}, or count with "
+                f"{names.option('step', names.ROW)}."
             )
         table.notes.append(f"Left out are rows {_described(table, what, lost)}")
-    if len(infinite := column.rows[np.isinf(column.values)]):
-        table.notes.append(f"Left out are rows {_described(table, 'an infinite rate', infinite)}")
     usable = np.isfinite(column.values) & has_position
     if not usable.any():
         raise ScheduleError(
-            f"every rate in {name!r} is NaN or infinite. Name another column with --lr-column."
+            f"every rate in {name!r} is NaN or infinite. "
+            f"Name another column with {names.option('lr')}."
         )
     if (column.values[usable] < 0).all() and not table.request.is_by_loss:
         raise ScheduleError(
             f"every rate in {name!r} is negative ({column.values[usable][0]:g} at first). If it "
-            "holds logarithms or something else, name another column with --lr-column."
+            f"holds logarithms or something else, name another column with {names.option('lr')}."
         )
     return column if usable.all() else column.only(usable)
 
@@ -168,8 +174,7 @@ class OtherColumns:
     def loss(self, name: str) -> Series:
         column = self.columns[name]
         if junk := _junk_rows(column, self.index):
-            what = f"text such as {column.junk[junk[0]]!r} in {name!r}"
-            rows = _described(self.table, what, np.array(junk))
+            rows = _described(self.table, f"text in {name!r}", np.array(junk))
             self.table.notes.append(f"The loss is left out of rows {rows}")
         if names.is_validation(name):
             return self.validation(name)
@@ -212,7 +217,8 @@ class OtherColumns:
             by_row = np.argsort(placed.rows)
             shared = Column(placed.rows[by_row], placed.steps[by_row]).at(column.rows)
             if np.isfinite(shared).mean() > 0.5:
-                steps = shared
+                is_beyond = (column.rows > placed.rows.max()) & ~np.isfinite(column.values)
+                steps = np.where(is_beyond & (steps > placed.steps[-1]), steps, shared)
         known = np.isfinite(steps)
         keep = order.arrange(steps[known], in_time_order=self.index.is_free_text).keep
         return steps[known][keep], column.values[known][keep]

@@ -1,5 +1,6 @@
 """Pick the rate, the position and the loss among a log's columns, and say what else there was."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -33,8 +34,8 @@ class PositionColumns:
     epoch: str | None = None
 
 
-def asked_column(table: Table, columns: Columns, asked: str, flag: str) -> str:
-    """The column that the user named with a flag."""
+def asked_column(table: Table, columns: Columns, asked: str, role: str) -> str:
+    """The column that the user named for a role."""
     if asked in columns:
         return asked
     found = [name for name in columns if names.same(name, asked)] or [
@@ -42,20 +43,21 @@ def asked_column(table: Table, columns: Columns, asked: str, flag: str) -> str:
     ]
     if len(found) == 1:
         return found[0]
+    given = names.option(role, asked)
     if found:
-        raise ScheduleError(f"{flag} {asked!r} may be any of {names.listing(found)}. Pick one.")
+        raise ScheduleError(f"{given} may be any of {names.listing(found)}. Pick one.")
     if any(names.same(name, asked) for name in table.seen):
-        raise NotALogError(f"the column {asked!r}, named by {flag}, is empty.")
+        raise NotALogError(f"the column of {given} is empty.")
     every = list(table.seen)
     nearest_first = dict.fromkeys([*get_close_matches(asked, every[:_NAMES_SEARCHED]), *every])
-    raise NotALogError(f"{flag} {asked!r} is none of its columns: {names.listing(nearest_first)}.")
+    raise NotALogError(f"{given} is none of its columns: {names.listing(nearest_first)}.")
 
 
 def rates(table: Table, columns: Columns, conventions: Conventions) -> list[str]:
     """The rate that is used, and then those of the other groups."""
     ranks = {name: rank for name in columns if (rank := names.rate_rank(name)) is not None}
     if table.request.lr is not None:
-        chosen = asked_column(table, columns, table.request.lr, "--lr-column")
+        chosen = asked_column(table, columns, table.request.lr, "lr")
         peers = [name for name in columns if name in ranks]
         peers = [name for name in peers if ranks[name] == ranks.get(chosen)]
         return _distinct(columns, chosen, peers)
@@ -74,8 +76,8 @@ def rates(table: Table, columns: Columns, conventions: Conventions) -> list[str]
     if len(every) > 1:
         table.notes.append(
             RoutineNote(
-                f"Of {len(every)} rates {reason}, {chosen!r}, is used. --lr-column picks another: "
-                f"{names.listing(every[1:])}."
+                f"Of {len(every)} rates {reason}, {chosen!r}, is used. "
+                f"{names.option('lr')} picks another: {names.listing(every[1:])}."
             )
         )
     return every
@@ -155,7 +157,7 @@ def step(table: Table, columns: Columns, rate: str) -> str:
     """The column that gives the position of each rate."""
     rows, asked = columns[rate].rows, table.request.step
     if asked is not None:
-        found = [asked_column(table, columns, asked, "--step-column")]
+        found = [asked_column(table, columns, asked, "step")]
     else:
         found = [name for name in columns if names.step_rank(name) is not None]
         found.sort(key=lambda name: names.step_rank(name) or 0)
@@ -166,8 +168,8 @@ def step(table: Table, columns: Columns, rate: str) -> str:
         lack = f"{asked!r} is empty" if asked else "there is no step or epoch"
         raise NotALogError(
             f"{lack} on the rows of {rate!r}. Name the column that counts steps with "
-            f"--step-column, or count the rows with --step-column {names.ROW}. The columns are "
-            f"{names.listing(table.seen)}."
+            f"{names.option('step')}, or count the rows with {names.option('step', names.ROW)}. "
+            f"The columns are {names.listing(table.seen)}."
         )
     if counts_log_calls(table, ranked[0]):
         # Where the rate is logged once an epoch, that says more than a count of calls.
@@ -236,7 +238,7 @@ def epoch(columns: Columns) -> str | None:
 
 def loss(table: Table, columns: Columns) -> str | None:
     if table.request.loss is not None:
-        return asked_column(table, columns, table.request.loss, "--loss-column")
+        return asked_column(table, columns, table.request.loss, "loss")
     found = losses(columns)
     if not found:
         return None
@@ -245,7 +247,7 @@ def loss(table: Table, columns: Columns) -> str | None:
         kind = "a validation loss" if names.is_validation(chosen) else "the training loss"
         table.notes.append(
             RoutineNote(
-                f"{chosen!r} is taken as {kind}. --loss-column picks another: "
+                f"{chosen!r} is taken as {kind}. {names.option('loss')} picks another: "
                 f"{names.listing(others, _OTHER_LOSSES_SHOWN)}."
             )
         )
@@ -262,12 +264,12 @@ def losses(columns: Columns) -> list[str]:
     return sorted(ranks, key=lambda name: (sizes[name] < 2, ranks[name], -sizes[name]))
 
 
-def refuse_junk(table: Table, name: str, column: Column, rows: list[int]) -> None:
+def refuse_junk(table: Table, name: str, rows: Sequence[int]) -> None:
     """Refuse text in the place of a rate on those rows, if there are any."""
     if rows:
         raise ScheduleError(
-            f"{table.where(rows[0])} has {column.junk[rows[0]]!r} in {name!r}, which is no "
-            "number. Mend or empty that cell, or name another column with --lr-column."
+            f"{table.where(rows[0])} has text in {name!r}, which is no "
+            f"number. Mend or empty that cell, or name another column with {names.option('lr')}."
         )
 
 
@@ -276,8 +278,8 @@ def _refuse_text(table: Table, name: str, column: Column, rows: Indices) -> None
     bad = np.intersect1d(rows, list(column.junk)).astype(int).tolist() if column.junk else []
     if len(bad) > min(len(rows) / 2, _MOST_JUNK_STEPS):
         raise ScheduleError(
-            f"{table.where(bad[0])} has {column.junk[bad[0]]!r} in {name!r}, which is no "
-            "number. Write plain numbers, or name another column with --step-column."
+            f"{table.where(bad[0])} has text in {name!r}, which is no "
+            f"number. Write plain numbers, or name another column with {names.option('step')}."
         )
 
 
@@ -291,5 +293,5 @@ def _why_no_rates(table: Table) -> str:
         return "it has no header. Add a first line that names the columns, such as 'step,lr'."
     return (
         f"no column is named like a learning rate: {names.listing(seen, _NAMES_SHOWN)}. Name one "
-        "with --lr-column, or log the rate (Lightning does with a LearningRateMonitor)."
+        f"with {names.option('lr')}, or log the rate (Lightning does with a LearningRateMonitor)."
     )

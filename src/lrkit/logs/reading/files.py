@@ -175,5 +175,5 @@ def _refuse_chart_of_loss(log: Log, path: Path, request: ReadRequest) -> None:
     if names.is_value(log.columns["lr"]) and not request.lr and "loss" in names.words(path.stem):
         raise NotALogError(
             "by its name it holds a loss. Download the learning rate, or insist with "
-            f"--lr-column {log.columns['lr']!r}."
+            f"{names.option('lr', log.columns['lr'])}."
         )

@@ -1,6 +1,7 @@
 """Choose the log of a folder's run among the files that may be one, by what they hold."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 from lrkit import names
 from lrkit.errors import ScheduleError, option
 from lrkit.logs.folder import LogFiles, RunFolder, natural
+from lrkit.logs.formats import mlflow
 from lrkit.logs.formats.base import NotALogError, ReadRequest, RunChoiceError
 from lrkit.logs.log import Log, RoutineNote
 from lrkit.logs.reading.files import read_files
@@ -34,6 +36,26 @@ def read_folder(folder: Path, request: ReadRequest) -> Log:
     return _LogChooser(folder, request).log()
 
 
+def runs_in(folder: Path) -> list[Path]:
+    """The runs in a folder, each a folder or a file that `read` takes. One run gives itself.
+
+    A trainer's own file, such as an event file, makes a folder one run, unless the other logs in
+    it contradict each other.
+    """
+    listing = RunFolder(folder)
+    runs = listing.runs()
+    if not (proof := listing.own_files()) or len(runs) == 1:
+        return runs
+    logs: list[Log] = []
+    for run in [run for run in runs if run not in proof][:_MOST_RIVALS]:
+        with suppress(ScheduleError, OSError):
+            request = ReadRequest()
+            logs.append(read_folder(run, request) if run.is_dir() else read_files([run], request))
+        if not all(_agree(earlier, logs[-1]) for earlier in logs[:-1]):
+            return runs
+    return [folder]
+
+
 class _LogChooser:
     def __init__(self, folder: Path, request: ReadRequest) -> None:
         self.folder, self.request = folder, request
@@ -46,7 +68,7 @@ class _LogChooser:
 
     def _has_runs_name(self, candidate: LogFiles) -> bool:
         path = candidate.files[-1].relative_to(self.folder)
-        return self.request.run in (*path.parts, path.stem)
+        return self.request.run in (*path.parts, path.stem, mlflow.run_name(candidate.files[-1]))
 
     def log(self) -> Log:
         for rivals in self.ranks:

@@ -17,6 +17,7 @@ _FEWEST_CYCLES = 3  # passes over one range in a table, before they are too many
 _LINES_OF_A_HEAD = 20  # between two rows of the first step: then they are not those of two ranks
 _LARGEST_POSITION = 1e15  # a float holds every whole number up to here
 _TIE_BREAK = 1e-12  # added to each further row of a rounded position, to keep them all
+_COPIES_APART = 0.005  # epochs; one logger may round them to two decimals, and another not
 _WHOLE_WITHIN = 0.2  # steps; a logging interval that is worked out from epochs must be so near one
 
 
@@ -100,7 +101,8 @@ class StepIndex:
             row = int(rate.rows[np.abs(raw).argmax()])
             raise ScheduleError(
                 f"{self.table.where(row)} has {np.abs(raw).max():g} in {self.position.step!r}, "
-                "which is no position in a run. Mend it, or name another with --step-column."
+                "which is no position in a run. Mend it, or name another with "
+                f"{names.option('step')}."
             )
         is_fractional = by_epoch and (self.step.has_point or bool((raw != np.floor(raw)).any()))
         is_rounded = is_fractional or names.rounding_of(self.position.step) in self.columns
@@ -115,8 +117,9 @@ class StepIndex:
         starts = ordered.starts
         if self.is_free_text and not by_epoch and not is_rounded:
             starts = _with_single_rows(starts, rate.rows, raw)
+        kept, positions = rate.only(ordered.keep), raw[ordered.keep]
         if self.is_free_text and (
-            unseen := _unseen_launch(rate.only(ordered.keep), raw[ordered.keep])
+            unseen := max(_unseen_launch(kept, positions), self._launch_by_epoch(kept, positions))
         ):
             starts = (*starts, int(ordered.keep[unseen]))
             note = f"Another launch begins at {raw[starts[-1]]:.12g}, and only that one is used."
@@ -140,6 +143,20 @@ class StepIndex:
             self._undo_rounding(placed)
         return placed
 
+    def _launch_by_epoch(self, rate: Column, positions: Floats) -> int:
+        """The place of a launch that shows by its epoch, which starts again; else 0.
+
+        A resumed run may count its epochs anew too, but its step lies beyond its first epoch.
+        """
+        epochs = self.epoch.at(rate.rows) if self.epoch else np.empty(0)
+        falls = np.flatnonzero((np.diff(epochs) < 0) & (epochs[1:] <= 1)) + 1
+        if not len(falls):
+            return 0
+        first = int(falls[-1])
+        epochs_since, steps_since = epochs[-1] - epochs[first], positions[-1] - positions[first]
+        is_in_first_epoch = 0 < positions[first] * epochs_since <= (1 + _WHOLE_WITHIN) * steps_since
+        return first if is_in_first_epoch else 0
+
     # Steps that count within the epoch.
 
     def _count_through_epochs(self, rate: Column) -> list[str]:
@@ -161,7 +178,16 @@ class StepIndex:
         if not order.starts_again_each_epoch(steps, epochs):
             # A log that stays within one epoch shows it by two totals: [3/40][120/390].
             has_totals = total and self._stated(names.total_of(str(self.position.epoch)), rows[-1])
-            if not has_totals or (np.diff(epochs) > 0).any():
+            is_one_epoch = not (np.diff(epochs) > 0).any()
+            counts_batches = names.words(step_name) == ("batch",) and not self.table.request.step
+            if is_one_epoch and counts_batches and epochs.min() > 1:
+                if not total:
+                    raise ScheduleError(
+                        f"it shows only batches of epoch {epochs[0]:g}, so their place in the run "
+                        "is not known. Give a log with the end of an epoch in it, or take them as "
+                        f"the run's steps with {names.option('step', step_name)}."
+                    )
+            elif not (is_one_epoch and has_totals):
                 return []
         so_far = self.columns.get(names.STEPS_SO_FAR)
         if not total and so_far and len(so_far.rows) > 1:
@@ -186,18 +212,19 @@ class StepIndex:
             raise ScheduleError(
                 f"{name!r} runs over the same range {len(starts) + 1} times, so most rows would "
                 "be dropped. If these are epochs, add an 'epoch' column or name a count of the "
-                "whole run with --step-column. If they are runs, keep one, or tell them apart "
-                "by a 'run' column."
+                f"whole run with {names.option('step')}. If they are runs, keep one, or tell them "
+                "apart by a 'run' column."
             )
         if name != names.BAR and order.hides_most_rates(positions, rates):
             raise ScheduleError(
                 f"{name!r} stands still while the rate moves, so most rates would be dropped. Name "
-                f"a finer count with --step-column, or count with --step-column {names.ROW}."
+                f"a finer count with {names.option('step')}, or count with "
+                f"{names.option('step', names.ROW)}."
             )
         if name != names.BAR and order.repeats_differ(positions, rates):
             return [
                 f"Rows with the same {name!r} hold different rates, and the last of each is used. "
-                "If another column counts more finely, name it with --step-column."
+                f"If another column counts more finely, name it with {names.option('step')}."
             ]
         return []
 
@@ -370,4 +397,4 @@ def _without_copies(rate: Column, positions: Floats, loss: Column | None) -> np.
     # Copies come equally often. Other repeats are a rate and a loss that stand still.
     if len(copies) < 2 or copies.min() < 2 or np.mean(copies == copies.min()) <= 0.5:
         return every
-    return np.asarray(is_new | (np.diff(positions, prepend=np.nan) != 0))
+    return np.asarray(is_new | (np.abs(np.diff(positions, prepend=np.nan)) > _COPIES_APART))

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -32,8 +32,7 @@ from lrkit.logs.formats.base import (
 from lrkit.logs.log import Floats, Indices
 
 MAX_COLUMNS = 100_000
-_MOST_JUNK = 1000  # cells of a column that are no number, and are kept for messages
-_JUNK_CHARACTERS = 40
+_MOST_JUNK = 1000  # cells of a column that are no number, and whose rows are kept for messages
 _MOST_LOSSES = 20  # of equally likely ones; the first is used, so the rest need not be read
 _MOST_GROUPS = 64  # rates that are read from a cell with a list
 _COUNT_WITH_TOTAL = re.compile(r"\s*\d+\s*/\s*\d+\s*")
@@ -48,14 +47,14 @@ class Column:
     Args:
         rows: The rows that hold a number, rising.
         values: The numbers.
-        junk: The first cells that are no number, by row.
+        junk: The first rows whose cell is no number.
         zero: How a 0 is spelled: "0.0000" shows that the decimals are fixed.
         has_point: Whether whole numbers are written with a decimal point, as 1.0 is.
     """
 
     rows: Indices
     values: Floats
-    junk: dict[int, str] = field(default_factory=dict)
+    junk: tuple[int, ...] = ()
     zero: str = ""
     has_point: bool = False
 
@@ -130,6 +129,11 @@ class Table:
         place = f"{self.formats[index].row_name} {number}"
         return f"{place} of {self.files[index].name!r}" if len(self.files) > 1 else place
 
+    def first_of(self, kind: LineKind) -> str:
+        """Where a kind of line first stands. No message quotes a line, which may hold a secret."""
+        assert self.lines is not None
+        return self.where(int(self.lines.rows[self.lines.values == self.line_kinds.index(kind)][0]))
+
     def wants(self, name: str) -> bool:
         if name not in self.seen:
             if len(self.seen) >= MAX_COLUMNS:
@@ -146,7 +150,7 @@ class Table:
                 self._add_cells(block)
             case Numbers(name, rows, values, zero, has_point):
                 self.seen[name] = True
-                column = Column(self._numbered(rows), values, {}, zero, has_point)
+                column = Column(self._numbered(rows), values, (), zero, has_point)
                 self._pieces[0, name].append(column)
             case Lines(rows, places, kinds):
                 self.line_kinds += kinds[len(self.line_kinds) - self._earlier_kinds :]
@@ -316,7 +320,7 @@ class Table:
         filled, values, bad = numbers.parse(cells)
         bad = bad[: _MOST_JUNK - self._junk_counts[name]]
         self._junk_counts[name] += len(bad)
-        junk = {int(rows[place]): str(cells[place])[:_JUNK_CHARACTERS] for place in bad}
+        junk = tuple(int(rows[place]) for place in bad)
         zero = "" if values.all() else str(cells[filled[np.argmin(values != 0)]])
         if len(filled) < len(rows):
             rows = rows[filled]
@@ -342,7 +346,7 @@ def _joined(pieces: list[Column]) -> Column:
     return Column(
         np.concatenate([piece.rows for piece in pieces]),
         np.concatenate([piece.values for piece in pieces]),
-        {row: cell for piece in pieces for row, cell in piece.junk.items()},
+        tuple(row for piece in pieces for row in piece.junk),
         next((piece.zero for piece in pieces if piece.zero), ""),
         pieces[0].has_point,
     )

@@ -63,7 +63,8 @@ def _unnamed_step(counts: dict[str, Floats]) -> str | None:
             f"{name!r} ({counts[name][0]:.12g}, {counts[name][1]:.12g}, ...)" for name in found
         )
         raise NotALogError(
-            f"it is unclear which number is the step: {examples}. Pick one with --step-column."
+            f"it is unclear which number is the step: {examples}. "
+            f"Pick one with {names.option('step')}."
         )
     return next(iter(found), None)
 

@@ -15,7 +15,6 @@ _FLAG = re.compile(r"[ ']--[a-z]")
 _FEWEST_SETTINGS = 3  # a line with so many of those names and no loss is a dump of settings
 _MANY_NAMES = 30  # among so many settings, some name may have "loss" in it
 _SHARED_NAMES = 0.4  # kinds of line that share so many of their names are the same report
-_EXAMPLE_CHARACTERS = 160
 
 
 @dataclass(frozen=True)
@@ -49,10 +48,3 @@ def is_alike(first: LineKind, second: LineKind) -> bool:
 def stands_under_a_heading(kind: LineKind) -> bool:
     """A result, or an indented line, belongs to the position above it, however far that is."""
     return kind.example.startswith(("  ", "\t")) or any(map(names.loss_rank, kind.names))
-
-
-def quoted(kind: LineKind) -> str:
-    example = " ".join(kind.example.split())
-    if len(example) > _EXAMPLE_CHARACTERS:
-        example = example[: _EXAMPLE_CHARACTERS - 3] + "..."
-    return repr(example)

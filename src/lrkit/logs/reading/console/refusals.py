@@ -5,9 +5,10 @@ from collections import Counter
 import numpy as np
 
 from lrkit import names
+from lrkit.errors import option
 from lrkit.logs.formats.base import NotALogError
 from lrkit.logs.reading import choose
-from lrkit.logs.reading.console.kinds import LineReport, is_settings, quoted
+from lrkit.logs.reading.console.kinds import LineReport, is_settings
 from lrkit.logs.reading.console.neighbours import FEWEST_APART
 from lrkit.logs.reading.table import Table
 from lrkit.names import RateRank
@@ -20,14 +21,14 @@ def refuse_part(table: Table, report: LineReport, reports: list[LineReport]) -> 
         return
     if len(rows) == 1:
         raise NotALogError(
-            f"only one line has a rate: {quoted(report.kind)}. That is a summary or a "
+            f"only one line has a rate: {table.first_of(report.kind)}. That is a summary or a "
             "setting, or the run has only just begun."
         )
     has_loss = any(map(names.loss_rank, report.kind.names))
     if "reducing" in names.words(report.name) and not (has_loss or table.request.lr):
         raise NotALogError(
-            f"it only announces cuts of the rate, as in {quoted(report.kind)}, so the rates "
-            "before and between them are missing. Log the rate with each epoch."
+            f"it only announces cuts of the rate, as on {table.first_of(report.kind)}, so the "
+            "rates before and between them are missing. Log the rate with each epoch."
         )
     for other in reports:
         every = other.column.rows
@@ -38,23 +39,24 @@ def refuse_part(table: Table, report: LineReport, reports: list[LineReport]) -> 
 
 
 def why_no_position(table: Table, report: LineReport) -> str:
-    rates = report.column.values
+    rates, example = report.column.values, table.first_of(report.kind)
     if not choose.varies(rates) and not any(map(names.loss_rank, report.kind.names)):
         return (
-            f"it states a learning rate only as a setting: {quoted(report.kind)}. No line "
+            f"it states a learning rate only as a setting, on {example}. No line "
             f"reports the rate during training. {_offer(table)}"
         )
     if len(rates) < FEWEST_APART:
         return (
-            f"it has too few rates to be a log: {len(rates)}, in lines such as "
-            f"{quoted(report.kind)}. {_offer(table)}"
+            f"it has too few rates to be a log: {len(rates)}, on lines like "
+            f"{example}. {_offer(table)}"
         )
     others = [name for name in report.kind.names if name != report.name]
     candidates = f" The other numbers there are {names.listing(others)}." if others else ""
     return (
-        f"no step or epoch counts up with {report.name!r}, in lines such as "
-        f"{quoted(report.kind)}.{candidates} Name the position with --step-column, count "
-        f"the lines with --step-column {names.ROW}, or describe them with --pattern."
+        f"no step or epoch counts up with {report.name!r}, on lines like "
+        f"{example}.{candidates} Name the position with {names.option('step')}, count "
+        f"the lines with {names.option('step', names.ROW)}, or describe them with "
+        f"{option('pattern')}."
     )
 
 
@@ -62,8 +64,8 @@ def why_no_rates(table: Table) -> str:
     for kind in table.line_kinds:
         if any(map(names.is_rate, kind.names)) and is_settings(kind):
             return (
-                f"it states a learning rate only among settings: {quoted(kind)}. No line "
-                f"reports the rate during training. {_offer(table)}"
+                f"it states a learning rate only among settings, on {table.first_of(kind)}. "
+                f"No line reports the rate during training. {_offer(table)}"
             )
     return f"no line has a number that is named like a learning rate. {_offer(table)}"
 
@@ -85,9 +87,9 @@ def _offer(table: Table) -> str:
     ]
     common.sort(key=lambda kind: not any(map(names.loss_rank, kind.names)))
     if not common:
-        return "Log the rate with each step, or describe its lines with --pattern."
+        return f"Log the rate with each step, or describe its lines with {option('pattern')}."
     numbers = [name for name in common[0].names if names.described_by(name) == name]
     return (
-        f"Lines such as {quoted(common[0])} have {names.listing(numbers)}. If one of these "
-        "is the rate, name it with --lr-column, or use --pattern."
+        f"Lines like {table.first_of(common[0])} have {names.listing(numbers)}. If one of these "
+        f"is the rate, name it with {names.option('lr')}, or use {option('pattern')}."
     )

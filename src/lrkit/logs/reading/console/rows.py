@@ -19,7 +19,6 @@ from lrkit.logs.reading.console.kinds import (
     LineReport,
     is_alike,
     is_settings,
-    quoted,
     stands_under_a_heading,
 )
 from lrkit.logs.reading.console.neighbours import (
@@ -64,7 +63,7 @@ def training_rows(table: Table, columns: Columns, lines: Column) -> TrainingRows
             table.seen.setdefault(name, False)
     for name, column in columns.items():
         if names.is_rate(name) and not len(column.rows):  # a pattern has caught something else
-            choose.refuse_junk(table, name, column, list(column.junk))
+            choose.refuse_junk(table, name, column.junk)
     return _RowFinder(table, _split_groups(columns), lines).training_rows()
 
 
@@ -134,7 +133,7 @@ class _RowFinder:
     def _rate_reports(self) -> list[LineReport]:
         """The likeliest rows of training first: those of which there are most."""
         if self.request.lr is not None:
-            asked = choose.asked_column(self.table, self.columns, self.request.lr, "--lr-column")
+            asked = choose.asked_column(self.table, self.columns, self.request.lr, "lr")
             found = [asked]
         else:
             found = [name for name in self.columns if names.rate_rank(name) is not None]
@@ -148,12 +147,14 @@ class _RowFinder:
             has_step = any(
                 names.is_position(n) and not names.is_epoch(n) for n in report.kind.names
             )
+            has_position = any(map(names.is_position, report.kind.names))
             is_frequent = size >= most / 2
             return (
                 rank is RateRank.POSSIBLE,
                 report.kind.is_validation,
                 not is_frequent,
                 not (is_frequent and has_step),
+                not (is_frequent and has_position),  # "Changing lr to" announces the next one
                 -size,
                 rank or 0,
             )
@@ -196,7 +197,7 @@ class _RowFinder:
         asked = self.request.step or names.ROW
         if asked == names.ROW and asked not in self.columns:
             self.columns[asked] = Column(rows, np.arange(len(rows), dtype=float))
-        step = choose.asked_column(self.table, self.columns, asked, "--step-column")
+        step = choose.asked_column(self.table, self.columns, asked, "step")
         counts[step] = self._on_or_near(step, rows)
         epoch = next(filter(names.is_epoch, counts), None) or counters.epoch_around(step, counts)
         return PositionColumns(step, epoch or self._epoch_from_other_lines(rows, counts)), counts
@@ -317,15 +318,16 @@ class _RowFinder:
                 describes_position = describes_position and name == names.rounding_of(position.step)
             if name not in found and (describes_position or _is_fact(name)):
                 found[name] = column
+        example = self.table.first_of(main.kind)
         if is_apart and position.step != names.ROW:
             self.table.notes.append(
                 RoutineNote(
-                    f"The rate has lines of its own, such as {quoted(main.kind)}. Each takes its "
+                    f"The rate has lines of its own, such as {example}. Each takes its "
                     f"{position.step!r} from the nearest line that has one."
                 )
             )
         else:
-            self.table.notes.append(RoutineNote(f"The rows are lines such as {quoted(main.kind)}."))
+            self.table.notes.append(RoutineNote(f"The rows are the lines like {example}."))
         if position.step == names.ROW:
             self.table.notes.append("The rows are counted from 0, as if each were one step.")
         return TrainingRows(found, position, other_ranks, {*found, *main.kind.names})
@@ -353,7 +355,7 @@ class _RowFinder:
             return np.zeros(len(values), bool)
         damaged = is_rare & (values >= 1) & (values > _SPIKE * values[~is_rare].max())
         if damaged.any():
-            example = quoted(self.kinds[kind_of_row[damaged.argmax()]])
+            example = self.table.first_of(self.kinds[kind_of_row[damaged.argmax()]])
             self.table.notes.append(
                 f"Lines that look damaged are left out: {damaged.sum()}, such as {example}."
             )
@@ -377,9 +379,7 @@ class _RowFinder:
     def _losses(self, rates: Column) -> Columns:
         """The losses on the rate's lines, if it has any, and those on lines of their own."""
         if self.request.loss is not None:
-            asked = [
-                choose.asked_column(self.table, self.columns, self.request.loss, "--loss-column")
-            ]
+            asked = [choose.asked_column(self.table, self.columns, self.request.loss, "loss")]
         else:
             asked = []
         beside, apart = {}, {}
