@@ -165,6 +165,8 @@ def _marks_of_findings(report: Report, log: Log) -> Iterator[Mark]:
     """Each finding at its step. A fault of the whole run is marked where it first shows."""
     for finding in report.findings:
         if (position := finding.detail.get("at_step")) is not None:
+            if report.row_updates is not None:  # the axis counts epochs or batches
+                position = float(np.interp(position, report.row_updates, log.steps))
             yield Mark([position], f"{finding.code} at {position:,.10g}", not is_harmless(finding))
         elif report.intended is not None and not is_harmless(finding):
             peak = np.nanmax(np.abs(report.intended), initial=0)
