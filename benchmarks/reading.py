@@ -1,6 +1,6 @@
 """Speed and memory of reading logs.
 
-    python benchmarks/reading.py [console | trackers | odd] [ROWS]
+    python benchmarks/reading.py [console | trackers | odd | configs] [ROWS]
 
 console: `lrkit identify` beside a regular expression written for that log. Each runs in a new
 process. They take turns, and the best CPU time of each counts. The goal, for a million rows of
@@ -9,6 +9,8 @@ process. They take turns, and the best CPU time of each counts. The goal, for a 
 trackers: `read` of a million rows in a new process. The goal is at most 10 s and 400 MB.
 
 odd: `read` of text that defeats the reader's shortcuts, beside the same rows without it.
+
+configs: `check` of a log of 1,000 rows with nine unrelated configs in its folder, and with none.
 """
 
 import math
@@ -20,7 +22,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from lrkit.logs import read
+from lrkit.logs import check, read
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import tracker_files
@@ -170,10 +172,25 @@ def odd(folder, rows):
         print(f"{name:20}{len(lines):9}{times[name]:9.2f}{times[name] / times['plain rows']:7.2f}")
 
 
+def configs(folder, rows):
+    lines = (f"step {t} | loss 2.5 | lr {1e-3 * math.cos(t / 700) ** 2:.4e}\n" for t in range(1000))
+    Path(folder, "train.log").write_text("".join(lines))
+    for count in 0, 9:
+        for n in range(count):
+            settings = f"learning_rate: {n + 1}e-5\nlr_scheduler_type: linear\nmax_steps: 5000\n"
+            Path(folder, f"other{n}.yaml").write_text(settings)
+        turns = []
+        for _ in range(TURNS):
+            start = time.process_time()
+            check(folder)
+            turns.append(time.process_time() - start)
+        print(f"check with {count} unrelated configs: {min(turns):.2f} s")
+
+
 def main(*words):
-    parts = [part for part in (console, trackers, odd) if part.__name__ in words]
+    parts = [part for part in (console, trackers, odd, configs) if part.__name__ in words]
     rows = next((int(word) for word in words if word.isdecimal()), 1_000_000)
-    for part in parts or (console, trackers, odd):
+    for part in parts or (console, trackers, odd, configs):
         with tempfile.TemporaryDirectory() as folder:
             part(folder, rows)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from lrkit import ScheduleError
-from lrkit.logs import read
+from lrkit.logs import check, read
 
 EPOCHS, BATCHES, EVERY = 4, 50, 10
 STEPS = list(range(EVERY, EPOCHS * BATCHES + 1, EVERY))
@@ -416,6 +416,13 @@ def test_the_row_of_an_epoch_wins_over_the_announcement_of_the_next_rate(load):
     assert not log.other_rates
 
 
+def test_a_broken_config_beside_the_log_is_not_quoted(tmp_path):
+    (tmp_path / "train.log").write_text(printed("step {step} loss {loss} lr {lr}"))
+    (tmp_path / "config.yaml").write_text("learning_rate: 3e-4\nhub_token: hunter2: x\n")
+    notes = " ".join(check(tmp_path).notes)
+    assert ("at line 2" in notes, "hunter2" in notes) == (True, False)
+
+
 @pytest.mark.parametrize(("epoch_length", "first_step"), [(50, 50), (10, 10)])
 def test_a_new_launch_shows_by_its_epoch_and_a_resume_does_not(load, epoch_length, first_step):
     """The second part starts at step 50 and epoch 1. With short epochs it must be a resume."""
@@ -440,4 +447,6 @@ def test_batches_of_one_late_epoch_need_its_length(load):
     with pytest.raises(ScheduleError, match=r"only batches of epoch 5.*step='batch'"):
         load(late)
     assert load(late, step="batch").steps[0] == 10
+    with pytest.raises(ScheduleError, match="only batches of epoch 5"):  # as WeNet prints them
+        load(late.replace("Epoch 5, batch ", "TRAIN Batch 5/"))
     assert load(late.replace(" loss", "/50 loss")).steps[0] == 210

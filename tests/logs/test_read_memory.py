@@ -1,6 +1,7 @@
 """Logs that are Python values, and notebooks."""
 
 import json
+import random
 
 import numpy as np
 import pandas as pd
@@ -103,3 +104,15 @@ def test_a_notebook_that_cannot_be_read(tmp_path, text, topic):
     (tmp_path / "train.ipynb").write_text(text)
     with pytest.raises(ScheduleError, match=topic):
         read(tmp_path / "train.ipynb")
+
+
+def test_a_damaged_notebook_gives_rows_or_a_clear_error(tmp_path):
+    rows = [f"step {step} loss 2 lr {1 / step}\n" for step in range(1, 6)]
+    whole, draw, outcomes = notebook([stream(rows)]).encode(), random.Random(0), set()
+    for place in draw.sample(range(len(whole)), 60):
+        (tmp_path / "a.ipynb").write_bytes(whole[:place] + draw.randbytes(1) + whole[place + 1 :])
+        try:
+            outcomes.add(bool((np.diff(read(tmp_path / "a.ipynb").steps) > 0).all()))
+        except ScheduleError:
+            outcomes.add("refused")
+    assert outcomes == {True, "refused"}

@@ -40,9 +40,10 @@ def parse(text: str) -> Any:
         return None if tree is None else _Constructor().construct_document(tree)
     except yaml.MarkedYAMLError as error:
         cause = ", ".join(filter(None, (error.context, error.problem)))
-        if mark := error.problem_mark:  # the line is shown, so that a tab in it can be seen
+        if mark := error.problem_mark:  # the line is not quoted, since it may hold a secret
             line = "".join(text.splitlines()[mark.line : mark.line + 1])
-            cause += f" (at line {mark.line + 1}: {shown(line)})"
+            tab = ", which has a tab" if "\t" in line else ""
+            cause += f" (at line {mark.line + 1}{tab})"
         raise ValueError(cause) from None
     except (yaml.YAMLError, TypeError, LookupError, AttributeError) as error:
         raise ValueError(str(error).partition("\n")[0]) from None

@@ -179,8 +179,8 @@ class StepIndex:
             # A log that stays within one epoch shows it by two totals: [3/40][120/390].
             has_totals = total and self._stated(names.total_of(str(self.position.epoch)), rows[-1])
             is_one_epoch = not (np.diff(epochs) > 0).any()
-            counts_batches = names.words(step_name) == ("batch",) and not self.table.request.step
-            if is_one_epoch and counts_batches and epochs.min() > 1:
+            counts_batches = names.words(names.described_by(step_name)) == ("batch",)
+            if is_one_epoch and counts_batches and epochs.min() > 1 and not self.table.request.step:
                 if not total:
                     raise ScheduleError(
                         f"it shows only batches of epoch {epochs[0]:g}, so their place in the run "

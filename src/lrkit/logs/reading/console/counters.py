@@ -28,6 +28,8 @@ def position_among(counts: dict[str, Floats], totals: dict[str, Floats]) -> Posi
     inner = names.total_of(str(step))
     if step is not None and inner in counts and _encloses(counts[step], counts[inner]):
         return PositionColumns(inner, step)  # whatever its name, the 3 of "Batch 3/100" is an epoch
+    if step is not None and (outer := names.described_by(step)) != step and outer in counts:
+        return PositionColumns(step, epoch or outer)  # the same, in a log of one epoch
     if step is not None:
         return PositionColumns(step, epoch or epoch_around(step, counts))
     # A count that stands still, as in "Epoch [3][50/66]" once an epoch, still places the row.
