@@ -102,7 +102,7 @@ BAD_FILES = {
     "twice.toml": ('type = "cosine"\nend = 0\nend = 1\n', "overwrite.*line 3"),
     "syntax.json": ('{"type": "cosine"\n"end": 0}', "not valid JSON.*line 2"),
     "comment.json": ('// mine\n{"type": "cosine"}', "no comments"),
-    "syntax.yaml": ("type: cosine\n\tend: 0", r"not valid YAML.*line 2: .\\tend"),
+    "syntax.yaml": ("type: cosine\n\tend: 0", r"not valid YAML.*line 2, which has a tab"),
     "two.yaml": ("type: cosine\n---\ntype: linear", "single document"),
     "code.yaml": ("type: !!python/name:os.getcwd ''", "tag"),
     "tagged.yaml": ("type: !!bool cosine", "not valid YAML"),
