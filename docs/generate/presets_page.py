@@ -1,9 +1,8 @@
-"""Write gallery.md and its pictures from the presets: `python docs/make_gallery.py`."""
+"""The page of presets and its pictures, from the presets' docstrings."""
 
 import ast
 import re
 from io import BytesIO
-from pathlib import Path
 
 from PIL import Image
 
@@ -12,14 +11,11 @@ from lrkit.plot import Line, Panel, Picture
 from lrkit.report.presets import presets
 from lrkit.schedule.summary import summarize
 
-HERE = Path(__file__).parent
 HEAD = """\
-# Gallery
-
-<!-- Written by make_gallery.py from the presets' docstrings. Edit those, then run it. -->
+# Presets
 
 Every preset, with its formula, its source and a picture of a short run. `lrkit list NAME` prints
-the same in a terminal, and [`lrkit show`](cli.md) draws your own numbers.
+the same in a terminal, and [`lrkit show`](commands.md#lrkit-show) draws your own numbers.
 
 In the formulas `t` is the position, `s` counts from the end of warmup, and `p` is the progress of
 the decay, from 0 to 1. An argument with no default is required.
@@ -58,7 +54,7 @@ def section(preset):
             f"## {preset['name']}",
             preset["description"],
             re.sub(r"arXiv:(\d+\.\d+)", link, "\n".join(items)),
-            f"![{alt}](gallery/{preset['name']}.png)",
+            f"![{alt}](presets/{preset['name']}.png)",
             f"`{code}`\n",
         ]
     )
@@ -76,8 +72,6 @@ def draw(preset, path):
     image.convert("RGB").quantize(16, Image.Quantize.MAXCOVERAGE).save(path, optimize=True, bits=4)
 
 
-if __name__ == "__main__":
-    (HERE / "gallery").mkdir(exist_ok=True)
+def draw_all(folder):
     for name, preset in presets().items():
-        draw(preset, HERE / "gallery" / f"{name}.png")
-    (HERE / "gallery.md").write_text(page(), encoding="utf-8")
+        draw(preset, folder / f"{name}.png")
