@@ -17,6 +17,7 @@ MODULES = [
     "lrkit.audit",
     "lrkit.logs",
     "lrkit.comparing",
+    "lrkit.report",
     "lrkit.forecast",
 ]
 HEAD = """\
