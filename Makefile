@@ -4,17 +4,24 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 TORCH := $(shell grep '^torch==' requirements-dev.txt)
 
-.PHONY: demo test test-oldest bench
+.PHONY: demo test docs reference bench test-oldest test-beside test-trackers test-pages
 
 demo: .venv/demo-ready
 	$(BIN)/python examples/train.py $(ARGS)
 
-test: .venv/test-ready
+test: .venv/test-ready docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+docs: .venv/test-ready
+	$(BIN)/mkdocs build --quiet
+
+# The pages that come from the code. `ARGS=--pictures` also draws the presets anew.
+reference: .venv/test-ready
+	$(BIN)/python docs/generate $(ARGS)
 
 # The adapters' tests on older trainers, each set in a folder that is searched before .venv.
 # No plugin is loaded, since the newer huggingface_hub declares one that the older lacks.
@@ -25,6 +32,21 @@ test-oldest: .venv/trainers-oldest/ready .venv/trainers-between/ready
 	PYTHONPATH=$(CURDIR)/.venv/trainers-oldest $(BIN)/pytest -q tests/integrations
 	PYTHONPATH=$(CURDIR)/.venv/trainers-between $(BIN)/pytest -q tests/integrations
 
+# Resolves lrkit beside five toolkits, and loads a config with HyperPyYAML.
+test-beside: $(BIN)/python
+	$(INSTALL) uv
+	$(BIN)/python tests/install/beside.py
+
+# The readers of W&B, MLflow and trackio, on files that their own clients write offline.
+test-trackers: export PYTEST_DISABLE_PLUGIN_AUTOLOAD = 1
+test-trackers: .venv/trackers/ready
+	PYTHONPATH=$(CURDIR)/.venv/trackers $(BIN)/pytest -q tests/logs/real_trackers.py
+
+# The HTML pages in a browser: on a phone, in dark mode and in print. It needs chromium on the PATH.
+test-pages: .venv/test-ready
+	$(INSTALL) playwright
+	$(BIN)/python benchmarks/pages.py build/screenshots
+
 bench: .venv/test-ready
 	$(BIN)/python benchmarks/core.py
 	$(BIN)/python benchmarks/recipes.py
@@ -32,6 +54,7 @@ bench: .venv/test-ready
 	$(BIN)/python benchmarks/audit.py
 	$(BIN)/python benchmarks/logs.py
 	$(BIN)/python benchmarks/reading.py
+	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/forecast.py
 
@@ -51,4 +74,9 @@ $(BIN)/python:
 .venv/trainers-%/ready: tests/integrations/versions/%.txt .venv/test-ready
 	rm -rf $(@D)
 	$(INSTALL) --no-deps --target $(@D) --requirement $<
+	touch $@
+
+.venv/trackers/ready: .venv/test-ready
+	rm -rf $(@D)
+	$(INSTALL) --target $(@D) wandb==0.32.0 mlflow-skinny==3.19.0 sqlalchemy alembic trackio==0.47.0
 	touch $@

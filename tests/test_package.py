@@ -9,7 +9,7 @@ def python(code):
 
 
 def test_importing_loads_nothing_heavy():
-    heavy = {"torch", "matplotlib", "scipy", "rich", "typer", "ruamel.yaml"}
+    heavy = {"torch", "matplotlib", "scipy", "rich", "typer", "yaml"}
     assert python(f"import sys, lrkit; print({heavy} & set(sys.modules))").stdout == "set()\n"
 
 
