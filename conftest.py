@@ -37,7 +37,7 @@ pytest_collect_file = Sybil(
         ConsoleParser(doctest_optionflags=ELLIPSIS),
         SkipParser(),
     ],
-    patterns=["README.md", "docs/*.md"],
+    patterns=["README.md", "docs/*.md", "docs/reference/replacements.md"],
     setup=enter_folder,
     teardown=leave_folder,
 ).pytest()

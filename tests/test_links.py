@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL]
 
 
 def anchors(page):
@@ -24,5 +25,12 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    readme = (ROOT / "README.md").read_text("utf-8")
+    names = [page.relative_to(ROOT).as_posix() for page in MANUAL]
+    assert [name for name in names if f"({name})" not in readme] == []
+
+
+def test_no_message_points_to_a_page_that_pip_does_not_install():
+    sources = (ROOT / "src").rglob("*.py")
+    pointing = re.compile(r'(?m)^\s*(?!#).*"[^"\n]*docs/[\w/-]+\.md')
+    assert [path.name for path in sources if pointing.search(path.read_text("utf-8"))] == []

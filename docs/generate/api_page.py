@@ -26,8 +26,17 @@ HEAD = """\
 The [presets](presets.md) and the [drop-in replacements](replacements.md) have pages of their own.
 A name that the manual does not show is internal, and may change.
 """
-# Methods that torch, a trainer or an adapter calls, and users do not.
-FOR_MACHINES = ("on_", "setup", "teardown", "get_lr")
+# Of these classes only the members named here are public. The rest serve lrkit's other parts.
+PUBLIC_MEMBERS = {
+    "Scheduler": "position curve finished step seek cool_down switch observe drive current "
+    "state_dict load_state_dict get_last_lr base_lrs last_epoch",
+    "Report": "verdict reason exit_status ok to_dict",
+    "Finding": "message to_dict",
+    "Meant": "to_dict",
+    "Log": "",
+    "Drive": "",
+    "ScheduleCallback": "",
+}
 
 
 def call(name, function):
@@ -46,9 +55,9 @@ def call(name, function):
 
 
 def members(cls):
-    for name, member in vars(cls).items():
-        if name.startswith(("_", *FOR_MACHINES)) or not getattr(member, "__doc__", None):
-            continue
+    names = [name for name in vars(cls) if not name.startswith("_")]
+    for name in PUBLIC_MEMBERS.get(cls.__name__, " ".join(names)).split():
+        member = inspect.getattr_static(cls, name)
         if isinstance(member, property | cached_property):
             yield f"{cls.__name__}.{name}", member.__doc__
         elif inspect.isroutine(member):

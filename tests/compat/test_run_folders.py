@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from lrkit.cli import app
 
-PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/replacements.md").read_text("utf-8")
 S1 = {"lr": 0.01, "lr_init": 1e-5, "lr_end": 1e-4, "warmup_steps": 2000, "decay_steps": 40_000}
 
 

@@ -1,8 +1,8 @@
-"""The tables of docs/migration.md, which are the cases of these tests."""
+"""The tables of the page of equivalents, which are the cases of these tests."""
 
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs" / "migration.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/equivalents.md"
 
 
 def table(heading):

@@ -1,4 +1,4 @@
-"""What each library does with the same edge cases: the last table of docs/migration.md."""
+"""What each library does with the same edge cases: the table on the page of equivalents."""
 
 import math
 import warnings

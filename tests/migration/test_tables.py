@@ -1,4 +1,4 @@
-"""Each row of docs/migration.md: the real scheduler on the left, and lrkit's on the right."""
+"""Each row of the page of equivalents: the real scheduler on the left, and lrkit's on the right."""
 
 import inspect
 import math

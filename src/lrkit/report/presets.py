@@ -1,4 +1,4 @@
-"""What `lrkit list` and the gallery say about the presets, from their signatures and docstrings."""
+"""What `lrkit list` and the manual say about the presets, from their signatures and docstrings."""
 
 import json
 import re
