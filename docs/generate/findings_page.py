@@ -5,8 +5,8 @@ from lrkit.logs.rules import all_rules
 HEAD = """\
 # Findings
 
-A finding is a fault that `check`, `run`, `vet` or `watch` has found. `lrkit explain CODE` prints its
-section of this page.
+A finding is a fault that `check`, `run`, `vet` or `watch` has found. `lrkit explain CODE` prints
+its section of this page.
 """
 
 

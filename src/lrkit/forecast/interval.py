@@ -1,7 +1,7 @@
 """How far a forecast may be off, and how far apart two must be to differ.
 
 The constants were set so that 90% of outcomes fall inside the interval, on the calibration runs of
-benchmarks/forecast_study.py. docs/forecast.md gives the coverage there and on other runs.
+benchmarks/forecast_study.py. docs/evidence.md gives the coverage there and on other runs.
 """
 
 from typing import NamedTuple
