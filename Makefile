@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 TORCH := $(shell grep '^torch==' requirements-dev.txt)
 
-.PHONY: demo test docs reference bench test-oldest test-beside test-trackers test-pages
+.PHONY: demo test docs reference bench test-oldest test-beside test-trackers test-pages test-frameworks
 
 demo: .venv/demo-ready
 	$(BIN)/python examples/train.py $(ARGS)
@@ -47,6 +47,10 @@ test-trackers: .venv/trackers/ready
 test-pages: .venv/test-ready
 	$(INSTALL) playwright
 	$(BIN)/python benchmarks/pages.py build/screenshots
+
+# `lrkit run --fail-fast` on each framework that is installed, healthy and with a seeded fault.
+test-frameworks: .venv/test-ready
+	$(BIN)/python benchmarks/frameworks.py
 
 bench: .venv/test-ready
 	$(BIN)/python benchmarks/core.py
