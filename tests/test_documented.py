@@ -4,13 +4,14 @@ import inspect
 import pkgutil
 import re
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 
 import lrkit.compat
 import lrkit.integrations
 
-MODULES = ["lrkit", "lrkit.audit", "lrkit.forecast", "lrkit.logs"] + [
+MODULES = ["lrkit", "lrkit.audit", "lrkit.comparing", "lrkit.forecast", "lrkit.logs"] + [
     f"{package.__name__}.{module.name}"
     for package in (lrkit.compat, lrkit.integrations)
     for module in pkgutil.iter_modules(package.__path__)
@@ -18,7 +19,8 @@ MODULES = ["lrkit", "lrkit.audit", "lrkit.forecast", "lrkit.logs"] + [
 ]
 TRAINERS = ("lightning", "pytorch_lightning", "transformers")
 # Users get these from a function, and never build them.
-NOT_BUILT_BY_USERS = ("Schedule", "Watch")
+NOT_BUILT_BY_USERS = ("Comparison", "Schedule", "Watch")
+REFERENCE = (Path(__file__).parents[1] / "docs/reference/api.md").read_text("utf-8")
 
 
 def is_ours(value):
@@ -29,6 +31,10 @@ def is_hook(cls, name):
     """Whether it overrides a method of a trainer, which the trainer calls and documents."""
     bases = [base for base in cls.__mro__ if base.__module__.startswith(TRAINERS)]
     return any(name in vars(base) for base in bases)
+
+
+def is_for_adapters(cls, name):
+    return cls is lrkit.Scheduler and f"Scheduler.{name}(" not in REFERENCE
 
 
 def takes_our_arguments(value):
@@ -45,6 +51,7 @@ def public_methods(cls):
             and is_ours(method)
             and not name.startswith("_")
             and not is_hook(cls, name)
+            and not is_for_adapters(cls, name)
         ):
             yield name, method
 
