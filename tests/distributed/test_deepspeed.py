@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from distributed.launch import torchrun
-from integrations.toy import line
+from support.toy import line
 
 pytestmark = pytest.mark.skipif(
     not find_spec("deepspeed"), reason="DeepSpeed is not installed; it compiles for minutes"

@@ -12,8 +12,8 @@ import torch
 from accelerate import Accelerator, DeepSpeedPlugin
 from accelerate.state import AcceleratorState
 from distributed.launch import report
-from integrations import with_transformers
-from integrations.toy import PEAK, Toy, processes, rows
+from support import with_transformers
+from support.toy import PEAK, Toy, processes, rows
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader
 

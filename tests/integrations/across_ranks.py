@@ -3,8 +3,8 @@
 import itertools
 
 import torch
-from integrations import with_accelerate, with_lightning, with_transformers
-from integrations.toy import at_each_batch, rank, rows
+from support import with_accelerate, with_lightning, with_transformers
+from support.toy import at_each_batch, rank, rows
 
 import lrkit
 from lrkit.integrations.accelerate import prepare

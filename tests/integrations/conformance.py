@@ -20,8 +20,8 @@ from accelerate import skip_first_batches
 from distributed.launch import report
 from ignite.engine import Engine, Events
 from ignite.handlers import LRScheduler
-from integrations import with_accelerate, with_lightning, with_transformers
-from integrations.toy import PEAK, Toy, processes, rank, record, rows
+from support import with_accelerate, with_lightning, with_transformers
+from support.toy import PEAK, Toy, processes, rank, record, rows
 from transformers import TrainerCallback
 
 import lrkit

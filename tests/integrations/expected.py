@@ -4,8 +4,8 @@ import math
 
 import pytest
 from integrations.conformance import SCHEDULE, SKIPPED, STARTS
-from integrations.toy import PEAK
-from integrations.with_transformers import IS_OLDEST
+from support.toy import PEAK
+from support.with_transformers import IS_OLDEST
 
 CURVE = SCHEDULE.over(epochs=3, steps_per_epoch=4, peak=PEAK).values().tolist()
 BY_HAND = [0.01 + 0.09 * t / 4 for t in range(4)] + [

@@ -7,8 +7,8 @@ import os
 
 import lightning.pytorch as pl
 import pytest
-from integrations import with_accelerate, with_lightning, with_transformers
-from integrations.toy import at_each_batch, rows
+from support import with_accelerate, with_lightning, with_transformers
+from support.toy import at_each_batch, rows
 
 import lrkit
 from lrkit import logs

@@ -4,8 +4,8 @@ import pickle
 import pytest
 import torch
 from accelerate.utils import GradientAccumulationPlugin
-from integrations.toy import Stream, line, rows
-from integrations.with_accelerate import prepared, scheduled, train, updates
+from support.toy import Stream, line, rows
+from support.with_accelerate import prepared, scheduled, train, updates
 from torch.utils.data import DataLoader
 
 import lrkit

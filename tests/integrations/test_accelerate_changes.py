@@ -5,7 +5,8 @@ from itertools import chain, cycle, islice, pairwise
 import pytest
 import torch
 from accelerate import skip_first_batches
-from integrations.toy import (
+from pytest import approx
+from support.toy import (
     PEAK,
     line,
     ramp,
@@ -15,8 +16,7 @@ from integrations.toy import (
     step_without_hooks,
     warnings_of_lrkit,
 )
-from integrations.with_accelerate import prepared, scheduled, train, updates
-from pytest import approx
+from support.with_accelerate import prepared, scheduled, train, updates
 from torch.utils.data import DataLoader
 
 import lrkit

@@ -4,10 +4,10 @@ import lightning.pytorch as pl
 import pytest
 import pytorch_lightning
 import torch
-from integrations import with_accelerate, with_lightning, with_transformers
-from integrations.toy import PEAK, Stream, at_each_batch, line, ramp, rows, warnings_of_lrkit
-from integrations.with_lightning import loader, saver
 from pytest import approx
+from support import with_accelerate, with_lightning, with_transformers
+from support.toy import PEAK, Stream, at_each_batch, line, ramp, rows, warnings_of_lrkit
+from support.with_lightning import loader, saver
 from torch.utils.data import DataLoader
 from typer.testing import CliRunner
 

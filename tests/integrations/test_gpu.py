@@ -6,9 +6,9 @@ import sys
 
 import pytest
 import torch
-from integrations import with_lightning, with_transformers
-from integrations.toy import PEAK, Toy, line, record, rows
 from pytest import approx
+from support import with_lightning, with_transformers
+from support.toy import PEAK, Toy, line, record, rows
 
 import lrkit
 

@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from integrations import with_accelerate, with_lightning, with_transformers
-from integrations.toy import rows
+from support import with_accelerate, with_lightning, with_transformers
+from support.toy import rows
 
 import lrkit.integrations
 from lrkit.integrations.versions import FLOORS

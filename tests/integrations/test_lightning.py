@@ -6,8 +6,8 @@ import lightning.pytorch as pl
 import pytest
 import pytorch_lightning
 import torch
-from integrations.toy import PEAK, Stream, Toy, line, record, rows, step_without_hooks
-from integrations.with_lightning import loader, module, saver, trainer
+from support.toy import PEAK, Stream, Toy, line, record, rows, step_without_hooks
+from support.with_lightning import loader, module, saver, trainer
 from torch.optim.lr_scheduler import LambdaLR, StepLR
 from torch.utils.data import DataLoader
 

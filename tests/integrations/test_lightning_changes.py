@@ -4,7 +4,8 @@ import lightning.pytorch as pl
 import pytest
 import pytorch_lightning
 import torch
-from integrations.toy import (
+from pytest import approx
+from support.toy import (
     PEAK,
     Stream,
     Toy,
@@ -15,8 +16,7 @@ from integrations.toy import (
     spread,
     warnings_of_lrkit,
 )
-from integrations.with_lightning import REPEATS_A_BATCH, loader, module, rate_finder, saver, trainer
-from pytest import approx
+from support.with_lightning import REPEATS_A_BATCH, loader, module, rate_finder, saver, trainer
 from torch.utils.data import DataLoader
 
 import lrkit

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from integrations.toy import PEAK, line, spread
 from pytest import approx
+from support.toy import PEAK, line, spread
 
 import lrkit
 from lrkit.integrations.adapter import Adapter, TrainerScheduler

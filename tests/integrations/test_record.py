@@ -2,10 +2,10 @@
 
 import lightning.pytorch as pl
 import pytest
-from integrations import with_accelerate, with_lightning, with_transformers
-from integrations.toy import PEAK, at_each_batch, rows, warnings_of_lrkit
-from integrations.with_lightning import loader
 from pytest import approx
+from support import with_accelerate, with_lightning, with_transformers
+from support.toy import PEAK, at_each_batch, rows, warnings_of_lrkit
+from support.with_lightning import loader
 
 import lrkit
 from lrkit import logs

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import lightning.pytorch as pl
 import pytest
 import torch
-from integrations import with_accelerate, with_lightning, with_transformers
-from integrations.toy import PEAK, Stream, Toy, line, ramp, rows, spread, warnings_of_lrkit
 from pytest import approx
+from support import with_accelerate, with_lightning, with_transformers
+from support.toy import PEAK, Stream, Toy, line, ramp, rows, spread, warnings_of_lrkit
 from torch.utils.data import DataLoader
 
 import lrkit

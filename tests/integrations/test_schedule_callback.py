@@ -4,10 +4,10 @@ import lightning.pytorch as pl
 import pytest
 import pytorch_lightning
 import torch
-from integrations.toy import Toy, line, ramp, record
-from integrations.with_lightning import loader, module, rate_finder, saver, trainer
 from lightning.pytorch.cli import LightningCLI
 from pytest import approx
+from support.toy import Toy, line, ramp, record
+from support.with_lightning import loader, module, rate_finder, saver, trainer
 
 import lrkit
 from lrkit.integrations.lightning import Drive, ScheduleCallback

@@ -1,7 +1,7 @@
 import pytest
 import torch
-from integrations.toy import Stream, Toy, line, rows
-from integrations.with_transformers import IS_OLDEST, trained, trainer
+from support.toy import Stream, Toy, line, rows
+from support.with_transformers import IS_OLDEST, trained, trainer
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import Trainer
 

@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from integrations.toy import Toy, line, ramp, rows, warnings_of_lrkit
-from integrations.with_transformers import calling, trained, trainer
 from pytest import approx
+from support.toy import Toy, line, ramp, rows, warnings_of_lrkit
+from support.with_transformers import calling, trained, trainer
 from transformers import TrainingArguments
 
 import lrkit

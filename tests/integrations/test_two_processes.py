@@ -2,8 +2,8 @@ import pytest
 from distributed.launch import torchrun
 from integrations import conformance
 from integrations.expected import check
-from integrations.toy import line
-from integrations.with_transformers import IS_OLDEST
+from support.toy import line
+from support.with_transformers import IS_OLDEST
 
 
 @pytest.fixture(scope="module")

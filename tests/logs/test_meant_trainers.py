@@ -6,9 +6,6 @@ from itertools import chain
 import lightning
 import pytest
 import torch
-from integrations import with_accelerate
-from integrations.toy import PEAK, Toy, rows
-from integrations.with_transformers import trainer
 from lightning.pytorch.callbacks import (
     LearningRateMonitor,
     ModelCheckpoint,
@@ -16,6 +13,9 @@ from lightning.pytorch.callbacks import (
 )
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
+from support import with_accelerate
+from support.toy import PEAK, Toy, rows
+from support.with_transformers import trainer
 from torch.utils.data import DataLoader
 from transformers import Trainer, TrainerCallback
 

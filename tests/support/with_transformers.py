@@ -2,7 +2,7 @@
 
 import gc
 
-from integrations.toy import PEAK, Toy, record, rows
+from support.toy import PEAK, Toy, record, rows
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
 import lrkit

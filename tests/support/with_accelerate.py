@@ -3,7 +3,7 @@
 import torch
 from accelerate import Accelerator
 from accelerate.state import GradientState
-from integrations.toy import PEAK, Toy, record
+from support.toy import PEAK, Toy, record
 from torch.utils.data import DataLoader
 
 import lrkit

@@ -2,7 +2,7 @@
 
 import lightning.pytorch
 import torch
-from integrations.toy import PEAK, Toy, rank, record, rows
+from support.toy import PEAK, Toy, rank, record, rows
 from torch.utils.data import DataLoader
 
 from lrkit.integrations.lightning import configure
