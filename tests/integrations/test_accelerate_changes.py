@@ -138,6 +138,15 @@ def test_a_loader_that_is_read_ahead_or_cycled_is_healthy():
     [
         ("mo" * 4, 3, 4, spread(40, (13, 52))),
         ("mo" * 4, 10, 4, spread(40, (20, 50), (40, 80))),
+        ("om" * 4, 3, 4, line(52)),
+        ("om" * 4, 25, 4, line(140)),
+        ("om" * 4, 10, 4, spread(40, (20, 80))),
+        ("ommmm", 3, 4, spread(52, (13, 43))),
+        ("mommm", 1, 4, spread(40, (11, 41))),
+        ("mmmom", 1, 4, spread(40, (31, 41))),
+        ("mo" * 4, 1, 4, spread(40, (11, 41), (22, 44))),
+        ("oomm", 10, 4, line(40)),
+        ("ommm", 10, 4, line(40)),
         ("mmoo", 10, 4, line(40)),
         ("mmooo", 20, 5, spread(50, (40, 80))),
     ],
@@ -178,6 +187,25 @@ def test_a_resume_in_a_second_loaders_pass(tmp_path):
 
     with warnings_of_lrkit():
         assert run("mom") + run("omomo", tmp_path) == approx(spread(40, (13, 52)))
+
+
+@pytest.mark.parametrize("saved_at", [2, 3, 7, 13, 15, 16, 20, 26, 45])
+def test_a_resume_of_epochs_that_begin_with_a_second_loader(tmp_path, saved_at):
+    def run(done, until):
+        parts = prepared(rows(10))
+        loaders = [parts[0].prepare(DataLoader(rows(3))), parts[3]]
+        scheduler = scheduled(parts, epochs=4)
+        if done:
+            parts[0].load_state(tmp_path)
+        for loader in loaders * 4:
+            rest = skip_first_batches(loader, done) if done > 0 else loader
+            if done < len(loader):
+                list(islice(updates(*parts[:3], rest, scheduler), until - scheduler.position))
+            done -= len(loader)
+        parts[0].save_state(tmp_path)
+        return parts[-1]
+
+    assert run(0, saved_at) + run(saved_at, 52) == approx(line(52))
 
 
 def test_the_length_is_right_as_soon_as_a_state_is_loaded(tmp_path):

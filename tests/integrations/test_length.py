@@ -55,6 +55,7 @@ TABLE = {
         {0: 40, 15: (25, SPREAD), 25: (35, SPREAD)},
     ),
     "an update that moves on": (epochs(10, range(9), FULL, FULL, FULL), {0: 40}),
+    "an update too many": (epochs(10, [0, *FULL], FULL, FULL, FULL), {0: 40, 11: (41, SPREAD)}),
     "each one short": (epochs(10, *[range(9)] * 4), {0: 40, 18: (36, SPREAD)}),
     "a stated size": (epochs(10, *[range(5)] * 4, is_size_stated=True), {0: 40}),
     "every fourth batch": (epochs(400, range(0, 400, 4)), {0: 1600, 8: (400, SPREAD)}),

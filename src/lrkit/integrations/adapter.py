@@ -8,7 +8,6 @@ and not for a batch that only accumulates; and call its `step` after the optimiz
 from __future__ import annotations
 
 import weakref
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -30,6 +29,7 @@ from lrkit.training.updates import Seen, UpdateDetector
 
 _STAND_IN = Progress(max_epochs=Fraction(1000), epoch_size=Fraction(1000))
 _MOST_STAGES = 100  # a loader that grows makes one in every epoch
+_EARLY, _LAYOUT_INTERVAL = 100, 8  # in updates
 
 
 class Adapter:
@@ -64,9 +64,9 @@ class Adapter:
 
     def judge(self, seen: Seen) -> Seen:
         """What a call of `step()` stands for, given what the optimizer was `seen` to do."""
-        scheduler = self.scheduler
-        if seen in (Seen.UPDATE, Seen.SKIP):
+        if seen is Seen.UPDATE or seen is Seen.SKIP:
             return seen
+        scheduler = self.scheduler
         if seen is Seen.UNKNOWN and (scheduler.detector.may_be_captured() or not self.name):
             return Seen.UPDATE
         return Seen.SKIP if scheduler.is_update_due else Seen.NOTHING
@@ -141,7 +141,7 @@ class TrainerScheduler(Scheduler):
         adapter._scheduler = weakref.ref(self)
         self.is_placed = self.has_started = False
         self._stated_length = StatedLength(given)
-        self._counts: Counter[str] = Counter()  # of the coming update
+        self._counts: dict[str, int] = {}  # of the coming update
         self._synced_at: int | None = None
         self._unplaced_updates = 0  # those that the trainer has made, where no position follows
         self._trainer_guards, self._recorder = TrainerGuards(weakref.proxy(self)), RecordWriter()
@@ -160,7 +160,8 @@ class TrainerScheduler(Scheduler):
         self._synced_at = stored.attempts if is_before_update else None
         if not self.adapter.is_training():
             return
-        self._refuse_to_start_anew()
+        if self._unplaced_updates and not self.is_placed:
+            self._refuse_to_start_anew()
         facts = self.adapter.progress()
         progress = self._stated_length.overrule(facts)
         tracker = earlier or LengthTracker.first(progress, stored.attempts)
@@ -175,7 +176,9 @@ class TrainerScheduler(Scheduler):
             self._trainer_guards.check_room(tracker.length_under(facts))
         elif (is_first or self.finished) and self.adapter.is_length_certain():
             self._trainer_guards.check_overrun(tracker.length_under(facts))
-        self.write_record()
+        # A change of the curve is recorded as it happens. This is for a change of the log's layout.
+        if is_first or stored.attempts < _EARLY or not stored.attempts % _LAYOUT_INTERVAL:
+            self.write_record()
 
     def _start_with(self, tracker: LengthTracker, saved: LengthTracker | None) -> None:
         """Replace the length that was guessed, before any checkpoint had been loaded."""
@@ -264,34 +267,39 @@ class TrainerScheduler(Scheduler):
             self.observe(metric)
         if tokens is None and "tokens" in self.given:
             tokens = self.adapter.counted_tokens()
-        for unit, amount in (("tokens", tokens), ("samples", samples)):
-            if amount is not None:
-                self._counts[unit] += units.whole(unit, amount, least=0)
+        if tokens is not None:
+            self._add_count("tokens", tokens)
+        if samples is not None:
+            self._add_count("samples", samples)
         seen = self.adapter.judge(self.detector.take())
-        if seen is Seen.SKIP:
-            self.skip()
-        elif seen is Seen.UPDATE:
-            self._check_counts()
+        if seen is Seen.UPDATE:
+            if not self._counts:
+                self._check_counts()
             super().step(**self._count_attempt(is_skipped=False))
             if self.ends_the_run and have_finished(self.adapter.schedulers()):
                 self.adapter.stop()
+        elif seen is Seen.SKIP:
+            self.skip()
+
+    def _add_count(self, unit: str, amount: int) -> None:
+        self._counts[unit] = self._counts.get(unit, 0) + units.whole(unit, amount, least=0)
 
     def skip(self) -> None:
         """Count an update that a `GradScaler` has skipped. It takes no value of the curve."""
         self._count_attempt(is_skipped=True)
 
-    def _count_attempt(self, is_skipped: bool) -> Counter[str]:
+    def _count_attempt(self, is_skipped: bool) -> dict[str, int]:
         """Returns its tokens and samples."""
         if not self.is_update_due:  # no hook has announced it
             self.sync()
         self.stored.attempts += 1
         self._trainer_guards.after_attempt(is_skipped)
-        counts, self._counts = self._counts, Counter()
+        counts, self._counts = self._counts, {}
         return counts
 
     def _check_counts(self) -> None:
         for axis in ("tokens", "samples"):
-            if axis in self.given and not self._counts and f"{axis}_per_step" not in self.given:
+            if axis in self.given and f"{axis}_per_step" not in self.given:
                 raise ScheduleError(
                     f"The run counts {axis}, but none were counted for this update. "
                     f"{self.adapter.how_to_count.format(axis=axis)} "
@@ -368,12 +376,11 @@ class TrainerScheduler(Scheduler):
         self.stored.attempts = updates
 
     def _refuse_to_start_anew(self) -> None:
-        if self._unplaced_updates and not self.is_placed:
-            axis = self.timeline.axis
-            raise ScheduleError(
-                f"The run goes on after {self._unplaced_updates} updates, but no state says how "
-                f"many {axis} they took. Call the scheduler's seek({axis}) as training begins."
-            )
+        axis = self.timeline.axis
+        raise ScheduleError(
+            f"The run goes on after {self._unplaced_updates} updates, but no state says how "
+            f"many {axis} they took. Call the scheduler's seek({axis}) as training begins."
+        )
 
     def seek(self, position: Any) -> None:
         """Go to any position, and write its values.

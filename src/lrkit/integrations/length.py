@@ -8,8 +8,10 @@ Here an update that a `GradScaler` skips counts like any other, so that it leave
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
+from typing import TypeVar
 
 # A pace that misses its promise by less than this share is taken for chance.
 TOLERANCE = 0.05
@@ -18,8 +20,31 @@ _SLACK = 1
 # The pace is measured over this many updates at first, and then over twice as many each time.
 _FIRST_WINDOW, _LONGEST_WINDOW = 8, 1024
 
+_Value = TypeVar("_Value", "Progress", "LengthTracker")
 
-@dataclass(frozen=True, kw_only=True)
+
+def share(updates: int, size: Fraction | int) -> Fraction:
+    """`updates / size`, in a third of the time. An adapter needs it for each update."""
+    numerator, denominator = size.as_integer_ratio()
+    return Fraction(updates * denominator, numerator)
+
+
+@lru_cache(maxsize=64)
+def exactly(number: int) -> Fraction:
+    """The same object each time, so that a size which has not changed compares at once."""
+    return Fraction(number)
+
+
+def changed(value: _Value, **fields: object) -> _Value:
+    """As `dataclasses.replace`, in a fifth of the time."""
+    new = object.__new__(type(value))
+    new.__dict__ = vars(value) | fields
+    return new
+
+
+# Nothing changes a Progress or a tracker. They are not frozen only because one of each is made for
+# every update, and that would take four times as long.
+@dataclass(kw_only=True)
 class Progress:
     """What a trainer knows just before an update. The run ends at the first limit that it reaches.
 
@@ -55,7 +80,8 @@ class Progress:
     @property
     def settings(self) -> tuple[object, ...]:
         """All that stays the same through a run that goes as planned."""
-        return self.limits, self.epoch_size, self.is_size_stated, self.step_size, self.peers
+        sizes = self.epoch_size, self.is_size_stated, self.step_size
+        return self.max_epochs, self.max_steps, sizes, self.peers
 
 
 @dataclass(frozen=True)
@@ -68,7 +94,7 @@ class Window:
     size: int = _FIRST_WINDOW
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class LengthTracker:
     """What is known of one optimizer's run.
 
@@ -104,13 +130,14 @@ class LengthTracker:
     def after(self, now: Progress, updates: int) -> LengthTracker:
         """The tracker that knows `now` too, when so many `updates` are done."""
         last = self.last
-        if now == last:
+        moves_on = now.epoch == last.epoch and _exceeds(now.in_epoch, last.in_epoch)
+        if not moves_on and now == last:
             return self  # one more update of the same batch
         if not updates:
             return LengthTracker.first(now)  # so an optimizer that starts late gets what is left
-        tracker = replace(self, last=now, updates=updates)
+        tracker = changed(self, last=now, updates=updates)
         is_next_epoch = now.epoch == last.epoch + 1 and now.in_epoch < 1 and now.peers == last.peers
-        goes_on = now.epoch == last.epoch and (now.in_epoch > last.in_epoch or not now.epoch_size)
+        goes_on = moves_on or (now.epoch == last.epoch and not now.epoch_size)
         if is_next_epoch:
             tracker = tracker._after_epoch(last)
         if now.settings != last.settings or not (is_next_epoch or goes_on):
@@ -161,16 +188,17 @@ class LengthTracker:
 
     def _has_drifted(self) -> bool:
         """Whether small errors of the pace have added up to a share of what is left."""
-        is_exact = self.last.is_size_stated or (self.is_counted and self.last.max_steps is None)
+        last = self.last
+        is_exact = last.is_size_stated or (self.is_counted and last.max_steps is None)
         is_early = self.window is None or self.window.size == _FIRST_WINDOW
         if is_exact or is_early or self.length is None:
             return False
         allowed = max(_SLACK, int(TOLERANCE * (self.length - self.updates)))
         is_due = self.updates % allowed == 0  # looking more often would only cost time
-        return is_due and abs((self.length_under(self.last) or 0) - self.length) > allowed
+        return is_due and abs((self.length_under(last) or 0) - self.length) > allowed
 
     def _fitted(self) -> LengthTracker:
-        return replace(self, length=self.length_under(self.last), surplus=Fraction(0))
+        return changed(self, length=self.length_under(self.last), surplus=Fraction(0))
 
     def _new_window(self, size: int = _FIRST_WINDOW) -> Window:
         return Window(self.updates, self.last.epoch + self.last.in_epoch, self.last.step, size)
@@ -179,7 +207,7 @@ class LengthTracker:
         """Count anew from here, since the loop has jumped or its settings have changed."""
         is_at_start = self.last.in_epoch * (self.epoch_size or 0) < 1
         start = self.updates if is_at_start and (self.epoch_size or not self.updates) else None
-        return replace(self, epoch_start=start, window=self._new_window())._fitted()
+        return changed(self, epoch_start=start, window=self._new_window())._fitted()
 
     def _with_promises(self, last: Progress) -> LengthTracker:
         """Take the trainer's new sizes. An epoch keeps the ratio to its promise that was seen."""
@@ -190,11 +218,11 @@ class LengthTracker:
             size *= now.epoch_size / last.epoch_size
         if (now.step_size, now.peers) != (last.step_size, last.peers):
             step_size = now.step_size
-        return replace(self, epoch_size=size, step_size=step_size, window=self._new_window())
+        return changed(self, epoch_size=size, step_size=step_size, window=self._new_window())
 
     def _after_epoch(self, last: Progress) -> LengthTracker:
         """Expect the epochs that are left to be like the one that has just ended."""
-        tracker = replace(self, epoch_start=self.updates)
+        tracker = changed(self, epoch_start=self.updates)
         if last.is_size_stated or not (last.epoch_size or last.max_epochs):
             return tracker
         if last.in_epoch >= 1:  # it has outlasted its loader, as one that a resume began again
@@ -205,8 +233,10 @@ class LengthTracker:
         if self.epoch_size and (self.is_counted or self.epoch_size == last.epoch_size):
             surplus = self.surplus + made - self.epoch_size
             if abs(surplus) <= _SLACK:
-                return replace(tracker, surplus=surplus, is_counted=True)
-        return replace(tracker, epoch_size=made or self.epoch_size, is_counted=True)._fitted()
+                # An update too few may yet come. One too many is made, and would end the run at 0.
+                length = tracker.length_under(self.last) if surplus >= 1 else self.length
+                return changed(tracker, length=length, surplus=surplus, is_counted=True)
+        return changed(tracker, epoch_size=made or self.epoch_size, is_counted=True)._fitted()
 
     def _with_pace(self) -> LengthTracker:
         """Correct the sizes by the window's updates, without waiting for a whole epoch."""
@@ -216,10 +246,15 @@ class LengthTracker:
             epoch_size = _measured(epoch_size, made, now.epoch + now.in_epoch - window.epochs)
         step_size = _measured(self.step_size, made, now.step - window.step)
         size = min(2 * window.size, _LONGEST_WINDOW) if made >= window.size else window.size
-        tracker = replace(self, window=self._new_window(size))
+        tracker = changed(self, window=self._new_window(size))
         if (epoch_size, step_size) == (self.epoch_size, self.step_size):
             return tracker
-        return replace(tracker, epoch_size=epoch_size, step_size=step_size)._fitted()
+        return changed(tracker, epoch_size=epoch_size, step_size=step_size)._fitted()
+
+
+def _exceeds(one: Fraction, other: Fraction) -> bool:
+    (a, b), (c, d) = one.as_integer_ratio(), other.as_integer_ratio()
+    return a * d > c * b
 
 
 def _measured(size: Fraction, made: int, units: Fraction | int) -> Fraction:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
 from lrkit.errors import MissingArgument, ScheduleError, shown, suggestion
-from lrkit.integrations.length import LengthTracker, Progress
+from lrkit.integrations.length import LengthTracker, Progress, changed
 from lrkit.schedule import units
 from lrkit.schedule.timeline import Timeline
 from lrkit.training.plateau import Plateau
@@ -54,9 +53,9 @@ class StatedLength:
     def overrule(self, progress: Progress) -> Progress:
         """The progress with the user's figures in place of the trainer's."""
         if self.epoch_size:
-            progress = replace(progress, epoch_size=self.epoch_size, is_size_stated=True)
+            progress = changed(progress, epoch_size=self.epoch_size, is_size_stated=True)
         if self._has_length:
-            progress = replace(progress, max_epochs=self.epochs, max_steps=None)
+            progress = changed(progress, max_epochs=self.epochs, max_steps=None)
         return progress
 
     def sizes(self, tracker: LengthTracker) -> dict[str, Any]:

@@ -23,6 +23,7 @@ class AdapterState:
         is_behind: Whether it was saved after an update, but before the `step` that counts it.
         tracker: What is known of the run's length, once training has begun.
         stages: The latest stages, so that a resume into another folder records the whole run.
+        lead: The updates from another loader with which an epoch begins, under Accelerate.
         steps_per_update: How far the step in the log moves with each update, once that is known.
         is_apart: Whether it has not kept to that, so that the log's rows fit no one curve.
         observation_due: Whether the plateau has yet to observe the metric of the last update.
@@ -34,6 +35,7 @@ class AdapterState:
     is_behind: bool = False
     tracker: LengthTracker | None = None
     stages: list[Stage] = field(default_factory=list)
+    lead: int = 0
     steps_per_update: int | None = None
     is_apart: bool = False
     observation_due: bool = False

@@ -51,6 +51,9 @@ def state_from_notes(notes: Mapping[str, Any], updates: int, index: int) -> dict
         epoch, made = notes["epoch"], Fraction(notes["updates_in_epoch"])
         if notes["measured"]:
             promised = Fraction(math.ceil(notes["settings"][0] / notes["settings"][1]))
+        if notes.get("extra_comes_first"):
+            state["lead"] = max(notes["extra"], notes["last_extra"] or 0)
+            size = promised = promised + state["lead"]
     elif "epochs" in notes:  # transformers
         _, _, epoch, first_step, uncounted = notes["epochs"]
         made = Fraction(max(updates - first_step, 0))
@@ -78,7 +81,7 @@ def state_from_notes(notes: Mapping[str, Any], updates: int, index: int) -> dict
         "length": notes["steps"],
         "epoch_size": _ratio(size),
         "step_size": _ratio(step_size),
-        "epoch_start": None if "place" in notes else updates - int(made),
+        "epoch_start": None if "place" in notes or "lead" in state else updates - int(made),
         "is_counted": promised != size,
     }
     return state

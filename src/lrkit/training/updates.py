@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Enum
+from operator import attrgetter
 from typing import Any
 
 from torch import Tensor
@@ -16,6 +17,7 @@ from lrkit.training.hooks import Subscription, hooks_of
 from lrkit.training.wrappers import innermost
 
 _SAMPLED_WEIGHTS = 16
+_version_of = attrgetter("_version")
 
 
 class Seen(Enum):
@@ -80,6 +82,8 @@ class UpdateDetector:
         self._optimizer, self._hooks = optimizer, hooks_of(optimizer)
         self._inner = innermost(optimizer)
         self._has_seen_update = False
+        self._marked: list[Tensor] = []  # kept from one update to the next, which saves time
+        self._marked_for = 0  # the entries that the optimizer's state had then
         self.reset()
 
     def reset(self) -> None:
@@ -89,7 +93,7 @@ class UpdateDetector:
         weights = [each for group in groups for each in group["params"]]
         weights = [each for each in weights if each.requires_grad] or weights
         self._weights = weights[:: len(weights) // _SAMPLED_WEIGHTS + 1]
-        self._mark()
+        self._mark(is_anew=True)
 
     def peek(self) -> Seen:
         """What has happened since the last `take`."""
@@ -97,7 +101,7 @@ class UpdateDetector:
             return Seen.SKIP if self._hooks.skipped() else Seen.UPDATE
         if self._layout() != self._sampled_for:
             self.reset()  # a load or a checkpointer's step has written the weights too
-        elif self._writes() != self._writes_before:
+        elif _writes(self._marked) != self._writes or self._entries() != self._marked_for:
             return Seen.UPDATE
         is_sure = self._has_seen_update and not self.may_be_captured()
         return Seen.NOTHING if is_sure else Seen.UNKNOWN
@@ -108,10 +112,10 @@ class UpdateDetector:
 
     def take(self) -> Seen:
         """What has happened since the last call."""
-        seen = self.peek()
+        is_heard, seen = self._hooks.updates != self._updates, self.peek()
         self._has_seen_update |= seen is Seen.UPDATE
         if self._layout() == self._sampled_for:
-            self._mark()
+            self._mark(is_anew=seen is Seen.UPDATE and not is_heard)
         else:
             self.reset()
         return seen
@@ -124,18 +128,28 @@ class UpdateDetector:
     def _layout(self) -> tuple[int, int, int]:
         return len(self._optimizer.param_groups), self._hooks.loads, self._hooks.dummy_steps
 
-    def _mark(self) -> None:
-        self._updates, self._writes_before = self._hooks.updates, self._writes()
+    def _mark(self, is_anew: bool) -> None:
+        entries = self._entries()
+        if is_anew or entries != self._marked_for or (entries and self._marked is self._weights):
+            self._marked, self._marked_for = self._written(), entries
+        self._updates, self._writes = self._hooks.updates, _writes(self._marked)
 
-    def _writes(self) -> int:
-        """torch counts the writes to each tensor, also those of a compiled step.
+    def _entries(self) -> int:
+        return sum(map(len, self._states()))
+
+    def _written(self) -> list[Tensor]:
+        """The tensors that an update writes.
 
         Clipping and averaging write the weights too, so those count only if there is no state.
         """
         entries = (state.get(weight) for state in self._states() for weight in self._weights)
         kept = (each for entry in entries if isinstance(entry, dict) for each in entry.values())
-        tensors = [each for each in kept if isinstance(each, Tensor)] or self._weights
-        return len(tensors) + sum(tensor._version for tensor in tensors)
+        return [each for each in kept if isinstance(each, Tensor)] or self._weights
 
     def _states(self) -> list[Any]:
         return [getattr(inner, "state", {}) for inner in self._inner]
+
+
+def _writes(tensors: list[Tensor]) -> int:
+    """torch counts the writes to each tensor, also those of a compiled step."""
+    return sum(map(_version_of, tensors))

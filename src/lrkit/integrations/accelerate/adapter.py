@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from importlib import import_module
@@ -40,16 +39,16 @@ class AccelerateAdapter(Adapter):
         given: Mapping[str, Any],
     ) -> None:
         self._accelerator, self._epochs = accelerator, epochs
-        self._stated_size = StatedLength(given).epoch_size
-        self._counter = EpochCounter(accelerator, loader)
+        self._counter = EpochCounter(accelerator, loader, StatedLength(given).epoch_size)
         self._counted_for: object = None  # the state from which it has counted
         # For each other optimizer, its updates and epochs as this one made its first update.
         self._waits: dict[TrainerScheduler, tuple[int, Fraction]] = {}
 
     def before_update(self) -> None:
         """The optimizer's hook."""
-        if self.scheduler in self.schedulers():  # and no later `prepare` has replaced it
-            self.scheduler.sync()
+        scheduler = self.scheduler
+        if scheduler in self._accelerator._schedulers:  # and no later `prepare` has replaced it
+            scheduler.sync()
 
     def planned(self) -> Progress:
         return self.progress()
@@ -58,30 +57,20 @@ class AccelerateAdapter(Adapter):
         stored, counter = self.scheduler.stored, self._counter
         if self._counted_for is not stored or stored.tracker is None:  # it was loaded, or placed
             self._counted_for = stored
-            counter.resume(stored.tracker, stored.attempts, self._epoch_size())
+            counter.resume(stored.tracker, stored.attempts, stored.lead)
         peers = stored.tracker.last.peers if stored.tracker else 0
-        if not peers and (missed := self._missed_epochs()):
+        may_be_late = not peers and (self._waits or not stored.attempts)
+        if may_be_late and (missed := self._missed_epochs()):
             counter.skip(missed)
             peers = 1
-        epoch, in_epoch = counter.place(stored.attempts, self._epoch_size())
+        epoch, in_epoch, size = counter.place(stored.attempts)
+        stored.lead = counter.lead
         if counter.repeats:
             counter.repeats = False
             self._refuse_whole_loader(in_epoch)
-        size, epochs = self._epoch_size(), self._epochs
         return Progress(
-            max_epochs=epochs, epoch=epoch, in_epoch=in_epoch, epoch_size=size, peers=peers
+            max_epochs=self._epochs, epoch=epoch, in_epoch=in_epoch, epoch_size=size, peers=peers
         )
-
-    @property
-    def _ends_with_epoch(self) -> bool:
-        """Whether an epoch's last batches make an update, or accumulation runs on."""
-        return bool(self._accelerator.gradient_state.sync_with_dataloader)
-
-    def _epoch_size(self) -> Fraction | None:
-        if self._stated_size or not self._counter.batches:
-            return self._stated_size
-        size = Fraction(self._counter.batches, self._accelerator.gradient_accumulation_steps)
-        return Fraction(math.ceil(size)) if self._ends_with_epoch else size
 
     def _missed_epochs(self) -> Fraction:
         """The epochs that another optimizer had made alone, once the two are seen to take turns."""
@@ -94,7 +83,7 @@ class AccelerateAdapter(Adapter):
                 and other.adapter._epochs == self._epochs
                 and other is not self.scheduler
             }
-        elif attempts > _LONGEST_TURN or attempts >= (self._epoch_size() or 0):
+        elif attempts > _LONGEST_TURN or attempts >= (self._counter.size() or 0):
             self._waits = {}
         joined = (epochs for other, (then, epochs) in self._waits.items() if other.updates > then)
         return max(joined, default=Fraction(0))
@@ -104,7 +93,9 @@ class AccelerateAdapter(Adapter):
         scheduler, counter = self.scheduler, self._counter
         is_in_epochs = self._epochs and not has_length(scheduler.given)
         if is_in_epochs and always_starts_anew(counter.running) and scheduler.needs_length:
-            batches = round(in_epoch * (counter.batches or 0))
+            size = counter.size() or Fraction(1)
+            done = (in_epoch * size - counter.lead) / (size - counter.lead)
+            batches = round(done * (counter.batches or 0)) if done > 0 else round(in_epoch * size)
             scheduler.report_fault(
                 "unknown-length",
                 "The run was resumed within an epoch, but the loop has started on the whole "
@@ -166,11 +157,14 @@ class AccelerateAdapter(Adapter):
 
     def log_layout(self) -> dict[str, Any]:
         schedulers = self.schedulers() or [self.scheduler]
-        counts, stored = [each.updates for each in schedulers], schedulers[0].stored
-        stored.is_apart |= max(counts) - min(counts) > 1 + TOLERANCE * max(counts)
+        stored = schedulers[0].stored
+        if len(schedulers) > 1:
+            counts = [each.updates for each in schedulers]
+            stored.is_apart |= max(counts) - min(counts) > 1 + TOLERANCE * max(counts)
         layout: dict[str, Any] = {"steps_per_update": None if stored.is_apart else 1}
         if (size := self._accelerator.gradient_accumulation_steps) > 1:
-            per_epoch = self._counter.batches if self._ends_with_epoch else None
+            ends_with_epoch = self._accelerator.gradient_state.sync_with_dataloader
+            per_epoch = self._counter.batches if ends_with_epoch else None
             layout["batches"] = Batches(size, per_epoch)
         return layout
 

@@ -2,111 +2,150 @@
 
 from __future__ import annotations
 
+import math
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 from accelerate import Accelerator
 
 from lrkit.integrations.accelerate.passes import length_of, place_in, skipped_batches
-from lrkit.integrations.length import TOLERANCE, LengthTracker
+from lrkit.integrations.length import TOLERANCE, LengthTracker, share
 
 
 class EpochCounter:
-    """Counts one optimizer's epochs. Each pass over the main loader begins one.
+    """Counts one optimizer's epochs. Each has one pass over the main loader.
+
+    An epoch begins as the run did: with that pass, or with one over a loader that leads it.
 
     Args:
         accelerator: The run's.
         loader: The main loader, or None to count epochs by their updates alone.
+        stated_size: The updates in an epoch, if the user has given them.
 
     Attributes:
         batches: The main loader's length, if it has one.
+        lead: The updates of the pass that leads it in this epoch, if there is one.
         repeats: Whether the loop has started on a whole loader, after a resume within an epoch.
     """
 
-    def __init__(self, accelerator: Accelerator, loader: Any) -> None:
+    def __init__(self, accelerator: Accelerator, loader: Any, stated_size: Fraction | None) -> None:
         self._accelerator, self._main, self.batches = accelerator, loader, length_of(loader)
+        self._stated_size = stated_size
         self._others: list[Any] | None = None  # the loaders that were prepared at the first update
+        self._first: Any = None  # the one of them with which the run began
         self._alternates = False  # whether the main loader has come back after another
         place_in(loader)
-        self.resume(None, 0, None)
+        self.resume(None, 0, 0)
 
-    def resume(self, saved: LengthTracker | None, attempts: int, size: Fraction | None) -> None:
-        """Stand after so many `attempts`. With no tracker, all past epochs had today's `size`."""
-        done = Fraction(attempts) / size if size else Fraction(0)
-        self.epoch, self._in_epoch = divmod(done, 1)
+    def size(self) -> Fraction | None:
+        """The updates that the loaders promise for this epoch."""
+        if self._stated_size or not self.batches:
+            return self._stated_size
+        state = self._accelerator.gradient_state
+        return _updates_in(
+            self.batches,
+            self._accelerator.gradient_accumulation_steps,
+            state.sync_with_dataloader,
+            self.lead,
+        )
+
+    def resume(self, saved: LengthTracker | None, attempts: int, lead: int) -> None:
+        """Stand after so many `attempts`. With no tracker, all past epochs had today's size."""
+        self.lead = lead
+        size = self.size()
+        self.epoch, self._in_epoch = divmod(attempts / size if size else Fraction(0), 1)
         if saved is not None:
             self.epoch = saved.last.epoch
             self._in_epoch = saved.epochs_done(attempts) - self.epoch
             if saved.epoch_size and (1 - self._in_epoch) * saved.epoch_size < 1:
                 self._in_epoch = max(self._in_epoch, Fraction(1))
-        self._attempts, self._main_epoch = attempts, self.epoch
+        self._attempts = attempts
+        self._main_epoch = self.epoch  # that of the main loader's last pass
+        self._has_had_main = attempts > 0
         self.running: Any = None
         self.repeats = self._is_extra = self._has_begun = False
         self._pass, self._offset = 0, Fraction(0)
 
     def skip(self, epochs: Fraction) -> None:
         """Count the `epochs` before this optimizer's first update as done."""
-        whole, share = divmod(epochs, 1)
+        whole, part = divmod(epochs, 1)
         self.epoch, self._main_epoch = self.epoch + whole, self._main_epoch + whole
-        self._in_epoch, self._offset = self._in_epoch + share, self._offset + share
+        self._in_epoch, self._offset = self._in_epoch + part, self._offset + part
 
-    def place(self, attempts: int, size: Fraction | None) -> tuple[int, Fraction]:
-        """The epoch and the share of it that is done, just before the next update."""
-        made, self._attempts = attempts - self._attempts, attempts
+    def place(self, attempts: int) -> tuple[int, Fraction, Fraction | None]:
+        """The epoch, the share of it that is done and its size, just before the next update."""
+        made, self._attempts, size = attempts - self._attempts, attempts, self.size()
         if not size:
-            return self.epoch, Fraction(0)
+            return self.epoch, share(0, 1), size
         loader = self._active() if self.batches else None
         if loader is None and self.running is None:
-            self._in_epoch += made / size
-            return divmod(self.epoch + self._in_epoch, 1)
-        if loader is not None and self._is_new_pass(loader):
-            self._begin_pass(loader, attempts, size)
-        elif loader is not None and not self._is_extra:
-            served = self._served(size)
-            self._in_epoch = self._in_epoch + made / size if served is None else served
-        return self.epoch, self._in_epoch
+            self._in_epoch += share(made, size)
+            whole = math.floor(self._in_epoch)
+            return self.epoch + whole, self._in_epoch - whole if whole else self._in_epoch, size
+        if loader is not None:
+            number, batches = place_in(loader)
+            if loader is not self.running or number != self._pass:
+                self._begin_pass(loader, attempts)
+                size = self.size()
+            elif not self._is_extra:
+                done = self._served(batches, size) if batches else self._in_epoch + made / size
+                self._in_epoch = done
+        return self.epoch, self._in_epoch, size
 
     def _active(self) -> Any:
         # A pass that was left early stays in this list, so the last is not always the right one.
-        active = self._accelerator.gradient_state.dataloader_references[1:]
-        known = [each for each in (self._main, self.running) if any(each is it for it in active)]
-        return next(iter(known or active[::-1]), None)
+        active = self._accelerator.gradient_state.dataloader_references
+        for known in self._main, self.running:
+            if known is not None and known in active:
+                return known
+        return active[-1]
 
-    def _is_new_pass(self, loader: Any) -> bool:
-        return loader is not self.running or place_in(loader)[0] != self._pass
+    def _served(self, batches: int, size: Fraction) -> Fraction:
+        """The share of the epoch that is done, when the running pass has served so many."""
+        done = share((batches - 1) // self._accelerator.gradient_accumulation_steps, size)
+        return done + self._offset if self._offset else done
 
-    def _served(self, size: Fraction) -> Fraction | None:
-        """The share of the epoch that the running loader has served, before this update."""
-        _, batches = place_in(self.running)
-        if not batches:
-            return None
-        accumulation: int = self._accelerator.gradient_accumulation_steps
-        return self._offset + (batches - 1) // accumulation / size
-
-    def _begin_pass(self, loader: Any, attempts: int, size: Fraction) -> None:
+    def _begin_pass(self, loader: Any, attempts: int) -> None:
         previous, skipped = self.running, skipped_batches(loader)
-        self.running, self._pass = loader, place_in(loader)[0]
-        self._is_extra = self._adds_to_the_epoch(loader, previous)
+        self.running, (self._pass, batches) = loader, place_in(loader)
+        is_extra = self._adds_to_the_epoch(loader, previous)
+        leads = self._leads(loader, previous, is_extra, attempts)
+        self._is_extra = is_extra and not leads
         if self._is_extra:
             self._has_begun |= attempts > 0  # a resumed epoch may end with it
             return
-        self._offset = skipped // self._accelerator.gradient_accumulation_steps / size
-        served = self._served(size) or self._offset
-        if not skipped:
-            self.batches = length_of(loader) or self.batches
         had_begun, self._has_begun = self._has_begun, True
-        if not had_begun and self._in_epoch < 1:  # the first epoch, or one that is resumed
-            self.repeats = not served and self._in_epoch > 0
-            if not attempts or not served:  # the loader may read ahead, or keep a place of its own
+        goes_on = not had_begun and self._in_epoch < 1  # the first epoch, or one that is resumed
+        accumulation, done = self._accelerator.gradient_accumulation_steps, self._updates_done()
+        leads |= bool(skipped) and done < self.lead
+        follows = not leads and loader is not previous and 0 < self.lead >= done
+        if leads and not skipped:
+            self.lead = math.ceil((length_of(loader) or 0) / accumulation)
+        elif not skipped:
+            self.batches = length_of(loader) or self.batches
+            self.lead = self.lead if follows or goes_on else 0
+        size = self.size() or Fraction(1)
+        start = 0 if leads else self.lead
+        self._offset = (start + skipped // accumulation) / size
+        served = self._served(batches, size) if batches else self._offset
+        comes_back = self._has_had_main and self.epoch > self._main_epoch
+        if goes_on and not follows:
+            is_at_start = served == start / size
+            self.repeats = is_at_start and self._in_epoch > served
+            if not attempts or is_at_start:  # the loader may read ahead, or keep a place of its own
                 self._offset += self._in_epoch - served
                 served = self._in_epoch
-        elif loader is self._main and self.epoch > self._main_epoch and self._is_other(previous):
+        elif loader is self._main and comes_back and self._is_other(previous):
             self.epoch, self._alternates = self._main_epoch + 1, True  # all since was one epoch
-        else:
+        elif not follows:
             self.epoch += 1 if had_begun else int(self._in_epoch)
-        if not self._is_other(loader):
-            self._main_epoch = self.epoch
+        if leads or not self._is_other(loader):
+            self._main_epoch, self._has_had_main = self.epoch, True
         self._in_epoch = served
+
+    def _updates_done(self) -> int:
+        return round(self._in_epoch * (self.size() or 0))
 
     def _is_other(self, loader: Any) -> bool:
         """Whether it was prepared beside the main loader. One that came later takes its place."""
@@ -125,3 +164,22 @@ class EpochCounter:
             return False
         batches, main = length_of(loader) or 0, self.batches or 0
         return self._alternates or abs(batches - main) > TOLERANCE * main
+
+    def _leads(self, loader: Any, previous: Any, is_extra: bool, attempts: int) -> bool:
+        """Whether it is the other loader with which the run began, and so begins an epoch too."""
+        if loader is previous or not (self._is_other(loader) and length_of(loader)):
+            return False
+        if not attempts or (self.lead and self._first is None):  # or the run was resumed
+            self._first = loader
+            return is_extra or bool(self.lead)
+        if loader is self._first and not (self.lead or is_extra) and self.epoch == 1:
+            self.epoch = 0  # it is as long as the main one, and the two were one epoch
+            return True
+        return loader is self._first and bool(self.lead)
+
+
+@lru_cache(maxsize=16)
+def _updates_in(batches: int, accumulation: int, ends_with_epoch: bool, lead: int) -> Fraction:
+    """An epoch's last batches either make an update, or accumulation runs on."""
+    size = Fraction(batches, accumulation)
+    return lead + (Fraction(math.ceil(size)) if ends_with_epoch else size)

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from fractions import Fraction
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ import torch
 
 from lrkit.integrations import recorder
 from lrkit.integrations.adapter import Adapter, TrainerScheduler
-from lrkit.integrations.length import Progress
+from lrkit.integrations.length import Progress, exactly, share
 from lrkit.integrations.options import StatedLength
 from lrkit.training.plateau import as_metric
 from lrkit.training.updates import Seen, on_updates
@@ -66,6 +65,9 @@ class LightningAdapter(Adapter):
         self._was_heard = False  # whether its hooks have run since then
         self._has_hooks = False  # whether they ever have
         self._planned: tuple[object, int] = None, 0  # the length under a changing accumulation
+        self._callbacks: list[Any] = []  # the trainer's, when these two were looked for among them
+        self._plan: Any = None
+        self._averaging: Any = None
 
     # The loop's events.
 
@@ -76,12 +78,14 @@ class LightningAdapter(Adapter):
 
     def before_batch(self, batch: int) -> None:
         self.stand_at(batch)
-        others = (each for each in self.schedulers() if each is not self.scheduler)
-        self._peers, self._is_in_batch = sum(each.stored.attempts > 0 for each in others), True
-        self.scheduler.detector.take()  # a callback may have written the weights
+        scheduler, self._is_in_batch = self.scheduler, True
+        if len(self.trainer.lr_scheduler_configs) > 1:
+            others = (each for each in self.schedulers() if each is not scheduler)
+            self._peers = sum(each.stored.attempts > 0 for each in others)
+        scheduler.detector.take()  # a callback may have written the weights
         # In manual optimization it is not known yet whether this batch makes an update.
-        if not (self.is_manual and self.scheduler.has_started):
-            self.scheduler.sync(is_before_update=not self.is_manual)
+        if not (self.is_manual and scheduler.has_started):
+            scheduler.sync(is_before_update=not self.is_manual)
 
     def after_batch(self) -> None:
         """In manual optimization, move on for an update that the module has not stepped for."""
@@ -109,7 +113,7 @@ class LightningAdapter(Adapter):
     # The optimizer's hooks in manual optimization, where one batch may make several updates.
 
     def before_update(self) -> None:
-        if self.scheduler in self.schedulers():
+        if self in adapters_of(self.trainer):
             if self._was_heard:
                 self.scheduler.step()
             self.scheduler.sync()
@@ -119,7 +123,7 @@ class LightningAdapter(Adapter):
 
     def judge(self, seen: Seen) -> Seen:
         was_called, self._was_called, self._was_heard = self._was_called, False, False
-        if seen in (Seen.UPDATE, Seen.SKIP):
+        if seen is Seen.UPDATE or seen is Seen.SKIP:
             return seen
         if self._is_deepspeed:  # it scales the loss itself, and accumulates in the optimizer
             return Seen.NOTHING if self.is_manual else Seen.SKIP
@@ -134,34 +138,41 @@ class LightningAdapter(Adapter):
         return self.progress()
 
     def progress(self) -> Progress:
-        progress, schedulers = self.of_the_loop(), self.schedulers()
-        if not self.is_manual or self.scheduler not in schedulers:
+        progress = self.of_the_loop()
+        if not self.is_manual or self not in (adapters := adapters_of(self.trainer)):
             return progress
-        # max_steps counts the steps of all optimizers together.
-        stated = {each.scheduler: each._stated_size for each in adapters_of(self.trainer)}
-        usual = progress.epoch_size or max(filter(None, stated.values()), default=Fraction(1))
-        unscheduled = max(len(self.trainer.optimizers) - len(schedulers), 0)
-        total = sum((size or usual for size in stated.values()), usual * unscheduled)
-        return replace(progress, step_size=(self._stated_size or usual) / total, peers=self._peers)
+        optimizers, step_size = len(self.trainer.optimizers), progress.step_size
+        if optimizers > 1:  # max_steps counts the steps of all of them together
+            stated = [each._stated_size for each in adapters]
+            usual = progress.epoch_size or max(filter(None, stated), default=Fraction(1))
+            step_size = _share_of_steps(self._stated_size, usual, optimizers, *stated)
+        progress.step_size, progress.peers = step_size, self._peers
+        return progress
 
     def of_the_loop(self) -> Progress:
         """The progress of an optimizer that is the only one, and steps as the trainer says."""
         trainer = self.trainer
-        if 0 in (trainer.max_epochs, trainer.max_steps, trainer.limit_train_batches):
+        loop = trainer.fit_loop
+        max_epochs, max_steps = loop.max_epochs, loop.epoch_loop.max_steps
+        if 0 in (max_epochs, max_steps, trainer.limit_train_batches):
             return Progress(epoch_size=Fraction(1), max_steps=1)  # no training, which is no error
-        epochs, batches = _max_epochs(trainer), _promised_batches(trainer)
-        max_steps = trainer.max_steps if trainer.max_steps > 0 else None
-        plan = _callback_with(trainer, "get_accumulate_grad_batches")
+        if self._callbacks != trainer.callbacks:
+            self._callbacks = list(trainer.callbacks)
+            self._plan = _callback_with(trainer, "get_accumulate_grad_batches")
+            self._averaging = _callback_with(trainer, "swa_start")
+        epochs, batches = _trained_epochs(max_epochs, self._averaging), _promised_batches(trainer)
+        max_steps = max_steps if max_steps > 0 else None
         accumulation, size = trainer.accumulate_grad_batches, None
-        if batches and plan is None:
-            size = Fraction(math.ceil(batches / accumulation))
+        if batches and self._plan is None:
+            size = exactly(-(-batches // accumulation))
         elif batches and epochs:
-            max_steps, epochs = min(max_steps or math.inf, self._steps_under(plan, epochs)), None
-        usual = size or self._stated_size
+            planned = self._steps_under(self._plan, epochs)
+            max_steps, epochs = min(max_steps or planned, planned), None
+        usual = self._stated_size if size is None else size
         return Progress(
-            max_epochs=None if epochs is None else Fraction(epochs),
+            max_epochs=None if epochs is None else exactly(epochs),
             epoch=self._epoch,
-            in_epoch=self._batch // accumulation / usual if usual else Fraction(0),
+            in_epoch=exactly(0) if usual is None else share(self._batch // accumulation, usual),
             epoch_size=size,
             max_steps=max_steps,
             step=self._step,
@@ -179,7 +190,7 @@ class LightningAdapter(Adapter):
     def is_length_certain(self) -> bool:
         module = self.trainer.lightning_module
         has_own_step = not module.optimizer_step.__qualname__.startswith("LightningModule.")
-        is_averaged = _callback_with(self.trainer, "swa_start") is not None
+        is_averaged = self._averaging is not None
         return not (
             self.is_manual or has_own_step or is_averaged or has_default_limit(self.trainer)
         )
@@ -247,8 +258,11 @@ def new_scheduler(
 
 def adapters_of(trainer: Any) -> list[LightningAdapter]:
     """Those of the schedulers that `configure` or `ScheduleCallback` built for the trainer."""
-    found = (getattr(config.scheduler, "adapter", None) for config in trainer.lr_scheduler_configs)
-    return [each for each in found if isinstance(each, LightningAdapter)]
+    return [
+        adapter
+        for config in trainer.strategy.lr_scheduler_configs
+        if isinstance(adapter := getattr(config.scheduler, "adapter", None), LightningAdapter)
+    ]
 
 
 def schedulers_of(trainer: Any) -> list[TrainerScheduler]:
@@ -268,15 +282,21 @@ def _callback_with(trainer: Any, attribute: str) -> Any:
     return next((each for each in trainer.callbacks if hasattr(type(each), attribute)), None)
 
 
-def _max_epochs(trainer: Any) -> int | None:
+@lru_cache(maxsize=16)
+def _share_of_steps(
+    own: Fraction | None, usual: Fraction, optimizers: int, *stated: Fraction | None
+) -> Fraction:
+    """One optimizer's, from the updates in an epoch that are stated for each scheduled one."""
+    unscheduled = max(optimizers - len(stated), 0)
+    return (own or usual) / sum((size or usual for size in stated), usual * unscheduled)
+
+
+def _trained_epochs(max_epochs: int | None, averaging: Any) -> int | None:
     """`max_epochs`, less the one that `StochasticWeightAveraging` adds to update BatchNorm."""
-    if trainer.max_epochs in (None, -1):
+    if max_epochs is None or max_epochs == -1:
         return None
-    for callback in trainer.callbacks:
-        adds_an_epoch = getattr(callback, "_model_contains_batch_norm", False)
-        if adds_an_epoch and callback._max_epochs == trainer.max_epochs - 1:
-            return int(callback._max_epochs)
-    return int(trainer.max_epochs)
+    adds_an_epoch = getattr(averaging, "_model_contains_batch_norm", False)
+    return int(max_epochs) - bool(adds_an_epoch and averaging._max_epochs == max_epochs - 1)
 
 
 def _promised_batches(trainer: Any) -> int | None:

@@ -100,7 +100,8 @@ class SchedulerCallback(Callback):
 
     def on_before_optimizer_step(self, trainer: Any, pl_module: Any, optimizer: Any) -> None:
         for adapter in self._fit.adapters if self._fit else ():
-            if unwrapped(adapter.scheduler.optimizer) is unwrapped(optimizer):
+            own = adapter.scheduler.optimizer
+            if own is optimizer or unwrapped(own) is unwrapped(optimizer):
                 adapter.before_optimizer_step()
 
     def on_train_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:

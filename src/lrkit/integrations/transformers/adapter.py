@@ -11,7 +11,7 @@ from transformers.trainer_utils import has_length
 
 from lrkit.integrations import recorder, versions
 from lrkit.integrations.adapter import Adapter
-from lrkit.integrations.length import Progress
+from lrkit.integrations.length import Progress, exactly
 from lrkit.integrations.options import exact_epochs
 from lrkit.training.updates import Seen
 
@@ -40,6 +40,7 @@ class TransformersAdapter(Adapter):
         self._state: Any = None  # the Trainer's, once training has begun
         self._epoch = self._first_step = 0  # the current epoch, and global_step as it began
         self._uncounted = Fraction(0)
+        self._max_epochs: Fraction | None = None
         self.max_steps, self.tokens_before, self.has_trackers = 0, 0, False
 
     def _loader_length(self) -> int | None:
@@ -54,6 +55,7 @@ class TransformersAdapter(Adapter):
         step, size, args = state.global_step, self._promised, self._trainer.args
         if size is None:
             return None
+        self._max_epochs = None if args.max_steps > 0 else exact_epochs(args.num_train_epochs)
         self._epoch = step // size
         self._first_step = step if args.ignore_data_skip else self._epoch * size
         saved = self.scheduler.stored.tracker
@@ -64,9 +66,9 @@ class TransformersAdapter(Adapter):
             return None
         done = saved.epochs_done(step)
         self._uncounted = done - Fraction(step, size)
-        if not self._uncounted or args.max_steps > 0:
+        if not self._uncounted or self._max_epochs is None:
             return None
-        steps = step + math.ceil((exact_epochs(args.num_train_epochs) - done) * size)
+        steps = step + math.ceil((self._max_epochs - done) * size)
         return (
             f"The checkpoint was saved after {float(done):.3g} epochs, but an epoch now has {size} "
             f"updates, so the Trainer takes it for {step / size:.3g} and will stop at update "
@@ -81,21 +83,21 @@ class TransformersAdapter(Adapter):
         return self.progress()
 
     def progress(self) -> Progress:
-        state, args = self._state, self._trainer.args
+        state = self._state
         step, max_steps = (state.global_step, state.max_steps) if state else (0, self.max_steps)
         if not (state and self._promised and self._size):
-            size = Fraction(self._promised or 0) or None
+            size = exactly(self._promised) if self._promised else None
             return Progress(epoch_size=size, max_steps=max_steps, step=step)
         if step == self._first_step:
             self._read_loader(self._promised)
-        max_epochs = None if args.max_steps > 0 else exact_epochs(args.num_train_epochs)
+        max_epochs = self._max_epochs
         if self._size < self._promised or self._first_step < self._epoch * self._promised:
-            max_epochs = Fraction(state.num_train_epochs)  # the passes that it expects to need
+            max_epochs = exactly(state.num_train_epochs)  # the passes that it expects to need
         return Progress(
             max_epochs=max_epochs,
             epoch=self._epoch,
             in_epoch=Fraction(step - self._first_step, self._size),
-            epoch_size=Fraction(self._size),
+            epoch_size=exactly(self._size),
             uncounted_epochs=self._uncounted,
             max_steps=max_steps,
             step=step,
