@@ -49,6 +49,11 @@ class Arguments:
     independent: bool = False
     in_trainer: bool = False
 
+    @property
+    def groups(self) -> int:
+        """How many parameter groups are known."""
+        return len(self.specs[0].names)
+
     def with_sizes(self, sizes: Mapping[str, Any]) -> Arguments:
         given = {name: size for name, size in sizes.items() if size is not None}
         return replace(self, sizes=given, run=Timeline.of(**given))

@@ -33,7 +33,7 @@ def changed_history(
     if run.is_timed and clock.elapsed >= (run.total or 0):
         raise ScheduleError("The run's duration is used up, so there is no time left.")
     change = Change(
-        position=max(clock.position, 0),
+        position=clock.reached,
         updates=max(clock.updates, 0),
         schedule=_cool_down(schedule, resolved, clock, share) if request.cools_down else schedule,
         ends_run=request.cools_down,

@@ -13,6 +13,8 @@ from lrkit.stored.state import SavedState
 if TYPE_CHECKING:
     from lrkit.training.arguments import Resolved
 
+NEXT_STEP = -1
+
 
 class Clock:
     """What all clocks do.
@@ -22,6 +24,8 @@ class Clock:
         updates: How many updates are finished.
         distance: How far an update moves the position, if that is known.
         elapsed: The time used, in a run with a duration.
+        next_look: The update at which `step()` next does more than move on.
+        plain_until: Up to this position, `step()` only adds 1 to it.
     """
 
     updates: int
@@ -29,7 +33,13 @@ class Clock:
     def __init__(self, run: Timeline) -> None:
         self.position = self.elapsed = 0
         self.axis, self.distance = run.axis, _distance(run)
+        self.next_look = self.plain_until = NEXT_STEP
         self._end: int | None = None
+
+    @property
+    def reached(self) -> int:
+        """The position on the curves, which is 0 while the run waits."""
+        return max(self.position, 0)
 
     def advance(self, count: int | None = None) -> int:
         """Move on by one update, or by a `count` of tokens or samples. Return the position."""
@@ -44,6 +54,10 @@ class Clock:
     def follow(self, resolved: Resolved) -> None:
         """Take note of what the run follows from now on."""
         self.distance, self._end = _distance(resolved.run), resolved.rates.curve.steps
+
+    def look_at(self, update: float) -> None:
+        """Set `next_look`. `NEXT_STEP` stands for the very next one."""
+        self.next_look = int(min(update, units.MAX_LENGTH))
 
     def update_begins(self) -> None:
         """An update is about to be made."""
@@ -76,6 +90,10 @@ class StepClock(Clock):
     def advance(self, count: int | None = None) -> int:
         self.position += 1
         return self.position
+
+    def look_at(self, update: float) -> None:
+        super().look_at(update)
+        self.plain_until = self.next_look - 1
 
 
 class CountClock(Clock):

@@ -73,6 +73,7 @@ class Hooks:
         self.updates = self.loads = self.dummy_steps = 0
         self.in_parts = False
         self.scheduler: Callable[[], Any] = lambda: None
+        self._of_scheduler = Subscription()
         self._subscriptions: list[Subscription] = []
         self._paused = False
         self._found_inf: Tensor | None = None
@@ -141,6 +142,11 @@ class Hooks:
             self._add_after_hook()
         self.wake()
         return subscription
+
+    def take_over(self, scheduler: Any, **methods: Any) -> None:
+        """Subscribe a scheduler's methods, in place of those of any earlier scheduler."""
+        self._of_scheduler.cancel()
+        self.scheduler, self._of_scheduler = weakref.ref(scheduler), self.subscribe(**methods)
 
     def stay_quiet(self, updates: int, groups: int) -> None:
         """Only count the next `updates`, unless the optimizer no longer has so many `groups`.

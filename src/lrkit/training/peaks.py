@@ -17,11 +17,13 @@ from lrkit.schedule import units
 from lrkit.schedule.inspect import states_peak
 from lrkit.stored.state import RATE
 from lrkit.training import torch_interop
+from lrkit.training.advance import GroupValue
+from lrkit.training.arguments import Arguments, Resolved
 from lrkit.training.cell import get_key
 from lrkit.training.hooks import hooks_of
 from lrkit.training.values import KEEP_RATIOS, ScheduledValue, ValueSpec, same
 from lrkit.training.wrappers import Group
-from lrkit.training.writers import AttributeWriter, GroupValue, KeyWriter, RateKeyWriter
+from lrkit.training.writers import AttributeWriter, KeyWriter, RateKeyWriter, Writer
 
 # People type a rate with at most so many digits, and a share of another rate with so many.
 _TYPED_DIGITS, _SHARE_DIGITS = 4, 2
@@ -40,8 +42,9 @@ def which_peak(cause: str, *candidates: float) -> str:
     return f"{cause}, so it is not certain what the peak is. Give the schedule {choices}."
 
 
-def with_first_questions(spec: ValueSpec, writer: RateKeyWriter) -> ValueSpec:
-    """The rate's spec, with a question if an earlier scheduler has left its peak unclear."""
+def with_first_questions(arguments: Arguments, writer: RateKeyWriter) -> Arguments:
+    """The arguments, with a question if an earlier scheduler has left the rate's peak unclear."""
+    spec, *others = arguments.specs
     optimizer, base = writer.optimizer, max(spec.shared_bases())
     default, earlier = torch_interop.typed_default(optimizer), writer.earlier_rates()
     question = None
@@ -64,8 +67,8 @@ def with_first_questions(spec: ValueSpec, writer: RateKeyWriter) -> ValueSpec:
         cause = f"The optimizer has lr={default:g}, but a scheduler has left initial_lr={base:g}"
         question = which_peak(cause, default, base)
     if question is None or states_peak(spec.schedule):
-        return spec
-    return replace(spec, questions={0: question})
+        return arguments
+    return replace(arguments, specs=(replace(spec, questions={0: question}), *others))
 
 
 def _has_other_initial_rate(writer: RateKeyWriter, spec: ValueSpec, default: float) -> bool:
@@ -76,7 +79,16 @@ def _has_other_initial_rate(writer: RateKeyWriter, spec: ValueSpec, default: flo
     return is_other and torch_interop.has_torch_scheduler(writer.optimizer)
 
 
-def regrouped(
+def regrouped(arguments: Arguments, resolved: Resolved, writer: Writer) -> Arguments:
+    """The arguments with the groups that the optimizer has now: the same object if none changed."""
+    indices = writer.old_indices(arguments.groups)
+    if indices == list(range(arguments.groups)):
+        return arguments
+    parts = zip(arguments.specs, resolved.values, writer.each, strict=True)
+    return replace(arguments, specs=tuple(_regrouped_spec(*part, indices) for part in parts))
+
+
+def _regrouped_spec(
     spec: ValueSpec, value: ScheduledValue, writer: KeyWriter, indices: Sequence[int | None]
 ) -> ValueSpec:
     """The spec with the groups that the optimizer has now.
@@ -166,8 +178,8 @@ def _read_added(
         return _Reading(0.0, question=_added_at_0(index, reference) if is_unknown else None)
     rounding = _FLOAT32_ROUNDING if isinstance(held, Tensor) else _FLOAT64_ROUNDING
     is_typed = _rounded(number, _TYPED_DIGITS, rounding) is not None
-    is_share_of_peak = any(_share(number, each or 0.0, rounding) for each in value.peaks())
     peaks = value.peaks()
+    is_share_of_peak = any(_share(number, each or 0.0, rounding) for each in peaks)
     for cell in cells:
         if (share := _share(number, cell.value, rounding)) is None:
             continue

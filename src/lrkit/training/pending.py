@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
@@ -11,14 +11,7 @@ from lrkit.errors import ScheduleError, shown
 from lrkit.stored.state import RATE, SavedState, Values, from_saved
 from lrkit.training import torch_interop
 from lrkit.training.arguments import Arguments
-from lrkit.training.updates import updates_in_state
-from lrkit.training.values import first_difference
 from lrkit.training.wrappers import Group
-from lrkit.training.writers import AttributeWriter, Writer
-
-# So many steps of an optimizer that no scheduler has had may be a trial, as before a CUDA graph is
-# captured. A checkpointer's dummy step is one.
-_TRIAL_STEPS, _DUMMY_STEPS = 20, 1
 
 
 class StateSource(Enum):
@@ -104,54 +97,3 @@ def check_state(state: SavedState, arguments: Arguments, in_sequence: bool) -> N
             f"The state is for {saved} parameter groups, but the optimizer has {groups}. "
             "Build the groups as the saved run did, or start anew and call seek(position)."
         )
-
-
-def read_optimizer(
-    writer: Writer, loaded: Sequence[Group], earlier: OptimizerState | None = None
-) -> OptimizerState:
-    """What the `loaded` groups hold. The other groups of a wrapper keep what they had `earlier`."""
-    optimizer, groups = writer.rate.optimizer, writer.rate.groups
-    is_loaded = set(map(id, loaded))
-
-    def merged(read: Any, before: Values) -> Values:
-        values = [*before, *[None] * (len(groups) - len(before))]
-        pairs = zip(groups, values, strict=False)
-        return tuple(read(group) if id(group) in is_loaded else value for group, value in pairs)
-
-    updates = updates_in_state(optimizer)
-    has_trained = torch_interop.has_state(optimizer) if updates is None else updates > _DUMMY_STEPS
-    earlier = earlier or OptimizerState(bases=(), values={}, updates=None, has_trained=False)
-    values = {
-        each.name: merged(each.held, earlier.values.get(each.name, ()))
-        for each in writer.each
-        if not isinstance(each, AttributeWriter)
-    }
-    bases = merged(_loaded_base, earlier.bases)
-    return replace(earlier, bases=bases, values=values, updates=updates, has_trained=has_trained)
-
-
-def found_at_build(writer: Writer) -> PendingResume | None:
-    """What the optimizer shows of a run that it was in before this scheduler was built."""
-    optimizer, groups = writer.rate.optimizer, writer.rate.groups
-    if writer.rate.earlier_rates():
-        return None
-    found = read_optimizer(writer, groups)
-    found = replace(found, came_first=True, typed_rate=torch_interop.typed_default(optimizer))
-    if torch_interop.has_torch_scheduler(optimizer):
-        if torch_interop.has_stepped_under_torch(optimizer):
-            return PendingResume(optimizer=found, position=0)  # a later stage of this process
-        if not found.has_trained:
-            return None  # that scheduler has only just been built
-    is_at_base = not first_difference(found.values[RATE], found.bases)
-    if is_at_base and not found.has_trained and torch_interop.would_have_state(optimizer):
-        return None  # the code has set `initial_lr` itself
-    # A later group may have an `initial_lr` from the code, which added it in the saved run.
-    if "initial_lr" in groups[0] or (found.updates or 0) > _TRIAL_STEPS:
-        return PendingResume(optimizer=found)
-    return None
-
-
-def _loaded_base(group: Group) -> float | None:
-    if "initial_lr" not in group or torch_interop.hides_its_peak(group):
-        return None
-    return torch_interop.base_of(group)

@@ -19,7 +19,7 @@ KEY = "lrkit"
 
 
 def state_of(resolved: Resolved, clock: Clock, cuts: PlateauState) -> SavedState:
-    rates, position = resolved.rates, max(clock.position, 0)
+    rates, position = resolved.rates, clock.reached
     values = {
         each.name: SavedValue(
             each.reference_base,

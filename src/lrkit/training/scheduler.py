@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import os
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -28,36 +27,23 @@ from lrkit.schedule.timeline import Amount, Timeline
 from lrkit.stored import state as stored
 from lrkit.stored.control import COOL_DOWN_SHAPE, Request, cool_down
 from lrkit.stored.record import LateFault, Stage
-from lrkit.stored.state import (
-    NO_CUTS,
-    RATE,
-    History,
-    PlateauState,
-    SavedState,
-)
+from lrkit.stored.state import NO_CUTS, RATE, History, PlateauState, SavedState
 from lrkit.training import saving, torch_interop
 from lrkit.training.adapter_edits import with_bases, with_length
 from lrkit.training.arguments import Arguments, Resolved, first_spec, parsed
 from lrkit.training.as_schedule import stage_of
 from lrkit.training.changes import changed_history
-from lrkit.training.clock import Clock, CountClock, StepClock
+from lrkit.training.clock import NEXT_STEP, Clock, CountClock, StepClock
 from lrkit.training.guards import DROPPED_ARGUMENT, QUIET_UPDATES, Alarm, Guards
 from lrkit.training.history import with_speed
-from lrkit.training.hooks import Hooks, Subscription, hooks_of
+from lrkit.training.hooks import Hooks, hooks_of
+from lrkit.training.loads import LoadTracker, found_at_build
 from lrkit.training.peaks import regrouped, with_first_questions
-from lrkit.training.pending import (
-    PendingResume,
-    check_state,
-    found_at_build,
-    read_optimizer,
-    read_state,
-)
+from lrkit.training.pending import PendingResume, check_state, read_state
 from lrkit.training.plateau import Plateau, after_metric, as_metric, warming_up
 from lrkit.training.resume import Inputs, resolve, resumed_spec
 from lrkit.training.setup_checks import check_setup, uncapturable
 from lrkit.training.sync import Sync
-from lrkit.training.updates import Seen, UpdateDetector
-from lrkit.training.values import first_difference
 from lrkit.training.wall_clock import WallClock
 from lrkit.training.warnings import Warnings
 from lrkit.training.wrappers import Group, check_optimizer
@@ -118,34 +104,26 @@ class Scheduler(LRScheduler):
     # wait for `start`, from the build and from each load.
     waits_for_trainer = False
 
-    # The parts. Only `_rebuild` sets the first four, and the fourth follows from the other three.
+    # Only `_rebuild` sets these, and the fourth follows from the other three.
     _arguments: Arguments
     _history: History
     _pending: PendingResume | None
     _resolved: Resolved
+
     _clock: Clock
     _writer: Writer
+    _loads: LoadTracker
     _sync: Sync
     _warnings: Warnings
     _guards: Guards | None = None
+    _hooks: Hooks | None = None
     _cuts: PlateauState = NO_CUTS
+    _owner: RateOwner = RateOwner.SELF
     _adapter_state: dict[str, Any]
 
     optimizer: Optimizer
-    _owner: RateOwner = RateOwner.SELF
-    _hooks: Hooks | None = None
-    _subscription: Subscription
-    _cycle: Sequence[Group] = ()  # what a cycle of torch's had left in the groups
     # torch's schedulers set this while they ask for the rates to write, and so do their wrappers.
     _get_lr_called_within_step: bool = False
-
-    _was_sought: bool = False
-    _knows_position: bool = False  # if so, a load of the optimizer says nothing of the run
-    _undriven: SavedState | None = None  # for the attributes that `drive` has yet to name
-    _silent_updates: UpdateDetector | None = None  # while a resume waits for an update
-
-    _next_look: int = -1  # the update at which `step` next does more than move on
-    _plain_until: int = -1  # up to this position, it only adds 1
 
     def __init__(
         self,
@@ -192,8 +170,7 @@ class Scheduler(LRScheduler):
             independent=independent,
             in_trainer=self.waits_for_trainer,
         )
-        rate, *others = arguments.specs
-        arguments = replace(arguments, specs=(with_first_questions(rate, writer.rate), *others))
+        arguments = with_first_questions(arguments, writer.rate)
         self._assemble(arguments, writer)
         history = History(update_size=Fraction(1) if arguments.run.is_timed else None)
         self._rebuild(arguments, history, found_at_build(writer))
@@ -201,7 +178,7 @@ class Scheduler(LRScheduler):
             self._check_setup()
         if self._sync.control:
             self._sync.control.announce()
-        self._cycle = torch_interop.clear_cycle(optimizer)
+        writer.take_from_cycle()
         self._write()
 
     def _assemble(self, arguments: Arguments, writer: Writer) -> None:
@@ -218,7 +195,7 @@ class Scheduler(LRScheduler):
         self._sync = Sync(optimizer, arguments, self._clock, self._warnings)
         if arguments.guards:
             self._guards = Guards(optimizer, self._warnings, run, self.waits_for_trainer)
-        self._subscription, self._adapter_state = Subscription(), {}
+        self._loads, self._adapter_state = LoadTracker(writer), {}
 
     def _rebuild(
         self, arguments: Arguments, history: History, pending: PendingResume | None
@@ -276,9 +253,9 @@ class Scheduler(LRScheduler):
         clock = self._clock
         if metric is not None or tokens is not None or samples is not None:
             position = self._step_with(metric, tokens, samples)
-        elif clock.position < self._plain_until:
+        elif clock.position < clock.plain_until:
             position = clock.position = clock.position + 1
-        elif clock.updates + 1 < self._next_look:
+        elif clock.updates + 1 < clock.next_look:
             position = clock.advance()
         else:
             position = self._step_and_look(None)
@@ -355,13 +332,13 @@ class Scheduler(LRScheduler):
         """
         writer = self._writer.for_attribute(owner, attribute, name)
         name = writer.name
-        spec, state = first_spec(writer, as_schedule("schedule", schedule), {}), self._undriven
-        if state and name in state.values:
+        spec = first_spec(writer, as_schedule("schedule", schedule), {})
+        if (state := self._loads.last_state) and name in state.values:
             spec = resumed_spec(spec, state.values[name], state, self.timeline, self._history)
         arguments = replace(self._arguments, specs=(*self._arguments.specs, spec))
         self._rebuild(arguments, self._history, self._pending)
         self._writer.each.append(writer)
-        writer.write(self._resolved.values[-1], max(self._clock.position, 0))
+        writer.write(self._resolved.values[-1], self._clock.reached)
         self._write_if_our_turn()
 
     def current(self) -> dict[str, float]:
@@ -394,8 +371,7 @@ class Scheduler(LRScheduler):
         self._restore(state)
         if in_sequence:
             self._owner = RateOwner.SEQUENCE
-        self._write_if_our_turn()
-        self.curve_changed()
+        self._follow_new_curve()
 
     def __repr__(self) -> str:
         return f"<Scheduler of {self.schedule!r} at position {self.position}>"
@@ -471,8 +447,7 @@ class Scheduler(LRScheduler):
         changed = with_length(inputs, arguments, now, epochs_done, spread)
         if changed is not inputs:
             self._rebuild(*changed)
-            self._write_if_our_turn()
-            self.curve_changed()
+            self._follow_new_curve()
 
     def set_bases(self, bases: Sequence[float]) -> None:
         """Make these the groups' bases, as a finder chose them. That is no edit of the code."""
@@ -529,7 +504,7 @@ class Scheduler(LRScheduler):
     def get_last_lr(self) -> list[float]:  # type: ignore[override]
         """Each group's rate for the next update. They are floats, so no device is waited for."""
         if self._has_other_groups():
-            return self._rates_at(self._resolved_now(), max(self._clock.position, 0))
+            return self._rates_at(self._resolved_now(), self._clock.reached)
         return [rate or 0.0 for rate in self._writer.rate.written()]
 
     def get_lr(self) -> list[float | Tensor]:
@@ -565,8 +540,7 @@ class Scheduler(LRScheduler):
         position, clock = units.whole("last_epoch", position, least=-1), self._clock
         if position == -1:  # as a SequentialLR sets it, until our turn. The next step() goes to 0.
             self._set_clock(-1)
-            self._writer.stand_back()
-            torch_interop.put_back(self.optimizer, self._cycle)
+            self._writer.wait_in_sequence()
         elif position == self.last_epoch + 1:
             # As in torch, this writes nothing: a wrapper moves on ahead of the update.
             self._step_and_look(1 if isinstance(clock, CountClock) and not clock.distance else None)
@@ -598,7 +572,7 @@ class Scheduler(LRScheduler):
                 f"The scheduler counts {axis}, so its coming rates depend on how many "
                 f"{axis} each update takes. Read scheduler.curve instead."
             )
-        for position in count(max(self._clock.position, 0), distance):
+        for position in count(self._clock.reached, distance):
             yield self._rates_at(resolved, position)
 
     def _rates_at(self, resolved: Resolved, position: int) -> list[float]:
@@ -616,7 +590,7 @@ class Scheduler(LRScheduler):
         """Write the position's values, also to any group that was added."""
         hooks = self._hooks or self._subscribe()
         is_regrouped = self._take_on_groups()
-        self._writer.write(self._resolved.values, max(self._clock.position, 0), self._factor)
+        self._writer.write(self._resolved.values, self._clock.reached, self._factor)
         hooks.note_groups()
         hooks.wake()
         if is_regrouped:
@@ -628,9 +602,13 @@ class Scheduler(LRScheduler):
         else:
             self._write()
 
+    def _follow_new_curve(self) -> None:
+        self._write_if_our_turn()
+        self.curve_changed()
+
     def _write_all(self) -> None:
         """Write every group again, since one was added or overwritten."""
-        is_same = not self._has_moved_groups()
+        is_same = not self._writer.has_moved_groups(self._arguments.groups)
         foreign = self._writer.rate.foreign() if is_same and self._guards else None
         self._write()
         if foreign and self._guards:
@@ -639,19 +617,10 @@ class Scheduler(LRScheduler):
             self._finish_resume()  # for an added group: a compiled step runs no hook that would
 
     def _has_other_groups(self) -> bool:
-        return len(self.optimizer.param_groups) != len(self._arguments.specs[0].names)
-
-    def _has_moved_groups(self) -> bool:
-        known = len(self._arguments.specs[0].names)
-        return self._writer.old_indices(known)[:known] != list(range(known))
+        return len(self.optimizer.param_groups) != self._arguments.groups
 
     def _regrouped(self) -> Arguments:
-        """The arguments with the groups that the optimizer has now."""
-        if not (self._has_other_groups() or self._has_moved_groups()):
-            return self._arguments
-        indices = self._writer.old_indices(len(self._arguments.specs[0].names))
-        parts = zip(self._arguments.specs, self._resolved.values, self._writer.each, strict=True)
-        return replace(self._arguments, specs=tuple(regrouped(*part, indices) for part in parts))
+        return regrouped(self._arguments, self._resolved, self._writer)
 
     def _resolved_now(self) -> Resolved:
         """What the run follows, with any group that was just added. Nothing is changed."""
@@ -670,12 +639,9 @@ class Scheduler(LRScheduler):
     # The optimizer's hooks.
 
     def _subscribe(self) -> Hooks:
-        """Listen to the optimizer, in place of any earlier scheduler of it."""
         hooks = self._hooks = hooks_of(self.optimizer)
-        if (earlier := hooks.scheduler()) is not None:
-            earlier._subscription.cancel()
-        hooks.scheduler = weakref.ref(self)
-        self._subscription = hooks.subscribe(
+        hooks.take_over(
+            self,
             before_step=self._before_update,
             before_load=self._take_on_groups,
             after_load=self._optimizer_loaded,
@@ -695,7 +661,7 @@ class Scheduler(LRScheduler):
         if self._has_other_groups():
             self._write()
         self.start()
-        self._knows_position = True
+        self._loads.is_running = True
         clock.update_begins()
         if guards:
             self._report(guards.check_update(clock))
@@ -705,16 +671,12 @@ class Scheduler(LRScheduler):
     def _optimizer_loaded(self, groups: list[Group]) -> None:
         """A load never moves the position. In a running job it goes back to better weights."""
         self._take_on_groups()
-        sought = max(self._clock.position, 0) if self._was_sought else None
-        pending = self._pending or PendingResume(position=sought)
-        if self._owner is RateOwner.SELF and (pending.state or not self._knows_position):
-            loaded = read_optimizer(self._writer, groups, pending.optimizer)
-            ours = self._resolved.rates.at(max(self._clock.position, 0), self._factor)
-            # Accelerate loads an optimizer's own state, to move it to the device.
-            if loaded.has_trained or first_difference(loaded.values[RATE], ours):
-                self._rebuild(self._arguments, self._history, replace(pending, optimizer=loaded))
-                self._silent_updates = None
-                self._look_soon(syncs=False)
+        if self._owner is RateOwner.SELF:
+            position = self._clock.reached
+            ours = self._resolved.rates.at(position, self._factor)
+            if pending := self._loads.after_load(groups, self._pending, position, ours):
+                self._rebuild(self._arguments, self._history, pending)
+                self._clock.look_at(NEXT_STEP)
         if self._guards:
             self._guards.reset(self._clock.updates, self._clock.updates)
         torch_interop.clear_cycle(self.optimizer)
@@ -740,7 +702,7 @@ class Scheduler(LRScheduler):
             self.observe(metric)
         elif metric is not None:
             self._report(DROPPED_ARGUMENT)
-        if clock.updates + 1 < self._next_look:
+        if clock.updates + 1 < clock.next_look:
             clock.advance(amount)
         else:
             self._step_and_look(amount)
@@ -748,20 +710,22 @@ class Scheduler(LRScheduler):
             self._report(self._sync.compare_counts())
         return clock.position
 
-    def _look_soon(self, syncs: bool = True) -> None:
-        """Have the next `step()` do more than move on. If it `syncs`, all ranks must call this."""
-        self._plain_until = self._next_look = -1
-        if syncs:
-            self._sync.soon()
+    def _look_soon(self) -> None:
+        """Have the next `step()` do more than move on. It syncs, so all ranks must call this."""
+        self._clock.look_at(NEXT_STEP)
+        self._sync.soon()
 
     def _step_and_look(self, amount: int | None) -> int:
         """Move on, and do what is due only now and then."""
         clock, guards, sync = self._clock, self._guards, self._sync
-        if self._pending:
-            self._notice_silent_update()
-        elif not self._knows_position:
+        # While a resume is pending, steps alone only move its position.
+        if self._pending and self._owner is not RateOwner.SELF:
+            self._finish_resume(is_checked=False)
+        elif self._pending and self._loads.has_updated():
+            self.start()
+        elif not (self._pending or self._loads.is_running):
             self._finish_resume()
-            self._knows_position = True
+            self._loads.is_running = True
         clock.advance(amount)
         if guards and clock.updates >= guards.due:
             self._report(guards.check_steps(clock.updates))
@@ -772,18 +736,8 @@ class Scheduler(LRScheduler):
             if request:
                 self.request_arrived(request)
         due = min(guards.due, sync.due) if guards else sync.due
-        self._next_look = -1 if self._pending else int(min(due, units.MAX_LENGTH))
-        self._plain_until = self._next_look - 1 if isinstance(clock, StepClock) else -1
+        clock.look_at(NEXT_STEP if self._pending else due)
         return clock.position
-
-    def _notice_silent_update(self) -> None:
-        """Finish a resume whose updates run no hooks. Steps alone only move its position."""
-        if self._owner is not RateOwner.SELF:
-            self._finish_resume(is_checked=False)
-        elif self._silent_updates is None:  # loading the model has written the weights too
-            self._silent_updates = UpdateDetector(self.optimizer)
-        elif self._silent_updates.take() is Seen.UPDATE or self._silent_updates.may_be_captured():
-            self.start()
 
     def _take_speed(self, clock: WallClock, update_size: Fraction | None) -> None:
         if update_size is not None:
@@ -792,14 +746,16 @@ class Scheduler(LRScheduler):
             clock.take_new_speed()
             self._write_if_our_turn()
 
-    def _set_clock(self, position: int | None) -> None:
-        """The run was moved on purpose, to `position` if that is given."""
+    def _set_clock(self, position: int) -> None:
         before = self._clock.updates
-        if position is not None:
-            self._clock.seek(position)
+        self._clock.seek(position)
+        self._note_move(before)
+
+    def _note_move(self, before: int) -> None:
+        """The run was moved on purpose, after `before` updates, or has changed its course."""
         if self._guards:
             self._guards.reset(before, self._clock.updates)
-        self._silent_updates = None
+        self._loads.watch_anew()
         self._look_soon()
 
     def _move_to(self, position: int) -> None:
@@ -814,7 +770,7 @@ class Scheduler(LRScheduler):
         if pending or history != self._history:
             pending = pending and replace(pending, position=position)
             self._rebuild(self._arguments, history, pending)
-        self._was_sought = True
+        self._loads.was_sought = True
         if position:
             self._sync.resumed()
         self._set_clock(position)
@@ -827,15 +783,14 @@ class Scheduler(LRScheduler):
         if isinstance(clock, WallClock):
             self._take_speed(clock, clock.new_speed(before_change=True))
         self._rebuild(self._arguments, changed_history(request, self._resolved, clock, share), None)
-        self._set_clock(None)
-        self._write_if_our_turn()
-        self.curve_changed()
+        self._note_move(clock.updates)
+        self._follow_new_curve()
 
     # Saving and resuming.
 
     def _finish_resume(self, is_checked: bool = True) -> None:
         """Training goes on: refuse what is unclear, and make what was loaded the run's own."""
-        pending, position = self._pending, max(self._clock.position, 0)
+        pending, position = self._pending, self._clock.reached
         if pending is None and not self._resolved.open_questions:
             return
         if pending and not pending.state and position != (pending.position or 0):
@@ -848,10 +803,9 @@ class Scheduler(LRScheduler):
             self._warnings.once(question)
         specs = tuple(replace(value.spec, questions={}) for value in resolved.values)
         self._rebuild(replace(self._arguments, specs=specs), resolved.history, None)
-        self._cuts, self._silent_updates = self._cuts.but(factor=factor), None
+        self._cuts = self._cuts.but(factor=factor)
         if pending:
-            self._knows_position = True
-            self._undriven = pending.state or self._undriven
+            self._loads.finish(pending)
             if self._owner is RateOwner.SELF and not self._writer.rate.is_taken_over():
                 self._write_if_our_turn()
 
@@ -866,14 +820,13 @@ class Scheduler(LRScheduler):
         """Take on the position and the rest of a state, without touching the optimizer."""
         before = self._clock.updates
         self._clock.restore(state)
+        self._note_move(before)
         self._cuts, self._adapter_state = state.plateau, copy.deepcopy(state.adapter_state)
-        self._undriven = self._silent_updates = None
+        self._loads.last_state = None
         if self._guards:
-            self._guards.reset(before, self._clock.updates)
             self._guards.faults = state.faults
         if state.position > 0:
             self._sync.resumed()
-        self._look_soon()
 
     def __getstate__(self) -> dict[str, Any]:
         ours = saving.to_pickle(self._regrouped(), self._writer)
@@ -893,7 +846,7 @@ class Scheduler(LRScheduler):
             self._warnings.skip(warning)  # the original has given it
         self._warnings.flush()
         self._restore(state)
-        self._knows_position = state.position > 0
+        self._loads.is_running = state.position > 0
         vars(self).update(theirs)
         # In a reference cycle the optimizer is still empty here. The first write then subscribes.
         if vars(self.optimizer) and hasattr(self.optimizer, "param_groups"):

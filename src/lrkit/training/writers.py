@@ -1,16 +1,13 @@
 """The places that a scheduler writes to: the rate, other keys of the groups, and attributes.
 
-Each has two ways to write. `write` does everything, and `advance` is for `step()`: it is
-made by the last `write`, does only what has to be done for each update, and gives up as soon as
-it finds anything that it does not expect. Between two writes, the position never goes back.
+Each has two ways to write: `write` does everything, and makes the `advance` that `step()` uses.
 """
 
 from __future__ import annotations
 
 import itertools
-import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,26 +15,23 @@ from torch import Tensor
 
 from lrkit.errors import ScheduleError, shown, suggestion
 from lrkit.schedule import units
-from lrkit.schedule.curve import Curve
-from lrkit.schedule.nodes import Node, Ramp
 from lrkit.stored.state import RATE, Values
-from lrkit.training.cell import Cell, get_key, is_beta, put_key, set_number, tensor_for
+from lrkit.training.advance import (
+    Advance,
+    GroupValue,
+    advance_all,
+    advance_attribute,
+    advance_each_rate,
+    advance_key,
+    advance_one_rate,
+    by_curve,
+    needs_full_write,
+)
+from lrkit.training.cell import get_key, put_key, set_number, tensor_for
 from lrkit.training.hooks import hooks_of
-from lrkit.training.torch_interop import base_of, has_torch_scheduler
+from lrkit.training.torch_interop import base_of, clear_cycle, has_torch_scheduler, put_back
 from lrkit.training.values import ScheduledValue, same
 from lrkit.training.wrappers import Group, unwrapped
-
-# Writes the values of a position. It returns False, and may have left some out, if it gave up.
-Advance = Callable[[int], bool]
-
-
-@dataclass(slots=True)
-class GroupValue(Cell):
-    """The cell of the group at `index`, with that group's base and its ratio to its curve."""
-
-    index: int
-    base: float
-    ratio: float
 
 
 @dataclass(frozen=True)
@@ -50,39 +44,6 @@ class _LastWrite:
 # For each optimizer and name, what a scheduler last wrote. By this the next scheduler tells a
 # value that was scheduled, whose base it takes over, from a value that the user has set anew.
 _LAST_WRITES: weakref.WeakKeyDictionary[Any, dict[str, _LastWrite]] = weakref.WeakKeyDictionary()
-
-
-class _GroupsOnCurve:
-    """The cells that follow one curve, and the part of that curve where the run last stood."""
-
-    __slots__ = ("cells", "node", "part", "start", "stop")
-
-    def __init__(self, curve: Curve) -> None:
-        self.node = curve._node
-        self.cells: list[GroupValue] = []
-        self.start, self.stop, self.part = self.node.part_at(0)
-
-    def at(self, position: int) -> float:
-        if not self.start <= position < self.stop:
-            self.start, self.stop, self.part = self.node.part_at(position)
-        return self.part.at(position - self.start, math)  # type: ignore[no-any-return]
-
-
-def _by_curve(
-    scheduled: ScheduledValue, cells: Sequence[GroupValue | None]
-) -> list[_GroupsOnCurve]:
-    curves: dict[int, _GroupsOnCurve] = {}
-    for follows, cell in zip(scheduled.groups, cells, strict=True):
-        if follows and cell:
-            if id(follows.curve) not in curves:
-                curves[id(follows.curve)] = _GroupsOnCurve(follows.curve)
-            curves[id(follows.curve)].cells.append(cell)
-    return list(curves.values())
-
-
-def needs_full_write(position: int) -> bool:
-    """The `advance` of a writer that has to write everything first."""
-    return False
 
 
 class KeyWriter:
@@ -198,26 +159,9 @@ class KeyWriter:
         put_key(group, self.name, cell.fill(None, value))
 
     def _make_advance(self, scheduled: ScheduledValue, factor: float) -> Advance:
-        optimizer, key, curves = self.optimizer, self.name, _by_curve(scheduled, self.cells)
-        count = len(self.cells)
-        is_plain = not any(cell and cell.tensor is not None for cell in self.cells)
-        is_plain = is_plain and not any(is_beta(group, key) for group in self.groups)
-
-        def advance(position: int) -> bool:
-            groups = optimizer.param_groups
-            if len(groups) != count:
-                return False
-            for on_curve in curves:
-                value = on_curve.at(position)
-                if is_plain:
-                    for cell in on_curve.cells:
-                        groups[cell.index][key] = cell.value = value * cell.ratio
-                else:
-                    for cell in on_curve.cells:
-                        put_key(groups[cell.index], key, cell.fill(None, value * cell.ratio))
-            return True
-
-        return advance
+        return advance_key(
+            self.optimizer, self.name, by_curve(scheduled, self.cells), len(self.cells)
+        )
 
 
 class RateKeyWriter(KeyWriter):
@@ -286,7 +230,7 @@ class RateKeyWriter(KeyWriter):
         group["lr"] = cell.fill(None, value * _scale(group))
 
     def _make_advance(self, scheduled: ScheduledValue, factor: float) -> Advance:
-        curves = _by_curve(scheduled, self.cells)
+        curves = by_curve(scheduled, self.cells)
         first = curves[0].cells[0]
         all_alike = (
             len(curves) == 1
@@ -297,82 +241,17 @@ class RateKeyWriter(KeyWriter):
             )
         )
         if not all_alike:
-            return _advance_each_rate(self.optimizer, curves, len(self.cells), factor)
+            return advance_each_rate(self.optimizer, curves, len(self.cells), factor)
         self.cells = [first] * len(self.cells)
         for group in self.groups:
             group["lr"] = first.value
-        return _advance_one_rate(self.optimizer, curves[0].node, first, factor)
+        return advance_one_rate(self.optimizer, curves[0].node, first, factor)
 
 
 def _scale(group: Group) -> float:
     if "lr_scale" not in group:
         return 1
     return units.not_negative("lr_scale", group["lr_scale"])
-
-
-def _advance_each_rate(
-    optimizer: Any, curves: list[_GroupsOnCurve], count: int, factor: float
-) -> Advance:
-    def advance(position: int) -> bool:
-        groups = optimizer.param_groups
-        if len(groups) != count:
-            return False
-        for on_curve in curves:
-            value = on_curve.at(position) * factor
-            for cell in on_curve.cells:
-                group = groups[cell.index]
-                held, rate = group["lr"], value * cell.ratio
-                if "lr_scale" in group:
-                    rate *= group["lr_scale"]
-                if held is cell.value:
-                    group["lr"] = cell.value = rate
-                elif held is cell.tensor and held is not None and held._version == cell.version:
-                    cell.value, cell.version = rate, held.fill_(rate)._version
-                else:
-                    return False
-        return True
-
-    return advance
-
-
-def _advance_one_rate(optimizer: Any, node: Node, cell: GroupValue, factor: float) -> Advance:
-    """The commonest case: every group holds one and the same float, so one cell serves them all."""
-    start, stop, part = node.part_at(0)
-    shape, length = _shape_of(part)
-
-    def advance(position: int) -> bool:
-        nonlocal start, stop, part, shape, length
-        if position >= stop:
-            start, stop, part = node.part_at(position)
-            shape, length = _shape_of(part)
-        if shape is None:
-            rate = part.at(position - start, math) * factor
-        else:  # what `Ramp.at` does, less one call, which is a tenth of a step
-            rate = shape(part, (position - start) / length, math) * factor
-        last = cell.value
-        for group in optimizer.param_groups:
-            # A new group fails this test too.
-            if group["lr"] is not last or "lr_scale" in group:
-                _take_back(optimizer.param_groups, rate, last)
-                return False
-            group["lr"] = rate
-        cell.value = rate
-        return True
-
-    return advance
-
-
-def _shape_of(part: Node) -> tuple[Callable[..., Any] | None, float]:
-    """The shape and the length of a ramp whose progress is not bent, or else no shape."""
-    if isinstance(part, Ramp) and part.k == 1:
-        return part.shape, part.length
-    return None, 0
-
-
-def _take_back(groups: Sequence[Group], rate: float, last: float) -> None:
-    for group in groups:
-        if group["lr"] is rate:
-            group["lr"] = last
 
 
 class SweepWriter(RateKeyWriter):
@@ -432,15 +311,8 @@ class AttributeWriter(KeyWriter):
         set_number(self.owner, self.attribute, value)
 
     def _make_advance(self, scheduled: ScheduledValue, factor: float) -> Advance:
-        owner, attribute, (on_curve,) = self.owner, self.attribute, _by_curve(scheduled, self.cells)
-        (cell,) = on_curve.cells
-
-        def advance(position: int) -> bool:
-            cell.value = on_curve.at(position)
-            set_number(owner, attribute, cell.value)
-            return True
-
-        return advance
+        (on_curve,) = by_curve(scheduled, self.cells)
+        return advance_attribute(self.owner, self.attribute, on_curve)
 
 
 class Writer:
@@ -456,13 +328,23 @@ class Writer:
         self.advance: Advance = needs_full_write
         # Each group as it was last written, and its list of parameters, which a load hands on.
         self._known: list[tuple[Group, Any]] = []
+        self._cycle: Sequence[Group] = ()
+
+    def take_from_cycle(self) -> None:
+        """Clear the groups of what one of torch's cycles has left there before the build."""
+        self._cycle = clear_cycle(self.rate.optimizer)
+
+    def wait_in_sequence(self) -> None:
+        """Stand back in a `SequentialLR`, in which that cycle may still be in use."""
+        self.stand_back()
+        put_back(self.rate.optimizer, self._cycle)
 
     def write(self, values: Sequence[ScheduledValue], position: int, factor: float) -> None:
         """Give every place its value at `position`. The rates are multiplied by `factor`."""
         for writer, value in zip(self.each, values, strict=True):
             writer.write(value, position, factor)
         self.note_groups()
-        self.advance = _advance_all([writer.advance for writer in self.each])
+        self.advance = advance_all([writer.advance for writer in self.each])
 
     def note_groups(self) -> None:
         """Take the groups that there are now for the known ones."""
@@ -495,6 +377,10 @@ class Writer:
             return [index if index < count else None for index in range(len(groups))]
         return found
 
+    def has_moved_groups(self, count: int) -> bool:
+        """Whether any of the `count` known groups is gone, or has another index."""
+        return self.old_indices(count)[:count] != list(range(count))
+
     def current(self, values: Sequence[ScheduledValue]) -> dict[str, float]:
         """What was last written, by the value's name and by that of any group that stands out."""
         current = {}
@@ -512,16 +398,3 @@ class Writer:
             current[value.name] = max(shared or labelled.values())
             current.update(labelled)
         return current
-
-
-def _advance_all(each: Sequence[Advance]) -> Advance:
-    if len(each) == 1:
-        return each[0]
-
-    def advance(position: int) -> bool:
-        for one in each:  # noqa: SIM110  # all() with a generator would double the time
-            if not one(position):
-                return False
-        return True
-
-    return advance
