@@ -145,18 +145,20 @@ def test_going_back_to_better_weights_keeps_the_cuts():
     assert train(optimizer, scheduler, 2) == [approx([0.01])] * 2
 
 
-def test_a_distributed_checkpointers_step_does_not_start_the_run():
+@pytest.mark.parametrize("start", [0, "10%"])
+def test_a_distributed_checkpointers_step_does_not_start_the_run(start):
     def build():
         model = torch.nn.Linear(2, 1)
         optimizer = torch.optim.AdamW(model.parameters(), lr=0.1)
-        return model, optimizer, Scheduler(optimizer, S, steps=100)
+        schedule = lrkit.linear(warmup=10, start=start)
+        return model, optimizer, Scheduler(optimizer, schedule, steps=100)
 
     model, optimizer, scheduler = build()
     model(torch.ones(2)).backward()
     train(optimizer, scheduler, 55)
     saved = copy.deepcopy(get_optimizer_state_dict(model, optimizer))
     model, optimizer, scheduler = build()
-    set_optimizer_state_dict(model, optimizer, saved)
+    set_optimizer_state_dict(model, optimizer, optim_state_dict=saved)
     with pytest.raises(ScheduleError, match="made 55 updates"):
         optimizer.step()
     scheduler.seek(55)

@@ -1,5 +1,6 @@
 """Which calls of optimizer.step() are real updates."""
 
+import pytest
 import torch
 from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict
 
@@ -18,7 +19,9 @@ def test_a_compiled_step_is_an_update_though_it_runs_no_hooks():
     model(torch.ones(2)).backward()
     for step in optimizer.step, torch.compile(lambda: optimizer.step(), backend="eager"):
         step()
-        assert [detector.take(), detector.take()] == [Seen.UPDATE, Seen.NOTHING]
+        # As it compiles, torch 2.3 marks the groups as capturable.
+        idle = Seen.UNKNOWN if optimizer.param_groups[0]["capturable"] else Seen.NOTHING
+        assert [detector.take(), detector.take()] == [Seen.UPDATE, idle]
     assert updates_in_state(optimizer) == 2
 
 
@@ -30,6 +33,7 @@ def test_a_checkpointers_step_is_no_update():
     assert detector.take() is Seen.UNKNOWN
 
 
+@pytest.mark.skipif(torch.__version__ < "2.4", reason="fused optimizers need torch 2.4 on a CPU")
 def test_a_fused_step_that_a_scaler_skips_is_no_update():
     model = torch.nn.Linear(2, 1)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)

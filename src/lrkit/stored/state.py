@@ -231,7 +231,10 @@ def from_saved(saved: Mapping[str, Any]) -> SavedState:
     data["tracks"][RATE]["default"] = saved["default_lr"]
     data |= {key: saved[key] for key in (*_BEFORE_TARGETS, "first_groups")}
     data["plateau"] = {key: saved[key] for key in PlateauState.__struct_encode_fields__}
-    state = msgspec.convert(data, SavedState, strict=False, dec_hook=_decoded)
+    try:
+        state = msgspec.convert(data, SavedState, strict=False, dec_hook=_decoded)
+    except msgspec.ValidationError as error:  # in older versions of msgspec, it is no ValueError
+        raise ValueError(str(error)) from None
     json.loads(state.schedule)
     for base in state.values[RATE].bases:
         units.not_negative("bases", base)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import wraps
 from inspect import unwrap
@@ -234,14 +234,14 @@ class Hooks:
         ):
             self.updates += 1
         elif not self._paused:
-            (self._begin_untraced if _tracer() else self._begin_step)(optimizer)
+            (self._begin_untraced if _tracer() else self._begin_step)(optimizer, kwargs)
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if not (is_dynamo_compiling() or self._paused):
             (self._end_untraced if _tracer() else self._end_step)(optimizer)
 
-    def _begin_step(self, optimizer: Any) -> None:
-        if _is_dummy_step(optimizer):
+    def _begin_step(self, optimizer: Any, kwargs: Mapping[str, Any]) -> None:
+        if _is_dummy_step(optimizer, kwargs):
             self.dummy_steps += 1
             return
         member = id(optimizer)
@@ -312,12 +312,16 @@ def _has_bases(optimizer: Any) -> bool:
     return any("initial_lr" in group for group in getattr(optimizer, "param_groups", ()))
 
 
-def _is_dummy_step(optimizer: Any) -> bool:
-    """`torch.distributed.checkpoint` steps an optimizer with no state once, at a rate of 0."""
+def _is_dummy_step(optimizer: Any, kwargs: Mapping[str, Any]) -> bool:
+    """`torch.distributed.checkpoint` calls `step(closure=None)` on an optimizer with no state.
+
+    It sets the rate to 0 for that, which also shows through a wrapper. torch 2.3 does not.
+    """
     if optimizer.state or not optimizer.param_groups:
         return False
     rate = optimizer.param_groups[0].get("lr")
-    return (isinstance(rate, Tensor) or rate == 0) and _called_by("torch.distributed.checkpoint")
+    may_be = isinstance(rate, Tensor) or rate == 0 or kwargs == {"closure": None}
+    return may_be and _called_by("torch.distributed.checkpoint")
 
 
 def _called_by(package: str) -> bool:
