@@ -60,6 +60,59 @@ def test_a_fresh_start_and_a_checkpoint_before_the_step_are_silent(order, positi
     assert resumed(trained(55), adam(), order, position) == approx([rate_of_s(position)])
 
 
+def with_a_first_scheduler(old, order):
+    """An optimizer that has loaded the state of `old`, and has made no update since."""
+    new, state = adam(), copy.deepcopy(old.state_dict())
+    if order == "optimizer first":
+        new.load_state_dict(state)
+    first = Scheduler(new, lrkit.cosine(warmup=5), steps=100)
+    if order == "scheduler first":
+        new.load_state_dict(state)
+    return new, first
+
+
+@each_order
+def test_a_second_scheduler_on_a_loaded_optimizer_needs_the_position_too(order):
+    optimizer, _ = with_a_first_scheduler(trained(55), order)
+    for _ in range(2):
+        scheduler = Scheduler(optimizer, S, steps=100)
+        with pytest.raises(ScheduleError, match="made 55 updates"):
+            optimizer.step()
+    scheduler.seek(55)
+    assert train(optimizer, scheduler, 1) == [[0.05]]
+    assert train(optimizer, Scheduler(optimizer, S, steps=100), 2) == [[0], [approx(0.01)]]
+
+
+@each_order
+@pytest.mark.parametrize("position", [0, 100])
+def test_a_stage_that_began_anew_or_has_finished_may_be_followed_by_another(order, position):
+    optimizer, first = with_a_first_scheduler(trained(100), order)
+    first.seek(position)
+    assert train(optimizer, Scheduler(optimizer, S, steps=100), 2) == [[0], [approx(0.01)]]
+
+
+@each_order
+def test_a_rate_that_is_set_for_the_second_scheduler_is_not_overruled(order):
+    optimizer, _ = with_a_first_scheduler(trained(55), order)
+    optimizer.param_groups[0]["lr"] = 0.02
+    Scheduler(optimizer, S, steps=100).seek(0)
+    with pytest.raises(ScheduleError, match=r"peak=0.02 or peak=0.1"):
+        optimizer.step()
+
+
+def test_a_second_scheduler_finds_where_a_loaded_weight_decay_began():
+    def build(optimizer):
+        return Scheduler(optimizer, S, steps=100, weight_decay=lrkit.linear(end=0.4))
+
+    old, new = (torch.optim.AdamW([group(weight_decay=0.2)], lr=0.1) for _ in range(2))
+    train(old, build(old), 50)
+    new.load_state_dict(copy.deepcopy(old.state_dict()))
+    build(new).seek(50)
+    (second := build(new)).seek(50)
+    train(new, second, 25)
+    assert rates(new, "weight_decay") == approx([0.35])
+
+
 def test_an_edited_rate_wins_or_is_asked_about():
     with pytest.warns(ScheduleWarning, match=r"now the code's 0\.3"):
         assert resumed(trained(55), adam(0.3), "scheduler first", 55) == approx([0.15])

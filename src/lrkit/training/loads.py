@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,12 +12,16 @@ from lrkit.training import torch_interop
 from lrkit.training.pending import OptimizerState, PendingResume
 from lrkit.training.updates import Seen, UpdateDetector, updates_in_state
 from lrkit.training.values import first_difference
-from lrkit.training.wrappers import Group
+from lrkit.training.wrappers import Group, unwrapped
 from lrkit.training.writers import AttributeWriter, Writer
 
 # So many steps of an optimizer that no scheduler has had may be a trial, as before a CUDA graph is
 # captured. A checkpointer's dummy step is one.
 _TRIAL_STEPS, _DUMMY_STEPS = 20, 1
+
+# For each optimizer, a load that no update has followed. The next scheduler of it is asked for the
+# position as the last one was, whose first write has covered what was loaded.
+_UNUSED_LOADS: weakref.WeakKeyDictionary[Any, OptimizerState | None] = weakref.WeakKeyDictionary()
 
 
 class LoadTracker:
@@ -69,6 +74,12 @@ class LoadTracker:
         """The run goes on from what was loaded."""
         self.is_running, self.last_state = True, pending.state or self.last_state
         self.watch_anew()
+        self.leave_for_next(None)
+
+    def leave_for_next(self, pending: PendingResume | None) -> None:
+        """Note what a later scheduler of this optimizer has to account for. `seek(0)` did that."""
+        loaded = pending.optimizer if pending and pending.position != 0 else None
+        _UNUSED_LOADS[unwrapped(self._writer.rate.optimizer)] = loaded
 
 
 def _read_optimizer(
@@ -98,10 +109,18 @@ def _read_optimizer(
 def found_at_build(writer: Writer) -> PendingResume | None:
     """What the optimizer shows of a run that it was in before this scheduler was built."""
     optimizer, groups = writer.rate.optimizer, writer.rate.groups
-    if writer.rate.earlier_rates():
-        return None
+    has_earlier, unused = writer.rate.earlier_rates(), _UNUSED_LOADS.get(unwrapped(optimizer))
+    if has_earlier and not unused:
+        return None  # a later stage of this process
     found = _read_optimizer(writer, groups)
     found = replace(found, came_first=True, typed_rate=torch_interop.typed_default(optimizer))
+    if has_earlier and unused:
+        values = {**found.values, **unused.values}
+        if first_difference(
+            found.bases, writer.rate.first_bases()
+        ):  # the code has set a rate since
+            values[RATE] = found.values[RATE]
+        return PendingResume(optimizer=replace(found, bases=unused.bases, values=values))
     if torch_interop.has_torch_scheduler(optimizer):
         if torch_interop.has_stepped_under_torch(optimizer):
             return PendingResume(optimizer=found, position=0)  # a later stage of this process

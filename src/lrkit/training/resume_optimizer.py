@@ -58,6 +58,7 @@ def from_optimizer(
     for other in arguments.specs[1:]:
         value = scheduled(other, run, history, rates)
         if loaded.came_first and value.name in loaded.values and not is_unscheduled:
+            value = scheduled(other.rebased(loaded.values[value.name]), run, history, rates)
             solved = _with_solved_bases(value, position, run, history, rates)
             if solved is None:
                 questions.append(say.base_is_lost(value.name, value.reference_base))

@@ -591,6 +591,7 @@ class Scheduler(LRScheduler):
         hooks = self._hooks or self._subscribe()
         is_regrouped = self._take_on_groups()
         self._writer.write(self._resolved.values, self._clock.reached, self._factor)
+        self._loads.leave_for_next(None if self.finished else self._pending)
         hooks.note_groups()
         hooks.wake()
         if is_regrouped:
