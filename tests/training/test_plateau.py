@@ -177,12 +177,13 @@ def test_a_rising_factor_is_no_warmup_while_the_rate_falls():
 @pytest.mark.parametrize(
     ("mode", "metrics"), [("min", [0.3, 0.5, 0.6, 0.7]), ("max", [4, 3, 2, 1])]
 )
-def test_a_rule_that_cuts_while_its_metric_improves_is_noted(mode, metrics):
+def test_a_metric_that_only_goes_the_wrong_way_is_a_warning_and_no_fault(mode, metrics):
+    # It may be an accuracy under the wrong mode, or the loss of a fine-tune that overfits.
     _, scheduler = started(0, schedule=lrkit.constant(), plateau=Plateau(patience=2, mode=mode))
-    with pytest.warns(lrkit.ScheduleWarning, match="pass mode="):
+    with pytest.warns(lrkit.ScheduleWarning, match="pass mode=.*Otherwise the rule is right"):
         for metric in metrics:
             scheduler.observe(metric)
-    assert [fault.code for fault in scheduler.faults] == ["plateau-mode"]
+    assert (scheduler.get_last_lr(), scheduler.faults) == (approx([0.01]), ())
 
 
 def test_a_loss_that_has_fallen_and_then_rises_is_no_such_fault():

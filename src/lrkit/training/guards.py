@@ -12,12 +12,10 @@ from typing import Any, NamedTuple
 from lrkit.errors import ScheduleError, shown, suggestion
 from lrkit.schedule.timeline import Timeline
 from lrkit.stored.record import LateFault
-from lrkit.stored.state import PlateauState
 from lrkit.training.arguments import Resolved
 from lrkit.training.clock import Clock
 from lrkit.training.hooks import counts_of_all, hooks_of
 from lrkit.training.pace import Pace, PaceFault, PaceKind
-from lrkit.training.plateau import Plateau
 from lrkit.training.setup_checks import OFF, unmatched_names
 from lrkit.training.updates import Seen, UpdateDetector
 from lrkit.training.values import settled_from
@@ -39,8 +37,6 @@ _LEAST_OVERRUN_IN_TRAINER, _OVERRUN_SHARE_IN_TRAINER = 2, 0.05
 # `step()` looks now and then whether updates are made, and this often once it has found none.
 # So many looks in a row with none are a fault.
 _LOOK_STEPS, _STALLED_LOOKS = 50, 3
-# A metric that has gone the wrong way so many times, and never the right way, is read backwards.
-_WORSE_METRICS = 3
 
 
 class Alarm(NamedTuple):
@@ -52,7 +48,7 @@ class Alarm(NamedTuple):
 
 
 class Guards:
-    """Watches a run's updates, steps and metrics.
+    """Watches a run's updates and steps, and decides what becomes of an alarm.
 
     Args:
         optimizer: The optimizer. It is not read until it is watched.
@@ -63,46 +59,36 @@ class Guards:
     Attributes:
         faults: The faults that came too late to stop the run.
         due: The step after which `check_steps` is next to be called.
-        one_step_per_update: False once `step()` is given counts, which may come in any rhythm.
+        expects_update_per_step: False under an adapter, and once `step()` is given counts, which
+            may come in any rhythm.
     """
 
     def __init__(self, optimizer: Any, warnings: Warnings, run: Timeline, in_trainer: bool) -> None:
-        self._optimizer, self._warnings, self._in_trainer = optimizer, warnings, in_trainer
+        self._optimizer, self._warnings = optimizer, warnings
         self.faults: tuple[LateFault, ...] = ()
-        self.one_step_per_update = True
-        takes_counts = run.axis != "updates" and not run.is_timed
-        idle = _IDLE_UPDATES_WITH_COUNTS if takes_counts else _IDLE_UPDATES
-        self._pace = Pace(idle, _INTERVALS, _SLOW_INTERVALS)
-        self._counts_at_build = counts_of_all()
-        self._foreign_updates = 0  # made at another's rate, as a finder's are
-        self._earlier_steps = self._steps_at_reset = 0
-        self._watch_for, self._has_updated = EARLY_UPDATES, False
+        self.expects_update_per_step = not in_trainer
+        self._age, self._pace = _Age(optimizer), _PaceGuard(optimizer, run)
+        self._end, self._skips = _EndGuard(in_trainer), _SkipGuard(optimizer)
         self._defends_from = math.inf  # the next step at which another writer is overruled
-        self._detector: UpdateDetector | None = None
-        self._metrics: list[float] | None = None  # since the first, while none has been better
         self.reset(0, 0)
 
     def reset(self, steps_before: int, steps: int) -> None:
         """Forget what was seen, because the position was moved on purpose."""
-        self._earlier_steps += max(steps_before - self._steps_at_reset, 0)
-        self._steps_at_reset, self.due = steps, steps + _LOOK_STEPS
-        self._pace.reset()
-        self._last_counts: tuple[int, int] | None = None  # the steps and updates at a comparison
-        self._wasted = self._stalled_looks = self._updates_at_look = 0
+        self.due = steps + _LOOK_STEPS
+        self._age.moved(steps_before, steps)
+        for guard in self._pace, self._end, self._skips:
+            guard.reset()
 
     def follow(self, resolved: Resolved) -> None:
         """Take note of what the run follows from now on."""
-        self._resolved, self._settled_from = resolved, settled_from(resolved.values)
-        rates = resolved.rates
-        start = settled_from([rates]) if len(resolved.values) > 1 else self._settled_from
-        has_moved = start > 0 or bool(rates.changes)
-        ends_at_0 = has_moved and start < math.inf and not any(rates.at(math.ceil(start)))
-        self._zero_from = start if ends_at_0 else math.inf
+        self._pace.settled_from = settled = settled_from(resolved.values)
+        rates_settled = settled_from([resolved.rates]) if len(resolved.values) > 1 else settled
+        self._end.follow(resolved, rates_settled)
 
     def report(self, alarm: Alarm, steps: int) -> bool:
         """Stop a run that is young, or else warn and note the fault. Return whether that is new."""
         is_about_pace = any(alarm.code == kind.value for kind in PaceKind)
-        if alarm.is_certain and self._age(steps, trusts_steps=not is_about_pace) <= EARLY_UPDATES:
+        if alarm.is_certain and self._age.at(None if is_about_pace else steps) <= EARLY_UPDATES:
             raise ScheduleError(alarm.message)
         is_new = all(each.code != alarm.code for each in self.faults)
         if is_new:
@@ -110,21 +96,10 @@ class Guards:
         self._warnings.once(alarm.code, alarm.message)
         return is_new
 
-    def _age(self, steps: int, trusts_steps: bool) -> int:
-        """The updates that this process has made since the build, with any of its optimizers."""
-        own, before = hooks_of(self._optimizer), self._counts_at_build
-        counts = {hooks: count - before.get(hooks, 0) for hooks, count in counts_of_all().items()}
-        counts[own] = own.updates - before.get(own, 0) - self._foreign_updates
-        # Hooks may be silent, and then the steps tell.
-        steps = self._earlier_steps + steps - self._steps_at_reset
-        return max(*counts.values(), steps if trusts_steps else 0)
-
-    # Before an update.
-
     def note_foreign_update(self) -> None:
         """An update is made at a rate that is not ours, as under a finder or weight averaging."""
-        self._foreign_updates += 1
-        self._pace.reset()
+        self._age.foreign_updates += 1
+        self._pace.forget_intervals()
 
     def overwritten(self, ours: float, theirs: float, steps: int) -> Alarm:
         """`step()` has found a rate that it did not write."""
@@ -147,60 +122,89 @@ class Guards:
 
     def check_update(self, clock: Clock) -> Alarm | None:
         """An update is about to be made at our rate."""
-        if not self._has_updated:
-            self._refuse_finished_run(clock)
-            self._has_updated = True
-        alarm = self._check_pace(clock) or self._check_waste(clock)
-        rates = self._resolved.rates
-        if clock.position + 1 == rates.curve.steps:
-            names = [name for name in rates.spec.names if name is not None]
-            for key in unmatched_names(rates.spec):
-                hint = suggestion(key, names) if names else 'Give a parameter group that "name".'
-                message = f"groups has {shown(key)}, which was no group's name in the whole run."
-                return alarm or Alarm("unknown-group", f"{message} {hint}", is_certain=False)
-        return alarm
+        self._end.refuse_finished_run(clock)
+        alarm = self._pace.check(clock) if self.expects_update_per_step else None
+        return alarm or self._end.check_zero_rate(clock) or self._end.check_names(clock)
 
     def quiet_updates(self, clock: Clock) -> int:
         """How many of the next updates need no look."""
-        if self._watch_for > 0 or self._defends_from < math.inf:
+        is_watching = self.expects_update_per_step and self._pace.is_watching
+        if is_watching or self._defends_from < math.inf:
             return 0
-        ends = self._zero_from, (self._resolved.rates.curve.steps or 0) - 1
-        if clock.position >= self._zero_from and self._wasted <= _MOST_OVERRUN:
-            return 0
-        ahead = [end - clock.position for end in ends if end >= clock.position]
-        left = min(ahead, default=math.inf) / max(clock.usual_distance(), 1)
-        return int(min(left / 2, self._quiet_span()))
+        return int(min(self._end.updates_left(clock) / 2, self._quiet_span()))
 
-    def _refuse_finished_run(self, clock: Clock) -> None:
-        """A run may go on at its floor. But a deadline or a cool-down has ended it on purpose."""
-        if not (clock.position and clock.is_finished()):
-            return
-        run, changes = self._resolved.run, self._resolved.history.changes
-        is_at_0 = clock.position >= self._zero_from and not self._in_trainer
-        if run.is_timed or is_at_0 or (changes and changes[-1].ends_run):
-            raise ScheduleError(
-                "The run has finished, so it makes no further update. Stop when scheduler.finished "
-                "is true. To train on, make the run longer, and write the schedule as "
-                f"lrkit.chain(old.until(position), lrkit.ramp(...), ...). {OFF}"
-            )
+    def check_steps(self, steps: int) -> Alarm | None:
+        """More steps were made. Have there been updates too?"""
+        alarm = self._skips.check() if self.expects_update_per_step else None
+        self.due = steps + (_LOOK_STEPS if self._skips.is_suspicious else self._quiet_span())
+        return alarm
 
     def _quiet_span(self) -> int:
         return max(QUIET_UPDATES, hooks_of(self._optimizer).updates // _LOOKS_PER_DOUBLING)
 
-    def _check_pace(self, clock: Clock) -> Alarm | None:
+
+class _Age:
+    """The updates that this process has made since the build, with any of its optimizers.
+
+    Attributes:
+        foreign_updates: Those of our optimizer at another's rate, which do not count.
+    """
+
+    def __init__(self, optimizer: Any) -> None:
+        self._optimizer, self._counts_at_build = optimizer, counts_of_all()
+        self.foreign_updates = self._earlier_steps = self._steps_at_move = 0
+
+    def moved(self, steps_before: int, steps: int) -> None:
+        self._earlier_steps += max(steps_before - self._steps_at_move, 0)
+        self._steps_at_move = steps
+
+    def at(self, steps: int | None) -> int:
+        """Hooks may be silent, and then the `steps` tell, if they are to be trusted."""
+        own, before = hooks_of(self._optimizer), self._counts_at_build
+        counts = {hooks: count - before.get(hooks, 0) for hooks, count in counts_of_all().items()}
+        counts[own] = own.updates - before.get(own, 0) - self.foreign_updates
+        stepped = 0 if steps is None else self._earlier_steps + steps - self._steps_at_move
+        return max(*counts.values(), stepped)
+
+
+class _PaceGuard:
+    """Looks at every update at first, and again if steps and updates have drifted apart.
+
+    Attributes:
+        settled_from: The position from which the pace changes no value.
+    """
+
+    def __init__(self, optimizer: Any, run: Timeline) -> None:
+        takes_counts = run.axis != "updates" and not run.is_timed
+        idle = _IDLE_UPDATES_WITH_COUNTS if takes_counts else _IDLE_UPDATES
+        self._optimizer, self._pace = optimizer, Pace(idle, _INTERVALS, _SLOW_INTERVALS)
+        self.settled_from = math.inf
+        self._watch_for = EARLY_UPDATES
+        self._last_counts: tuple[int, int] | None = None  # the steps and updates at a comparison
+
+    @property
+    def is_watching(self) -> bool:
+        return self._watch_for > 0
+
+    def forget_intervals(self) -> None:
+        self._pace.reset()
+
+    def reset(self) -> None:
+        self._pace.reset()
+        self._last_counts = None
+
+    def check(self, clock: Clock) -> Alarm | None:
         hooks, steps = hooks_of(self._optimizer), clock.updates
-        if self._watch_for <= 0:
+        if not self.is_watching:
             steps_before, updates_before = self._last_counts or (steps, hooks.updates)
             updates = hooks.updates - updates_before
             if self._last_counts is None or updates >= QUIET_UPDATES:
                 self._last_counts = steps, hooks.updates
             if abs(steps - steps_before - updates) <= _FEW_SKIPS:
                 return None
-            self._watch_for, self._last_counts = EARLY_UPDATES, None
-            self._pace.reset()
+            self._watch_for = EARLY_UPDATES
+            self.reset()
         self._watch_for -= 1
-        if self._in_trainer or not self.one_step_per_update:
-            return None
         fault = self._pace.update(steps, may_skip=hooks.may_skip, in_parts=hooks.in_parts)
         if fault is None or self._is_harmless(fault, clock):
             return None
@@ -208,12 +212,47 @@ class Guards:
 
     def _is_harmless(self, fault: PaceFault, clock: Clock) -> bool:
         if fault.kind is PaceKind.TOO_FAST:
-            return not self._settled_from
+            return not self.settled_from
         # torch's SWALR takes over without writing a rate until its first epoch is done.
         is_averaging = "swa_lr" in self._optimizer.param_groups[0]
-        return is_averaging or clock.position >= self._settled_from
+        return is_averaging or clock.position >= self.settled_from
 
-    def _check_waste(self, clock: Clock) -> Alarm | None:
+
+class _EndGuard:
+    """What shows at the run's end: updates after it, and a named group that never came."""
+
+    def __init__(self, in_trainer: bool) -> None:
+        self._in_trainer, self._has_updated = in_trainer, False
+        self._wasted = 0  # updates at a rate of 0
+
+    def reset(self) -> None:
+        self._wasted = 0
+
+    def follow(self, resolved: Resolved, settled: float) -> None:
+        """`settled` is the position from which the rates change no more."""
+        rates = resolved.rates
+        has_moved = settled > 0 or bool(rates.changes)
+        ends_at_0 = has_moved and settled < math.inf and not any(rates.at(math.ceil(settled)))
+        self._resolved, self._zero_from = resolved, settled if ends_at_0 else math.inf
+
+    def updates_left(self, clock: Clock) -> float:
+        """About how many updates there are until this guard has something to look at."""
+        if clock.position >= self._zero_from and self._wasted <= _MOST_OVERRUN:
+            return 0
+        ends = self._zero_from, (self._resolved.rates.curve.steps or 0) - 1
+        ahead = [end - clock.position for end in ends if end >= clock.position]
+        return min(ahead, default=math.inf) / max(clock.usual_distance(), 1)
+
+    def refuse_finished_run(self, clock: Clock) -> None:
+        """A run may go on at its floor. But a deadline or a cool-down has ended it on purpose."""
+        if not self._has_updated and clock.position and clock.is_finished():
+            run, changes = self._resolved.run, self._resolved.history.changes
+            is_at_0 = clock.position >= self._zero_from and not self._in_trainer
+            if run.is_timed or is_at_0 or (changes and changes[-1].ends_run):
+                raise ScheduleError(_HAS_FINISHED)
+        self._has_updated = True
+
+    def check_zero_rate(self, clock: Clock) -> Alarm | None:
         if clock.position < self._zero_from:
             return None
         self._wasted += 1
@@ -233,57 +272,43 @@ class Guards:
             f"is true. {OFF}",
         )
 
-    # Now and then in `step()`.
+    def check_names(self, clock: Clock) -> Alarm | None:
+        rates = self._resolved.rates
+        if clock.position + 1 != rates.curve.steps or not (keys := unmatched_names(rates.spec)):
+            return None
+        names = [name for name in rates.spec.names if name is not None]
+        hint = suggestion(keys[0], names) if names else 'Give a parameter group that "name".'
+        message = f"groups has {shown(keys[0])}, which was no group's name in the whole run."
+        return Alarm("unknown-group", f"{message} {hint}", is_certain=False)
 
-    def check_steps(self, steps: int) -> Alarm | None:
-        """More steps were made. Have there been updates too?"""
-        self.due = steps + self._quiet_span()
+
+class _SkipGuard:
+    """Finds a `GradScaler` that skips every update, by a look now and then."""
+
+    def __init__(self, optimizer: Any) -> None:
+        self._optimizer = optimizer
+        self._detector: UpdateDetector | None = None
+        self.reset()
+
+    def reset(self) -> None:
+        self._stalled_looks = self._updates_at_look = 0
+
+    @property
+    def is_suspicious(self) -> bool:
+        return 0 < self._stalled_looks < _STALLED_LOOKS
+
+    def check(self) -> Alarm | None:
+        self._stalled_looks = self._stalled_looks + 1 if self._is_stalled() else 0
+        return _SKIPPED_UPDATES if self._stalled_looks >= _STALLED_LOOKS else None
+
+    def _is_stalled(self) -> bool:
         hooks = hooks_of(self._optimizer)
         updates, self._updates_at_look = hooks.updates - self._updates_at_look, hooks.updates
-        if (updates and not hooks.may_skip) or self._in_trainer or not self.one_step_per_update:
-            self._stalled_looks = 0
-            return None
+        if updates and not hooks.may_skip:
+            return False
         detector = self._detector = self._detector or UpdateDetector(self._optimizer)
         seen = Seen.SKIP if updates and hooks.skipped() else detector.take()
-        is_stalled = seen is Seen.SKIP or (seen is not Seen.UPDATE and detector.has_bad_gradient())
-        self._stalled_looks = self._stalled_looks + 1 if is_stalled else 0
-        if 0 < self._stalled_looks < _STALLED_LOOKS:
-            self.due = steps + _LOOK_STEPS
-        if self._stalled_looks < _STALLED_LOOKS:
-            return None
-        message = (
-            f"Nearly all of the last {(_STALLED_LOOKS - 1) * _LOOK_STEPS} updates were skipped, "
-            "since the gradients are not finite. The schedule moves on, and nothing is learned. "
-            "Look for a NaN in the loss, and resume from before it at a lower peak or in bfloat16."
-        )
-        return Alarm("skipped-updates", message, is_certain=False)
-
-    # At a metric.
-
-    def check_metric(
-        self, rule: Plateau, before: PlateauState, after: PlateauState, metric: float
-    ) -> Alarm | None:
-        """A rule that cuts while its metric has only gone one way probably has it backwards."""
-        if before.best is None:
-            self._metrics = []
-        elif after.best != before.best:
-            self._metrics = None
-        if self._metrics is None or not math.isfinite(metric):
-            return None
-        metrics = self._metrics
-        metrics.append(metric)
-        worst, other = (max, "max") if rule.mode == "min" else (min, "min")
-        if after.factor == before.factor:
-            return None
-        records = len({worst(metrics[: count + 1]) for count in range(len(metrics))}) - 1
-        if records < max(_WORSE_METRICS, len(metrics) / 2):
-            return None
-        message = (
-            f"The plateau rule has cut the rate, since its metric went from {metrics[0]:g} to "
-            f'{metric:g}, which mode="{rule.mode}" takes for worse. If that is better, as '
-            f'for {"an accuracy" if other == "max" else "a loss"}, pass mode="{other}".'
-        )
-        return Alarm("plateau-mode", message, is_certain=False)
+        return seen is Seen.SKIP or (seen is not Seen.UPDATE and detector.has_bad_gradient())
 
 
 def _wrong_pace(fault: PaceFault) -> str:
@@ -311,4 +336,16 @@ DROPPED_ARGUMENT = Alarm(
     "dropped-argument",
     "step() was given an argument that it has no use for: it always moves on by one update. To go "
     "to a position, call seek(position). To react to a metric, pass plateau=lrkit.Plateau(...).",
+)
+_SKIPPED_UPDATES = Alarm(
+    "skipped-updates",
+    f"Nearly all of the last {(_STALLED_LOOKS - 1) * _LOOK_STEPS} updates were skipped, since the "
+    "gradients are not finite. The schedule moves on, and nothing is learned. Look for a NaN in "
+    "the loss, and resume from before it at a lower peak or in bfloat16.",
+    is_certain=False,
+)
+_HAS_FINISHED = (
+    "The run has finished, so it makes no further update. Stop when scheduler.finished is true. To "
+    "train on, make the run longer, and write the schedule as "
+    f"lrkit.chain(old.until(position), lrkit.ramp(...), ...). {OFF}"
 )

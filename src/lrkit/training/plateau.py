@@ -17,6 +17,9 @@ if TYPE_CHECKING:  # a rule is made without the stored state's library
 
 __getattr__ = legacy.moved_from(__name__)
 
+# A metric goes steadily the wrong way if it is the worst yet so many times, and half the time.
+_WORSE_METRICS = 3
+
 
 @dataclass(kw_only=True, unsafe_hash=True)
 class Plateau:
@@ -110,6 +113,41 @@ def _improves(plateau: Plateau, metric: float, best: float | None) -> bool:
     if plateau.mode == "min":
         return metric < best - margin
     return metric > best + margin
+
+
+class MetricTrend:
+    """Notices a rule that cuts while its metric has only gone the wrong way since the first.
+
+    The rule may have it backwards, or the model may overfit from the start. Nothing tells the two
+    apart, so this is worth a warning, but is no fault of the run.
+    """
+
+    def __init__(self) -> None:
+        self._worst: float | None = None  # None once a metric has been better than the first
+        self._metrics = self._worse_metrics = 0
+
+    def warning(
+        self, rule: Plateau, before: PlateauState, after: PlateauState, metric: float
+    ) -> str | None:
+        """Note a metric, which has taken the rule from `before` to `after`."""
+        if after.best != before.best:
+            self._worst = metric if before.best is None else None
+            self._metrics = self._worse_metrics = 0
+        if self._worst is None or not math.isfinite(metric):
+            return None
+        worst = (max if rule.mode == "min" else min)(self._worst, metric)
+        self._metrics += 1
+        self._worse_metrics += worst != self._worst
+        self._worst = worst
+        is_steady = self._worse_metrics >= max(_WORSE_METRICS, self._metrics / 2)
+        if after.factor == before.factor or not is_steady:
+            return None
+        better, other = ("higher", "max") if rule.mode == "min" else ("lower", "min")
+        return (
+            f"The plateau rule has cut the rate: its first metric, {after.best:g}, is still the "
+            f'best under mode="{rule.mode}", and the latest is {metric:g}. If {better} is better, '
+            f'pass mode="{other}". Otherwise the rule is right, and the model has only got worse.'
+        )
 
 
 def warming_up(curve: Curve, position: int) -> bool:

@@ -40,7 +40,7 @@ from lrkit.training.hooks import Hooks, hooks_of
 from lrkit.training.loads import LoadTracker, found_at_build
 from lrkit.training.peaks import regrouped, with_first_questions
 from lrkit.training.pending import PendingResume, check_state, read_state
-from lrkit.training.plateau import Plateau, after_metric, as_metric, warming_up
+from lrkit.training.plateau import MetricTrend, Plateau, after_metric, as_metric, warming_up
 from lrkit.training.resume import Inputs, resolve, resumed_spec
 from lrkit.training.setup_checks import check_setup, uncapturable
 from lrkit.training.sync import Sync
@@ -118,6 +118,7 @@ class Scheduler(LRScheduler):
     _guards: Guards | None = None
     _hooks: Hooks | None = None
     _cuts: PlateauState = NO_CUTS
+    _trend: MetricTrend
     _owner: RateOwner = RateOwner.SELF
     _adapter_state: dict[str, Any]
 
@@ -195,7 +196,7 @@ class Scheduler(LRScheduler):
         self._sync = Sync(optimizer, arguments, self._clock, self._warnings)
         if arguments.guards:
             self._guards = Guards(optimizer, self._warnings, run, self.waits_for_trainer)
-        self._loads, self._adapter_state = LoadTracker(writer), {}
+        self._loads, self._trend, self._adapter_state = LoadTracker(writer), MetricTrend(), {}
 
     def _rebuild(
         self, arguments: Arguments, history: History, pending: PendingResume | None
@@ -315,8 +316,8 @@ class Scheduler(LRScheduler):
         if self._cuts.factor != before.factor:
             self._write()
             self.curve_changed()
-        if self._guards:
-            self._report(self._guards.check_metric(rule, before, self._cuts, value))
+        if self._guards and (warning := self._trend.warning(rule, before, self._cuts, value)):
+            self._warnings.once("plateau-mode", warning)
 
     def drive(
         self, owner: Any, attribute: str, schedule: Written, *, name: str | None = None
@@ -695,7 +696,7 @@ class Scheduler(LRScheduler):
         if tokens is not None or samples is not None:
             amount = clock.counted({"tokens": tokens, "samples": samples})
             if self._guards:
-                self._guards.one_step_per_update = False
+                self._guards.expects_update_per_step = False
         if metric is not None and clock.position < 0 and isinstance(metric, int) and not metric:
             self._update_lr(0)  # how a SequentialLR of older torch hands over
             return clock.position
