@@ -85,6 +85,14 @@ class Resolved:
     def rates(self) -> ScheduledValue:
         return self.values[0]
 
+    def is_made_of(self, specs: Sequence[ValueSpec], run: Timeline, history: History) -> bool:
+        """Whether these would give the same values again."""
+        return (run, history, list(specs)) == (
+            self.run,
+            self.history,
+            [v.spec for v in self.values],
+        )
+
 
 def parsed(
     optimizer: Any,

@@ -62,15 +62,27 @@ class Inputs(NamedTuple):
     pending: PendingResume | None
 
 
-def resolve(arguments: Arguments, history: History, pending: PendingResume | None) -> Resolved:
-    """The curves, and whatever has to be said of them."""
+def resolve(
+    arguments: Arguments,
+    history: History,
+    pending: PendingResume | None,
+    earlier: Resolved | None = None,
+) -> Resolved:
+    """The curves, and whatever has to be said of them.
+
+    Args:
+        arguments: What the code says.
+        history: The run's history.
+        pending: What has been loaded.
+        earlier: The last result. It only saves time, since most resumes change no curve.
+    """
     run = _real_run(arguments, history)
     if pending and pending.state:
-        resolved = _from_state(arguments, history, pending, pending.state)
+        resolved = _from_state(arguments, history, pending, pending.state, earlier)
     elif pending and pending.optimizer:
         resolved = from_optimizer(arguments, run, history, pending.optimizer, pending.position)
     else:
-        resolved = Resolved(scheduled_values(arguments.specs, run, history), run, history)
+        resolved = Resolved(_values(arguments.specs, run, history, earlier), run, history)
     values, slips, warnings = resolved.values, [], []
     # What does not fit only at the speed of the moment is the clock's concern.
     for message in (each for value in values for each in value.warnings):
@@ -87,6 +99,14 @@ def resolve(arguments: Arguments, history: History, pending: PendingResume | Non
     )
 
 
+def _values(
+    specs: Sequence[ValueSpec], run: Timeline, history: History, earlier: Resolved | None
+) -> tuple[ScheduledValue, ...]:
+    if earlier and earlier.is_made_of(specs, run, history):
+        return earlier.values
+    return scheduled_values(specs, run, history)
+
+
 def _real_run(arguments: Arguments, history: History) -> Timeline:
     """The run. Of a length in epochs, those that are done count with the size that they had."""
     run, sizes = arguments.run, arguments.sizes
@@ -98,7 +118,11 @@ def _real_run(arguments: Arguments, history: History) -> Timeline:
 
 
 def _from_state(
-    arguments: Arguments, history: History, pending: PendingResume, state: SavedState
+    arguments: Arguments,
+    history: History,
+    pending: PendingResume,
+    state: SavedState,
+    earlier: Resolved | None,
 ) -> Resolved:
     if not arguments.in_trainer:  # an adapter knows more, and says so through `set_length`
         history, state = _with_new_epoch_size(arguments, history, state)
@@ -118,7 +142,7 @@ def _from_state(
             if first_difference(spec.bases, saved.bases):
                 edited.add(spec.name)
         specs.append(spec)
-    values = scheduled_values(specs, run, history)
+    values = _values(specs, run, history, earlier)
     if state.position < 0:
         return Resolved(values, run, history, factor)
 

@@ -202,7 +202,7 @@ class Scheduler(LRScheduler):
         self, arguments: Arguments, history: History, pending: PendingResume | None
     ) -> None:
         """Follow these inputs from now on. If that raises, nothing has changed."""
-        resolved = resolve(arguments, history, pending)
+        resolved = resolve(arguments, history, pending, vars(self).get("_resolved"))
         if not self._warnings.are_deferred:
             self._speak(resolved)
         self._arguments, self._history, self._pending = arguments, history, pending
