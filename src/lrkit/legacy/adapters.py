@@ -5,21 +5,6 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
-_SCHEDULER = "lrkit.integrations.adapter:TrainerScheduler"
-
-MOVED: dict[str, dict[str, str]] = {
-    "lrkit.integrations.follower": {
-        "Witness": "lrkit.legacy.schedulers:Fields",
-        "Follower": _SCHEDULER,
-    },
-    "lrkit.integrations.accelerate": {"_Prepared": _SCHEDULER},
-    "lrkit.integrations.accelerate.scheduler": {"AccelerateScheduler": _SCHEDULER},
-    "lrkit.integrations.lightning": {"_Configured": _SCHEDULER},
-    "lrkit.integrations.lightning.scheduler": {"LightningScheduler": _SCHEDULER},
-    "lrkit.integrations.transformers": {"_Attached": _SCHEDULER},
-    "lrkit.integrations.transformers.scheduler": {"TrainerScheduler": _SCHEDULER},
-}
-
 _DROPPED = frozenset(
     {
         *("_options", "given", "_axis", "_witness", "_placed", "_torch_steps_per_update"),
