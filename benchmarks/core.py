@@ -23,6 +23,8 @@ from torch.optim.lr_scheduler import LambdaLR
 from transformers import get_cosine_schedule_with_warmup
 
 import lrkit
+from lrkit.integrations.adapter import Adapter, TrainerScheduler
+from lrkit.integrations.length import Progress
 
 STEPS, WARMUP, PEAK = 10**7, 2000, 3e-4
 SCHEDULE = lrkit.cosine(warmup=WARMUP)
@@ -68,43 +70,80 @@ class Idle(torch.optim.Optimizer):
         pass
 
 
-def time_updates(groups):
-    """All that a scheduler adds to an update: its own step, and its work in `optimizer.step()`."""
+class Wrapper(torch.optim.Optimizer):
+    """It shares its groups with an optimizer inside it, as SAM and Lookahead do."""
+
+    def __init__(self, groups):
+        self.base_optimizer = Idle(groups)
+        super().__init__(self.base_optimizer.param_groups, {"lr": PEAK})
+        self.param_groups = self.base_optimizer.param_groups
+
+    def step(self, closure=None):
+        self.base_optimizer.step()
+
+
+class Counting(Adapter):
+    """A trainer whose own facts cost next to nothing, so that lrkit's share is what is timed."""
+
+    name, updates = "benchmark", WARMUP
+
+    def progress(self):
+        return Progress(max_steps=STEPS, step=self.updates)
+
+
+def in_a_loop(optimizer):
+    """What to call before `optimizer.step()`, if anything, and what after it."""
+    scheduler = lrkit.Scheduler(optimizer, SCHEDULE, steps=STEPS)
+    scheduler.seek(WARMUP)
+    return None, scheduler.step
+
+
+def under_an_adapter(optimizer):
+    adapter = Counting()
+    scheduler = TrainerScheduler(optimizer, SCHEDULE, {}, adapter)
+    scheduler.seek(WARMUP)
+
+    def step():
+        scheduler.step()
+        adapter.updates += 1
+
+    return scheduler.sync, step
+
+
+def time_updates(groups, case="", make=Idle, schedule=in_a_loop):
+    """All that a scheduler adds to an update: its own calls, and its work in `optimizer.step()`."""
     calls = 400
 
-    def loop(optimizer, step):
+    def loop(optimizer, before, step):
         def job():
             for _ in range(calls):
+                if before:
+                    before()
                 optimizer.step()
-                step()
+                if step:
+                    step()
 
         return job
 
-    ours = lrkit.Scheduler(Idle(groups), SCHEDULE, steps=STEPS)
-    ours.seek(WARMUP)
     timm = timm_schedulers().CosineLRScheduler(
-        Idle(groups), STEPS, warmup_t=WARMUP, warmup_prefix=True, t_in_epochs=False
+        make(groups), STEPS, warmup_t=WARMUP, warmup_prefix=True, t_in_epochs=False
     )
-    hf = get_cosine_schedule_with_warmup(Idle(groups), WARMUP, STEPS)
+    hf = get_cosine_schedule_with_warmup(make(groups), WARMUP, STEPS)
     hf.last_epoch = WARMUP
-    own = torch.optim.lr_scheduler.CosineAnnealingLR(Idle(groups), STEPS)
-    bare = Idle(groups)
+    own = torch.optim.lr_scheduler.CosineAnnealingLR(make(groups), STEPS)
 
     def timm_job():
         for t in range(WARMUP, WARMUP + calls):
             timm.optimizer.step()
             timm.step_update(t)
 
-    def bare_job():
-        for _ in range(calls):
-            bare.step()
-
-    jobs = {"lrkit": loop(ours.optimizer, ours.step), "timm": timm_job}
-    jobs |= {"transformers": loop(hf.optimizer, hf.step), "torch": loop(own.optimizer, own.step)}
-    best = best_times(jobs | {"bare": bare_job}, 150 if groups < 100 else 15)
+    jobs = {"lrkit": loop(ours := make(groups), *schedule(ours)), "timm": timm_job}
+    jobs["transformers"] = loop(hf.optimizer, None, hf.step)
+    jobs["torch"] = loop(own.optimizer, None, own.step)
+    best = best_times(jobs | {"bare": loop(make(groups), None, None)}, 60 if groups < 100 else 10)
     times = {name: (best[name] - best["bare"]) / calls * 1e6 for name in jobs}
     peers = ", ".join(f"{name} {times[name]:.2f} µs" for name in list(jobs)[1:])
-    measure = f"added to an update, {groups} group{'s' * (groups > 1)}"
+    measure = f"added to an update, {groups} group{'s' * (groups > 1)}{case}"
     ratio = f"{times['lrkit'] / times['timm']:.2f} times timm's time"
     return measure, f"{times['lrkit']:.2f} µs", peers, ratio
 
@@ -246,6 +285,8 @@ def time_import():
 def main():
     warnings.filterwarnings("ignore", "Detected call of")  # no update is made between the steps
     rows = [time_updates(groups) for groups in (1, 8, 300)]
+    rows += [time_updates(groups, ", wrapped", make=Wrapper) for groups in (1, 8, 300)]
+    rows += [time_updates(groups, ", adapter", schedule=under_an_adapter) for groups in (1, 8, 300)]
     rows += [time_layer_decay(), time_two_schedules(), time_weight_decay(), time_tensors("cpu")]
     if torch.cuda.is_available():
         rows.append(time_tensors("cuda"))

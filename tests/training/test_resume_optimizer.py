@@ -95,7 +95,8 @@ def test_a_stage_that_began_anew_or_has_finished_may_be_followed_by_another(orde
 def test_a_rate_that_is_set_for_the_second_scheduler_is_not_overruled(order):
     optimizer, _ = with_a_first_scheduler(trained(55), order)
     optimizer.param_groups[0]["lr"] = 0.02
-    Scheduler(optimizer, S, steps=100).seek(0)
+    second = Scheduler(optimizer, S, steps=100)
+    second.seek(0)
     with pytest.raises(ScheduleError, match=r"peak=0.02 or peak=0.1"):
         optimizer.step()
 

@@ -41,6 +41,8 @@ class _OldModules:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        if not name.startswith("lrkit."):  # every failed import of the process comes here
+            return None
         is_package = any(old.startswith(f"{name}.") for old in MOVED)
         if name not in MOVED and not is_package:
             return None

@@ -123,13 +123,12 @@ class Guards:
     def check_update(self, clock: Clock) -> Alarm | None:
         """An update is about to be made at our rate."""
         self._end.refuse_finished_run(clock)
-        alarm = self._pace.check(clock) if self.expects_update_per_step else None
+        alarm = self._pace.check(clock, self.expects_update_per_step)
         return alarm or self._end.check_zero_rate(clock) or self._end.check_names(clock)
 
     def quiet_updates(self, clock: Clock) -> int:
         """How many of the next updates need no look."""
-        is_watching = self.expects_update_per_step and self._pace.is_watching
-        if is_watching or self._defends_from < math.inf:
+        if self._pace.is_watching or self._defends_from < math.inf:
             return 0
         return int(min(self._end.updates_left(clock) / 2, self._quiet_span()))
 
@@ -193,7 +192,7 @@ class _PaceGuard:
         self._pace.reset()
         self._last_counts = None
 
-    def check(self, clock: Clock) -> Alarm | None:
+    def check(self, clock: Clock, expects_update_per_step: bool) -> Alarm | None:
         hooks, steps = hooks_of(self._optimizer), clock.updates
         if not self.is_watching:
             steps_before, updates_before = self._last_counts or (steps, hooks.updates)
@@ -205,6 +204,8 @@ class _PaceGuard:
             self._watch_for = EARLY_UPDATES
             self.reset()
         self._watch_for -= 1
+        if not expects_update_per_step:
+            return None
         fault = self._pace.update(steps, may_skip=hooks.may_skip, in_parts=hooks.in_parts)
         if fault is None or self._is_harmless(fault, clock):
             return None

@@ -77,7 +77,7 @@ class Hooks:
         self._subscriptions: list[Subscription] = []
         self._paused = False
         self._found_inf: Tensor | None = None
-        self._quiet_until = self._quiet_groups = 0
+        self._quiet_until = self._only_counts_until = self._quiet_groups = 0
         self._begin_untraced = disable(self._begin_step)  # type: ignore[no-untyped-call]
         self._end_untraced = disable(self._end_step)  # type: ignore[no-untyped-call]
 
@@ -149,17 +149,16 @@ class Hooks:
         self.scheduler, self._of_scheduler = weakref.ref(scheduler), self.subscribe(**methods)
 
     def stay_quiet(self, updates: int, groups: int) -> None:
-        """Only count the next `updates`, unless the optimizer no longer has so many `groups`.
-
-        It has no effect if anyone but the caller has subscribed, or if a step needs a closer look.
-        """
-        is_plain = not (self._has_after_hook or self.in_parts or self.may_skip)
-        if is_plain and len(self._subscriptions) == 1:
-            self._quiet_until, self._quiet_groups = self.updates + 1 + updates, groups
+        """Tell the scheduler nothing of the next `updates`, while there are so many `groups`."""
+        if self.in_parts:  # the optimizer then shows only one of its groups
+            return
+        self._quiet_until, self._quiet_groups = self.updates + 1 + updates, groups
+        if not (self._has_after_hook or self.may_skip) and len(self._subscriptions) == 1:
+            self._only_counts_until = self._quiet_until
 
     def wake(self) -> None:
         """Tell of the next update again."""
-        self._quiet_until = 0
+        self._quiet_until = self._only_counts_until = 0
 
     @property
     def may_skip(self) -> bool:
@@ -206,9 +205,12 @@ class Hooks:
             for member in self._hooked:
                 member.register_step_post_hook(self._after_step)
 
-    def _tell(self, event: str, *arguments: Any) -> None:
+    def _tell(self, event: str, *arguments: Any, groups: int | None = None) -> None:
         for subscription in self._subscriptions:
-            if event in subscription.methods:
+            is_quiet = self.updates < self._quiet_until and groups == self._quiet_groups
+            if event in subscription.methods and not (
+                is_quiet and subscription is self._of_scheduler
+            ):
                 reference, function = subscription.methods[event]
                 if (owner := reference()) is not None:
                     function(owner, *arguments)
@@ -216,7 +218,7 @@ class Hooks:
     def _tell_of_all_groups(self, event: str, optimizer: Any) -> None:
         """Subscribers see every group, even while DeepSpeed shows the optimizer only one."""
         if self._last_part == math.inf:
-            self._tell(event)
+            self._tell(event, groups=len(optimizer.param_groups))
             return
         shown, optimizer.param_groups = optimizer.param_groups, self._groups[id(optimizer)]
         try:
@@ -228,7 +230,7 @@ class Hooks:
         if is_dynamo_compiling():
             return
         if (
-            self.updates < self._quiet_until
+            self.updates < self._only_counts_until
             and len(optimizer.param_groups) == self._quiet_groups
             and not kwargs  # a dummy step has one
         ):

@@ -116,9 +116,7 @@ def found_at_build(writer: Writer) -> PendingResume | None:
     found = replace(found, came_first=True, typed_rate=torch_interop.typed_default(optimizer))
     if has_earlier and unused:
         values = {**found.values, **unused.values}
-        if first_difference(
-            found.bases, writer.rate.first_bases()
-        ):  # the code has set a rate since
+        if first_difference(found.bases, writer.rate.first_bases()):  # a rate was set since
             values[RATE] = found.values[RATE]
         return PendingResume(optimizer=replace(found, bases=unused.bases, values=values))
     if torch_interop.has_torch_scheduler(optimizer):

@@ -464,6 +464,7 @@ class Scheduler(LRScheduler):
         if isinstance(self._clock, WallClock):
             self._clock.restart(max(round(used * units.TICKS_PER_SECOND), self._clock.elapsed))
             self._look_soon()
+            hooks_of(self.optimizer).wake()  # the clock notes when the next update begins
 
     def poll_soon(self) -> None:
         """Look at the control file in the next `step()`."""
