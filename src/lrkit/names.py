@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache
 
-from lrkit.errors import spelled
-
 # Weights & Biases puts the run before the metric in a chart's export: "run - train/loss".
 RUN_SEPARATOR = " - "
 
@@ -299,13 +297,6 @@ def same(first: str, second: str) -> bool:
 
 def folded(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold()
-
-
-def option(role: str, column: str = "") -> str:
-    """How the user names the column of "step", "lr" or "loss": by a keyword, or by a flag."""
-    keyword = f"{role}={column!r}" if column else f"{role}="
-    word = column if column.isidentifier() or not column else repr(column)
-    return spelled(f"read(..., {keyword})", f"--{role}-column {word}".strip())
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

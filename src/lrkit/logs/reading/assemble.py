@@ -10,7 +10,7 @@ from lrkit.errors import ScheduleError
 from lrkit.logs.formats.base import NotALogError
 from lrkit.logs.log import Floats, Indices, Log, RoutineNote, Series, TextGap
 from lrkit.logs.reading import choose, console, not_finite, order, rounding
-from lrkit.logs.reading.choose import Columns, PositionColumns
+from lrkit.logs.reading.choose import Columns, PositionColumns, naming
 from lrkit.logs.reading.conventions import Clues, KnownTrainer, trainer_of
 from lrkit.logs.reading.step_index import OrderedRows, StepIndex
 from lrkit.logs.reading.table import Column, Table
@@ -136,20 +136,19 @@ def _usable_rates(table: Table, name: str, column: Column, index: StepIndex) -> 
         if len(lost) > np.count_nonzero(is_logged) / 2:
             raise ScheduleError(
                 f"most of its rates have no position. It has rows {_described(table, what, lost)} "
-                f"Name another column with {names.option('step')}, or count with "
-                f"{names.option('step', names.ROW)}."
+                f"Name another column with {naming('step')}, or count with "
+                f"{naming('step', names.ROW)}."
             )
         table.notes.append(f"Left out are rows {_described(table, what, lost)}")
     usable = np.isfinite(column.values) & has_position
     if not usable.any():
         raise ScheduleError(
-            f"every rate in {name!r} is NaN or infinite. "
-            f"Name another column with {names.option('lr')}."
+            f"every rate in {name!r} is NaN or infinite. Name another column with {naming('lr')}."
         )
     if (column.values[usable] < 0).all() and not table.request.is_by_loss:
         raise ScheduleError(
             f"every rate in {name!r} is negative ({column.values[usable][0]:g} at first). If it "
-            f"holds logarithms or something else, name another column with {names.option('lr')}."
+            f"holds logarithms or something else, name another column with {naming('lr')}."
         )
     return column if usable.all() else column.only(usable)
 

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 import numpy as np
 
 from lrkit import names
-from lrkit.errors import ScheduleError
+from lrkit.errors import ScheduleError, spelled
 from lrkit.logs.formats import numbers
 from lrkit.logs.formats.base import NotALogError
 from lrkit.logs.log import Conventions, Floats, Indices, RoutineNote
@@ -34,6 +34,13 @@ class PositionColumns:
     epoch: str | None = None
 
 
+def naming(role: str, column: str = "") -> str:
+    """How the user names the column of "step", "lr" or "loss": by a keyword, or by a flag."""
+    keyword = f"{role}={column!r}" if column else f"{role}="
+    word = column if column.isidentifier() or not column else repr(column)
+    return spelled(f"read(..., {keyword})", f"--{role}-column {word}".strip())
+
+
 def asked_column(table: Table, columns: Columns, asked: str, role: str) -> str:
     """The column that the user named for a role."""
     if asked in columns:
@@ -43,7 +50,7 @@ def asked_column(table: Table, columns: Columns, asked: str, role: str) -> str:
     ]
     if len(found) == 1:
         return found[0]
-    given = names.option(role, asked)
+    given = naming(role, asked)
     if found:
         raise ScheduleError(f"{given} may be any of {names.listing(found)}. Pick one.")
     if any(names.same(name, asked) for name in table.seen):
@@ -77,7 +84,7 @@ def rates(table: Table, columns: Columns, conventions: Conventions) -> list[str]
         table.notes.append(
             RoutineNote(
                 f"Of {len(every)} rates {reason}, {chosen!r}, is used. "
-                f"{names.option('lr')} picks another: {names.listing(every[1:])}."
+                f"{naming('lr')} picks another: {names.listing(every[1:])}."
             )
         )
     return every
@@ -168,7 +175,7 @@ def step(table: Table, columns: Columns, rate: str) -> str:
         lack = f"{asked!r} is empty" if asked else "there is no step or epoch"
         raise NotALogError(
             f"{lack} on the rows of {rate!r}. Name the column that counts steps with "
-            f"{names.option('step')}, or count the rows with {names.option('step', names.ROW)}. "
+            f"{naming('step')}, or count the rows with {naming('step', names.ROW)}. "
             f"The columns are {names.listing(table.seen)}."
         )
     if counts_log_calls(table, ranked[0]):
@@ -247,7 +254,7 @@ def loss(table: Table, columns: Columns) -> str | None:
         kind = "a validation loss" if names.is_validation(chosen) else "the training loss"
         table.notes.append(
             RoutineNote(
-                f"{chosen!r} is taken as {kind}. {names.option('loss')} picks another: "
+                f"{chosen!r} is taken as {kind}. {naming('loss')} picks another: "
                 f"{names.listing(others, _OTHER_LOSSES_SHOWN)}."
             )
         )
@@ -269,7 +276,7 @@ def refuse_junk(table: Table, name: str, rows: Sequence[int]) -> None:
     if rows:
         raise ScheduleError(
             f"{table.where(rows[0])} has text in {name!r}, which is no "
-            f"number. Mend or empty that cell, or name another column with {names.option('lr')}."
+            f"number. Mend or empty that cell, or name another column with {naming('lr')}."
         )
 
 
@@ -279,7 +286,7 @@ def _refuse_text(table: Table, name: str, column: Column, rows: Indices) -> None
     if len(bad) > min(len(rows) / 2, _MOST_JUNK_STEPS):
         raise ScheduleError(
             f"{table.where(bad[0])} has text in {name!r}, which is no "
-            f"number. Write plain numbers, or name another column with {names.option('step')}."
+            f"number. Write plain numbers, or name another column with {naming('step')}."
         )
 
 
@@ -293,5 +300,5 @@ def _why_no_rates(table: Table) -> str:
         return "it has no header. Add a first line that names the columns, such as 'step,lr'."
     return (
         f"no column is named like a learning rate: {names.listing(seen, _NAMES_SHOWN)}. Name one "
-        f"with {names.option('lr')}, or log the rate (Lightning does with a LearningRateMonitor)."
+        f"with {naming('lr')}, or log the rate (Lightning does with a LearningRateMonitor)."
     )

@@ -19,6 +19,7 @@ from lrkit.logs.formats.base import (
 from lrkit.logs.formats.console import text
 from lrkit.logs.log import Log, TextGap
 from lrkit.logs.reading.assemble import assemble
+from lrkit.logs.reading.choose import naming
 from lrkit.logs.reading.opening import STANDARD_INPUT, opened
 from lrkit.logs.reading.table import Table
 
@@ -175,5 +176,5 @@ def _refuse_chart_of_loss(log: Log, path: Path, request: ReadRequest) -> None:
     if names.is_value(log.columns["lr"]) and not request.lr and "loss" in names.words(path.stem):
         raise NotALogError(
             "by its name it holds a loss. Download the learning rate, or insist with "
-            f"{names.option('lr', log.columns['lr'])}."
+            f"{naming('lr', log.columns['lr'])}."
         )

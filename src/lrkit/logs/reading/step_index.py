@@ -10,7 +10,7 @@ from lrkit import names
 from lrkit.errors import ScheduleError
 from lrkit.logs.log import Floats, Indices
 from lrkit.logs.reading import order, spacing
-from lrkit.logs.reading.choose import Columns, PositionColumns
+from lrkit.logs.reading.choose import Columns, PositionColumns, naming
 from lrkit.logs.reading.table import Column, Table
 
 _FEWEST_CYCLES = 3  # passes over one range in a table, before they are too many to be restarts
@@ -102,7 +102,7 @@ class StepIndex:
             raise ScheduleError(
                 f"{self.table.where(row)} has {np.abs(raw).max():g} in {self.position.step!r}, "
                 "which is no position in a run. Mend it, or name another with "
-                f"{names.option('step')}."
+                f"{naming('step')}."
             )
         is_fractional = by_epoch and (self.step.has_point or bool((raw != np.floor(raw)).any()))
         is_rounded = is_fractional or names.rounding_of(self.position.step) in self.columns
@@ -185,7 +185,7 @@ class StepIndex:
                     raise ScheduleError(
                         f"it shows only batches of epoch {epochs[0]:g}, so their place in the run "
                         "is not known. Give a log with the end of an epoch in it, or take them as "
-                        f"the run's steps with {names.option('step', step_name)}."
+                        f"the run's steps with {naming('step', step_name)}."
                     )
             elif not (is_one_epoch and has_totals):
                 return []
@@ -212,19 +212,19 @@ class StepIndex:
             raise ScheduleError(
                 f"{name!r} runs over the same range {len(starts) + 1} times, so most rows would "
                 "be dropped. If these are epochs, add an 'epoch' column or name a count of the "
-                f"whole run with {names.option('step')}. If they are runs, keep one, or tell them "
+                f"whole run with {naming('step')}. If they are runs, keep one, or tell them "
                 "apart by a 'run' column."
             )
         if name != names.BAR and order.hides_most_rates(positions, rates):
             raise ScheduleError(
                 f"{name!r} stands still while the rate moves, so most rates would be dropped. Name "
-                f"a finer count with {names.option('step')}, or count with "
-                f"{names.option('step', names.ROW)}."
+                f"a finer count with {naming('step')}, or count with "
+                f"{naming('step', names.ROW)}."
             )
         if name != names.BAR and order.repeats_differ(positions, rates):
             return [
                 f"Rows with the same {name!r} hold different rates, and the last of each is used. "
-                f"If another column counts more finely, name it with {names.option('step')}."
+                f"If another column counts more finely, name it with {naming('step')}."
             ]
         return []
 

@@ -6,7 +6,7 @@ from lrkit import names
 from lrkit.logs.formats.base import NotALogError
 from lrkit.logs.log import Floats
 from lrkit.logs.reading import choose
-from lrkit.logs.reading.choose import PositionColumns
+from lrkit.logs.reading.choose import PositionColumns, naming
 
 _EVEN_SHARE = 0.5  # of the rises of a step counter equal its logging interval
 _AGREEING_SHARE = 0.8  # of the changes of an epoch fall where the step starts again
@@ -65,8 +65,7 @@ def _unnamed_step(counts: dict[str, Floats]) -> str | None:
             f"{name!r} ({counts[name][0]:.12g}, {counts[name][1]:.12g}, ...)" for name in found
         )
         raise NotALogError(
-            f"it is unclear which number is the step: {examples}. "
-            f"Pick one with {names.option('step')}."
+            f"it is unclear which number is the step: {examples}. Pick one with {naming('step')}."
         )
     return next(iter(found), None)
 

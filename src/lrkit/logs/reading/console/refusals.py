@@ -8,6 +8,7 @@ from lrkit import names
 from lrkit.errors import option
 from lrkit.logs.formats.base import NotALogError
 from lrkit.logs.reading import choose
+from lrkit.logs.reading.choose import naming
 from lrkit.logs.reading.console.kinds import LineReport, is_settings
 from lrkit.logs.reading.console.neighbours import FEWEST_APART
 from lrkit.logs.reading.table import Table
@@ -54,8 +55,8 @@ def why_no_position(table: Table, report: LineReport) -> str:
     candidates = f" The other numbers there are {names.listing(others)}." if others else ""
     return (
         f"no step or epoch counts up with {report.name!r}, on lines like "
-        f"{example}.{candidates} Name the position with {names.option('step')}, count "
-        f"the lines with {names.option('step', names.ROW)}, or describe them with "
+        f"{example}.{candidates} Name the position with {naming('step')}, count "
+        f"the lines with {naming('step', names.ROW)}, or describe them with "
         f"{option('pattern')}."
     )
 
@@ -91,5 +92,5 @@ def _offer(table: Table) -> str:
     numbers = [name for name in common[0].names if names.described_by(name) == name]
     return (
         f"Lines like {table.first_of(common[0])} have {names.listing(numbers)}. If one of these "
-        f"is the rate, name it with {names.option('lr')}, or use {option('pattern')}."
+        f"is the rate, name it with {naming('lr')}, or use {option('pattern')}."
     )
