@@ -205,3 +205,13 @@ def test_an_optimizer_with_a_schedule_of_its_own_is_refused():
     optimizer.param_groups[0].update(lr=None, relative_step=True)  # as Adafactor is by default
     with pytest.raises(ScheduleError, match="relative_step=False"):
         Scheduler(optimizer, S, steps=100)
+
+
+@pytest.mark.parametrize(("is_set", "expected"), [(True, [0.01, 0.02]), (False, [0.1, 0.2])])
+def test_a_number_that_is_set_for_the_next_stage_counts_though_it_was_there(is_set, expected):
+    optimizer, schedule = torch.optim.SGD([group()], 0.1, weight_decay=0.2), lrkit.cosine(end="10%")
+    train(optimizer, lrkit.Scheduler(optimizer, schedule, steps=40, weight_decay=schedule), 40)
+    if is_set:
+        optimizer.param_groups[0].update(lr=0.01, weight_decay=0.02)
+    second = lrkit.Scheduler(optimizer, schedule, steps=40, weight_decay=schedule)
+    assert list(second.current().values()) == approx(expected)

@@ -40,6 +40,10 @@ class Cell:
         self.version = self.tensor.fill_(value)._version
         return self.tensor
 
+    def is_held_as(self, held: Any) -> bool:
+        """Whether `held` is the very object that was written, and not only an equal number."""
+        return held is self.value or held is self.tensor
+
     def read(self, held: Any) -> float:
         """`held` as a float. Reading a tensor waits for its device, so ours is not read."""
         if self.tensor is not None and held is self.tensor and held._version == self.version:

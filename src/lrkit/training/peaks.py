@@ -165,7 +165,7 @@ def _read_added(
         ):
             return _Reading(stated, stated)
     for cell in cells:
-        if held is cell.value or held is cell.tensor:
+        if cell.is_held_as(held):
             return _Reading(cell.base)
     if is_default or name not in KEEP_RATIOS:
         return _Reading(number, number)

@@ -89,10 +89,18 @@ class KeyWriter:
             raise self._missing()
         last = self._last_writes().get(self.name)
         for index, cell in enumerate(last.cells[: len(bases)] if last else ()):
-            found = bases[index]
-            if cell and found is not None and same(found, cell.value):
+            if cell and bases[index] is not None and self._is_as_written(self.groups[index], cell):
                 bases[index] = cell.base
         return tuple(bases)
+
+    def _is_as_written(self, group: Any, cell: GroupValue) -> bool:
+        """Whether the group holds what an earlier scheduler wrote, and no number of the user's.
+
+        The user's may be the same number. But it is another object, as ours is only after a load.
+        """
+        held = get_key(group, self.name)
+        is_loaded = self._last_writes()[self.name].loads != hooks_of(self.optimizer).loads
+        return same(float(held), cell.value) and (is_loaded or cell.is_held_as(held))
 
     def _missing(self) -> ScheduleError:
         group, word = self.groups[0], self.name
@@ -199,7 +207,7 @@ class RateKeyWriter(KeyWriter):
             cells = self._last_writes()[RATE].cells
             for index, (group, cell) in enumerate(zip(groups, cells, strict=False)):
                 rate = units.not_negative("The optimizer's lr", group["lr"])
-                if cell and bases[index] == cell.base and not same(rate, cell.value):
+                if cell and bases[index] == cell.base and not self._is_as_written(group, cell):
                     bases[index] = float(rate)  # the user has set a new rate for the new scheduler
         return tuple(bases)
 
@@ -221,7 +229,7 @@ class RateKeyWriter(KeyWriter):
         if cell is None:
             return False
         held = self.optimizer.param_groups[0]["lr"]
-        if held is cell.value or held is cell.tensor:
+        if cell.is_held_as(held):
             return False
         return isinstance(held, Tensor) or bool(held != cell.value)
 
@@ -302,6 +310,9 @@ class AttributeWriter(KeyWriter):
             f"The {type(self.owner).__name__} has no number in the attribute "
             f"{shown(self.attribute)}. Check the spelling, or set it before calling drive()."
         )
+
+    def _is_as_written(self, group: Any, cell: GroupValue) -> bool:
+        return same(self.held(group) or 0.0, cell.value)  # a setter may have made another object
 
     def _tensor(self, index: int) -> None:
         return None
