@@ -49,7 +49,7 @@ def test_a_group_that_copies_the_current_rate_goes_along_with_its_model(kind, up
 
 
 @KINDS
-@pytest.mark.parametrize("share", [0.1, 0.25, 1 / 3, 2])
+@pytest.mark.parametrize("share", [0.1, 0.25, 1 / 3, 2, 0.9**7, 1 / 2.6**3])
 def test_a_rate_that_was_plainly_computed_from_the_current_one_keeps_that_share(kind, share):
     optimizer, scheduler = with_rates(kind, 41)
     optimizer.add_param_group(group(lr=optimizer.param_groups[0]["lr"] * share))
@@ -57,12 +57,23 @@ def test_a_rate_that_was_plainly_computed_from_the_current_one_keeps_that_share(
 
 
 @KINDS
-@pytest.mark.parametrize(("updates", "rate"), [(41, 0.02), (41, 0.1 / 3), (55, 0.5), (10, 0.01)])
+@pytest.mark.parametrize(
+    ("updates", "rate"),
+    [(41, 0.02), (41, 0.1 / 3), (41, 0.1 * 0.9**7), (55, 0.5), (10, 0.01), (10, 0.1 / 7**0.5)],
+)
 def test_any_other_rate_is_the_groups_peak(kind, updates, rate):
     optimizer, scheduler = with_rates(kind, updates)
     optimizer.add_param_group(group(lr=kind(rate)))
     train(optimizer, scheduler, 55 - updates)
     assert scheduler.get_last_lr() == approx([0.05, rate / 2])
+
+
+@KINDS
+def test_a_rate_that_may_have_been_computed_from_either_is_refused(kind):
+    optimizer, scheduler = with_rates(kind, 41)
+    optimizer.add_param_group(group(lr=optimizer.param_groups[0]["lr"] / 7**0.5))
+    with pytest.raises(lrkit.ScheduleError, match=r"initial_lr=0\.037796"):
+        train(optimizer, scheduler, 1)
 
 
 def test_a_layerwise_rate_is_no_share_of_a_stair():

@@ -27,6 +27,7 @@ from lrkit.training.writers import AttributeWriter, KeyWriter, RateKeyWriter, Wr
 
 # People type a rate with at most so many digits, and a share of another rate with so many.
 _TYPED_DIGITS, _SHARE_DIGITS = 4, 2
+_MOST_LAYERS = 64  # a layerwise rate has that share to the power of its depth
 _LARGEST_SHARE = 2  # of a current rate, in a number that may also be read as a peak
 _FLOAT64_ROUNDING, _FLOAT32_ROUNDING = 1e-12, 3e-7
 
@@ -192,6 +193,11 @@ def _read_added(
         if share <= _LARGEST_SHARE:
             question = _peak_or_share(name, index, number, as_peak, cell, share)
             return _Reading(as_peak, question=question)
+    if not (is_typed or is_share_of_peak):  # it was computed, and nothing shows from what
+        for cell in (each for each in cells if number <= _LARGEST_SHARE * each.value):
+            if not same(cell.base * (share := number / cell.value), as_peak):
+                question = _peak_or_share(name, index, number, as_peak, cell, share)
+                return _Reading(as_peak, question=question)
     return _Reading(as_peak, number)
 
 
@@ -202,11 +208,15 @@ def _rounded(number: float, digits: int, rounding: float) -> float | None:
 
 
 def _share(number: float, whole: float, rounding: float) -> float | None:
-    """The factor, if `number` is `whole` times or divided by one that a person would type."""
-    if not whole:
+    """The factor, if `number` is `whole` times or divided by a typed one, once or many times."""
+    if not whole or number / whole <= 0:
         return None
-    divisor = _rounded(whole / number, _SHARE_DIGITS, rounding)
-    return _rounded(number / whole, _SHARE_DIGITS, rounding) or (divisor and 1 / divisor)
+    for power in range(1, _MOST_LAYERS + 1):
+        root = (number / whole) ** (1 / power)
+        divisor = _rounded(1 / root, _SHARE_DIGITS, rounding / power)
+        if factor := _rounded(root, _SHARE_DIGITS, rounding / power) or (divisor and 1 / divisor):
+            return factor**power
+    return None
 
 
 def _peak_or_share(
