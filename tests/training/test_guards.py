@@ -255,3 +255,21 @@ def test_tokens_may_be_counted_after_every_micro_batch():
         if i % 4 == 3:
             optimizer.step()
     assert scheduler.get_last_lr() == [0.05]
+
+
+def test_a_loop_may_seek_once_for_each_rollout():
+    optimizer, scheduler = started(0, schedule=lrkit.linear(), steps=10)
+    for rollout in range(10):
+        scheduler.seek(rollout)
+        for _ in range(150):
+            optimizer.step()
+        assert optimizer.param_groups[0]["lr"] == pytest.approx(0.1 - 0.01 * rollout)
+
+
+@pytest.mark.parametrize("length", [{"steps": 5000}, {"tokens": 5000}])
+def test_a_wait_that_is_longer_than_any_rollout_is_warned_of(length):
+    scheduler = lrkit.Scheduler(optimizer := sgd(), lrkit.linear(), **length)
+    scheduler.seek(5)
+    with pytest.warns(lrkit.ScheduleWarning, match="does not move"):
+        for _ in range(1010):
+            optimizer.step()

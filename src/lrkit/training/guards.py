@@ -28,8 +28,8 @@ EARLY_UPDATES = 100
 QUIET_UPDATES, _LOOKS_PER_DOUBLING, _FEW_SKIPS = 200, 20, 10
 # An alarm costs a job, so it takes more evidence than a `GradScaler` can give by its first skips.
 _IDLE_UPDATES, _INTERVALS, _SLOW_INTERVALS = 30, 12, 3
-# On an axis of tokens or samples one step may stand for a whole rollout of updates.
-_IDLE_UPDATES_WITH_COUNTS = 1000
+# One step with a count of tokens or samples, or one seek, may stand for a whole rollout.
+_UPDATES_IN_ROLLOUT = 1000
 # Loops often overrun by a few updates, or finish their epoch. Past the end, we wait for as many
 # updates as the run was long, within these limits. A trainer ends with its schedule, or nearly so.
 _LEAST_OVERRUN, _MOST_OVERRUN = 20, 100
@@ -95,6 +95,10 @@ class Guards:
             self.faults = (*self.faults, LateFault(max(steps, 0), alarm.message, alarm.code))
         self._warnings.once(alarm.code, alarm.message)
         return is_new
+
+    def note_seek(self, steps: int) -> None:
+        """The loop has called `seek`, and may move on in that way alone."""
+        self._pace.sought_at = steps
 
     def note_foreign_update(self) -> None:
         """An update is made at a rate that is not ours, as under a finder or weight averaging."""
@@ -171,13 +175,15 @@ class _PaceGuard:
 
     Attributes:
         settled_from: The position from which the pace changes no value.
+        sought_at: The steps at the last `seek`.
     """
 
     def __init__(self, optimizer: Any, run: Timeline) -> None:
         takes_counts = run.axis != "updates" and not run.is_timed
-        idle = _IDLE_UPDATES_WITH_COUNTS if takes_counts else _IDLE_UPDATES
+        idle = _UPDATES_IN_ROLLOUT if takes_counts else _IDLE_UPDATES
         self._optimizer, self._pace = optimizer, Pace(idle, _INTERVALS, _SLOW_INTERVALS)
         self.settled_from = math.inf
+        self.sought_at: int | None = None
         self._watch_for = EARLY_UPDATES
         self._last_counts: tuple[int, int] | None = None  # the steps and updates at a comparison
 
@@ -203,10 +209,11 @@ class _PaceGuard:
                 return None
             self._watch_for = EARLY_UPDATES
             self.reset()
-        self._watch_for -= 1
-        if not expects_update_per_step:
-            return None
-        fault = self._pace.update(steps, may_skip=hooks.may_skip, in_parts=hooks.in_parts)
+        fault = None
+        if expects_update_per_step:
+            fault = self._pace.update(steps, may_skip=hooks.may_skip, in_parts=hooks.in_parts)
+        if not (expects_update_per_step and self._pace.idle):  # a wait is watched to its end
+            self._watch_for -= 1
         if fault is None or self._is_harmless(fault, clock):
             return None
         return Alarm(fault.kind.value, f"{_wrong_pace(fault)} {OFF}")
@@ -214,6 +221,8 @@ class _PaceGuard:
     def _is_harmless(self, fault: PaceFault, clock: Clock) -> bool:
         if fault.kind is PaceKind.TOO_FAST:
             return not self.settled_from
+        if clock.updates == self.sought_at and fault.updates < _UPDATES_IN_ROLLOUT:
+            return True
         # torch's SWALR takes over without writing a rate until its first epoch is done.
         is_averaging = "swa_lr" in self._optimizer.param_groups[0]
         return is_averaging or clock.position >= self.settled_from
@@ -329,7 +338,8 @@ def _wrong_pace(fault: PaceFault) -> str:
     return (
         f"{seen}, so the schedule {effect}. Call it after each optimizer.step(), and write "
         'lengths such as "3 epochs". Lightning steps once per epoch by default: set '
-        'interval="step", or use lrkit.integrations.lightning.configure.'
+        'interval="step", or use lrkit.integrations.lightning.configure. For one step per rollout, '
+        "give the run's length as samples=, and call step(samples=n)."
     )
 
 

@@ -63,7 +63,7 @@ class Pace:
     def reset(self) -> None:
         """Forget what was seen, because the scheduler was moved on purpose."""
         self._steps: int | None = None  # at the last update
-        self._idle = 0  # updates since that count last changed
+        self.idle = 0  # updates since that count last changed
         self._intervals: deque[_Interval] = deque(maxlen=self._needed)
 
     def update(
@@ -76,11 +76,11 @@ class Pace:
             may_skip: Whether the call may have been one that a `GradScaler` skipped.
             in_parts: Whether one update takes several calls, as under DeepSpeed's ZeRO.
         """
-        self._idle += 1
+        self.idle += 1
         if steps == self._steps:
             return self._stuck(patient=may_skip or in_parts)
-        earlier, updates = self._steps, self._idle
-        self._steps, self._idle = steps, 0
+        earlier, updates = self._steps, self.idle
+        self._steps, self.idle = steps, 0
         if earlier is None:
             return None
         if steps - earlier == updates:
@@ -97,9 +97,9 @@ class Pace:
         limit = self._idle_limit
         if patient:
             limit *= IDLE_ALLOWANCE
-        if self._idle < limit:
+        if self.idle < limit:
             return None
-        return PaceFault(PaceKind.STUCK, 0, self._idle)
+        return PaceFault(PaceKind.STUCK, 0, self.idle)
 
     def _too_fast(self) -> PaceFault | None:
         fast = [each for each in self._intervals if each.steps > each.updates]

@@ -274,6 +274,8 @@ class Scheduler(LRScheduler):
         if isinstance(self._clock, WallClock):
             position = round(units.not_negative("position", position) * units.TICKS_PER_SECOND)
         self._move_to(units.whole("position", position, least=0))
+        if self._guards:
+            self._guards.note_seek(self._clock.updates)
 
     def cool_down(self, length: Amount, *, shape: str = COOL_DOWN_SHAPE, end: Amount = 0) -> None:
         """Lower the rate from its current value, and end the run there. Call it on every rank.
