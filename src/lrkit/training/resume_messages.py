@@ -46,7 +46,8 @@ def not_placed(updates: int | None) -> str:
     return (
         f"The optimizer has {made}, but the scheduler has no position, and would start anew. "
         "To go on with that run, load the scheduler's state too, or call "
-        "scheduler.seek(position). To start anew, call scheduler.seek(0)."
+        "scheduler.seek(position). To start anew, call scheduler.seek(0). Do so right after "
+        "building the scheduler, which in Lightning is inside configure_optimizers."
     )
 
 
