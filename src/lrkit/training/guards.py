@@ -37,6 +37,7 @@ _LEAST_OVERRUN_IN_TRAINER, _OVERRUN_SHARE_IN_TRAINER = 2, 0.05
 # `step()` looks now and then whether updates are made, and this often once it has found none.
 # So many looks in a row with none are a fault.
 _LOOK_STEPS, _STALLED_LOOKS = 50, 3
+_PACE_CODES = [kind.value for kind in PaceKind]
 
 
 class Alarm(NamedTuple):
@@ -87,13 +88,15 @@ class Guards:
 
     def report(self, alarm: Alarm, steps: int) -> bool:
         """Stop a run that is young, or else warn and note the fault. Return whether that is new."""
-        is_about_pace = any(alarm.code == kind.value for kind in PaceKind)
+        is_about_pace = alarm.code in _PACE_CODES
         if alarm.is_certain and self._age.at(None if is_about_pace else steps) <= EARLY_UPDATES:
             raise ScheduleError(alarm.message)
-        is_new = all(each.code != alarm.code for each in self.faults)
+        # A scheduler that is stepped once per epoch first looks stuck, and then slow.
+        alike = _PACE_CODES if is_about_pace else [alarm.code]
+        is_new = all(each.code not in alike for each in self.faults)
         if is_new:
             self.faults = (*self.faults, LateFault(max(steps, 0), alarm.message, alarm.code))
-        self._warnings.once(alarm.code, alarm.message)
+        self._warnings.once(alike[0], alarm.message)
         return is_new
 
     def note_seek(self, steps: int) -> None:

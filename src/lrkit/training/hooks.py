@@ -232,7 +232,7 @@ class Hooks:
         if (
             self.updates < self._only_counts_until
             and len(optimizer.param_groups) == self._quiet_groups
-            and not kwargs  # a dummy step has one
+            and (not kwargs or kwargs.get("closure"))  # a dummy step has closure=None
         ):
             self.updates += 1
         elif not self._paused:
