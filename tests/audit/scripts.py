@@ -516,8 +516,8 @@ def a_lambda_that_returns_rates():  # pytorch#78917
     per_update(model, optimizer, torchs.LambdaLR(optimizer, lambda t: 0.01 * (1 - t / 200)), 200)
 
 
-@script("plateau-mode")
-def a_plateau_rule_that_minimises_an_accuracy():
+@script()
+def a_plateau_rule_whose_metric_only_rises():
     model, optimizer = setup()
     scheduler = torchs.ReduceLROnPlateau(optimizer, patience=2)
     for epoch in range(12):

@@ -99,18 +99,19 @@ def test_a_scheduler_that_was_moved_must_set_its_rate():
 
 
 @pytest.mark.parametrize(
-    ("mode", "metrics", "expected"),
+    ("mode", "metrics", "is_noted"),
     [
-        ("min", np.linspace(0.3, 0.9, 20), ["plateau-mode"]),
-        ("max", np.linspace(2, 1, 20), ["plateau-mode"]),
-        ("min", np.abs(np.arange(20.0) - 2), []),  # it overfits after the third epoch
-        ("min", np.ones(20), []),
+        ("min", np.linspace(0.3, 0.9, 20), True),
+        ("max", np.linspace(2, 1, 20), True),
+        ("min", np.abs(np.arange(20.0) - 2), False),  # it overfits after the third epoch
+        ("min", np.ones(20), False),
     ],
 )
-def test_a_plateau_rule_must_face_its_metric(mode, metrics, expected):
+def test_a_metric_that_only_goes_the_wrong_way_is_a_note(mode, metrics, is_noted):
     rule = {"metric_mode": mode, "metrics": list(enumerate(metrics)), "future_rates": []}
     observation = scripted(lambda t: PEAK / 2 ** (t // 4), pace=1 / 20, scheduler=rule)
-    assert certain(observation) == expected
+    assert certain(observation) == codes(observation) == []
+    assert any("pass mode=" in note for note in diagnose(observation).notes) == is_noted
 
 
 def test_advice_fits_what_is_known():

@@ -1,8 +1,9 @@
-"""A plateau rule cuts the rate while its metric improves.
+"""A plateau rule may be cutting the rate while its metric improves.
 
-The rule looks for a metric that falls, and is given one that rises, or the reverse. It counts once
-the rule has cut twice, and the metric has moved steadily against its mode. A log does not show
-which rule made its cuts, so it gets only a note.
+The rule looks for a metric that falls, and is given one that rises, or the reverse. This is a note
+and fails no run: a model that overfits from its first evaluation shows the same numbers, and a log
+does not show which rule made its cuts. It takes two cuts, and a metric that has moved steadily
+against the rule's mode.
 
 Example: `ReduceLROnPlateau(optimizer)` is given the validation accuracy. Its default is
 `mode="min"`, so the first epoch stays the best.
@@ -12,7 +13,6 @@ Fix: pass `mode="max"` for an accuracy or a score, and `mode="min"` for a loss.
 
 import numpy as np
 
-from lrkit.logs.findings import Finding
 from lrkit.logs.fitting import patterns
 from lrkit.logs.fitting.rows import Rows
 from lrkit.logs.observation import Observation
@@ -39,14 +39,12 @@ def from_facts(observation: Observation) -> Remarks:
         is_min = scheduler.metric_mode == "min"
         badness = metrics if is_min else -metrics
         if (badness[1:] > badness[0]).all() and (np.diff(badness) > 0).mean() >= _STEADY:
-            yield Finding(
-                CODE,
-                {"mode": scheduler.metric_mode},
+            better, other = ("higher", "max") if is_min else ("lower", "min")
+            yield (
                 f'{scheduler.name} has mode="{scheduler.metric_mode}" and keeps cutting the rate, '
-                f"while its metric goes steadily from {metrics[0]:.4g} to {metrics[-1]:.4g}.",
-                f"Either {'higher' if is_min else 'lower'} is better for this metric, or the run "
-                "has only got worse since its first evaluation.",
-                f'In the first case, pass mode="{"max" if is_min else "min"}".',
+                f"while its metric goes steadily from {metrics[0]:.4g} to {metrics[-1]:.4g}. "
+                f'If {better} is better, pass mode="{other}". Otherwise the rule is right, and '
+                "the model has only got worse since its first evaluation."
             )
 
 
