@@ -289,3 +289,13 @@ def test_a_run_switches_to_lrkit_midway(peer, schedule, order):
     checkpoint = copy.deepcopy([optimizer.state_dict(), scheduler.state_dict()])
     used = train(*resumed(checkpoint, sgd(0.1, 0.01), order, schedule), 40)
     assert used == [approx(each, rel=1e-9) for each in train(optimizer, scheduler, 40)]
+
+
+def test_a_state_from_before_the_step_goes_on_after_one_more():
+    optimizer, scheduler = started(54)
+    optimizer.step()
+    new, resumed = started(0)
+    new.load_state_dict(optimizer.state_dict())
+    resumed.load_state_dict(scheduler.state_dict())
+    resumed.step()
+    assert train(new, resumed, 1) == [[0.05]]

@@ -150,11 +150,11 @@ def test_only_a_step_made_by_deepspeed_may_be_part_of_an_update(monkeypatch):
     ("steps", "options", "fault"),
     [
         (range(99), {}, None),
-        (range(0, 99, 4), {}, PaceFault(PaceKind.TOO_FAST, 20, 5)),
-        ([t // 5 for t in range(99)], {}, PaceFault(PaceKind.TOO_SLOW, 2, 10)),
+        (range(0, 99, 4), {}, PaceFault(PaceKind.TOO_FAST, 44, 11)),
+        ([t // 5 for t in range(99)], {}, PaceFault(PaceKind.TOO_SLOW, 3, 15)),
         ([t // 5 for t in range(99)], {"may_skip": True}, PaceFault(PaceKind.TOO_SLOW, 6, 30)),
         ([t // 5 for t in range(99)], {"in_parts": True}, None),
-        ([0] * 99, {}, PaceFault(PaceKind.STUCK, 0, 20)),
+        ([0] * 99, {}, PaceFault(PaceKind.STUCK, 0, 30)),
     ],
 )
 def test_pace_needs_only_counts(steps, options, fault):

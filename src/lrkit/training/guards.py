@@ -15,7 +15,14 @@ from lrkit.stored.record import LateFault
 from lrkit.training.arguments import Resolved
 from lrkit.training.clock import Clock
 from lrkit.training.hooks import counts_of_all, hooks_of
-from lrkit.training.pace import Pace, PaceFault, PaceKind
+from lrkit.training.pace import (
+    IDLE_UPDATES,
+    UPDATES_IN_ROLLOUT,
+    Pace,
+    PaceFault,
+    PaceKind,
+    described,
+)
 from lrkit.training.setup_checks import OFF, unmatched_names
 from lrkit.training.updates import Seen, UpdateDetector
 from lrkit.training.values import settled_from
@@ -26,10 +33,6 @@ EARLY_UPDATES = 100
 # times while it doubles. If they have drifted apart by more than a few skips, every update is
 # watched again.
 QUIET_UPDATES, _LOOKS_PER_DOUBLING, _FEW_SKIPS = 200, 20, 10
-# An alarm costs a job, so it takes more evidence than a `GradScaler` can give by its first skips.
-_IDLE_UPDATES, _INTERVALS, _SLOW_INTERVALS = 30, 12, 3
-# One step with a count of tokens or samples, or one seek, may stand for a whole rollout.
-_UPDATES_IN_ROLLOUT = 1000
 # Loops often overrun by a few updates, or finish their epoch. Past the end, we wait for as many
 # updates as the run was long, within these limits. A trainer ends with its schedule, or nearly so.
 _LEAST_OVERRUN, _MOST_OVERRUN = 20, 100
@@ -183,8 +186,8 @@ class _PaceGuard:
 
     def __init__(self, optimizer: Any, run: Timeline) -> None:
         takes_counts = run.axis != "updates" and not run.is_timed
-        idle = _UPDATES_IN_ROLLOUT if takes_counts else _IDLE_UPDATES
-        self._optimizer, self._pace = optimizer, Pace(idle, _INTERVALS, _SLOW_INTERVALS)
+        self._optimizer = optimizer
+        self._pace = Pace(UPDATES_IN_ROLLOUT if takes_counts else IDLE_UPDATES)
         self.settled_from = math.inf
         self.sought_at: int | None = None
         self._watch_for = EARLY_UPDATES
@@ -219,12 +222,12 @@ class _PaceGuard:
             self._watch_for -= 1
         if fault is None or self._is_harmless(fault, clock):
             return None
-        return Alarm(fault.kind.value, f"{_wrong_pace(fault)} {OFF}")
+        return Alarm(fault.kind.value, f"{described(fault)} {OFF}")
 
     def _is_harmless(self, fault: PaceFault, clock: Clock) -> bool:
         if fault.kind is PaceKind.TOO_FAST:
             return not self.settled_from
-        if clock.updates == self.sought_at and fault.updates < _UPDATES_IN_ROLLOUT:
+        if clock.updates == self.sought_at and fault.updates < UPDATES_IN_ROLLOUT:
             return True
         # torch's SWALR takes over without writing a rate until its first epoch is done.
         is_averaging = "swa_lr" in self._optimizer.param_groups[0]
@@ -322,28 +325,6 @@ class _SkipGuard:
         detector = self._detector = self._detector or UpdateDetector(self._optimizer)
         seen = Seen.SKIP if updates and hooks.skipped() else detector.take()
         return seen is Seen.SKIP or (seen is not Seen.UPDATE and detector.has_bad_gradient())
-
-
-def _wrong_pace(fault: PaceFault) -> str:
-    seen = f"scheduler.step() was called {fault.steps} times in {fault.updates} optimizer updates"
-    if fault.kind is PaceKind.TOO_FAST:
-        return (
-            f"{seen}, so the schedule runs {fault.steps / fault.updates:.3g} times too fast. The "
-            "usual causes are a step after every micro-batch, and accelerator.prepare(), which "
-            "steps once per process. Call it once after each optimizer.step(), or use "
-            "lrkit.integrations.accelerate.prepare."
-        )
-    if fault.kind is PaceKind.STUCK or fault.steps <= 0:
-        effect = "does not move. It is probably stepped never, or once per epoch"
-    else:
-        slowness = fault.updates / fault.steps
-        effect = f"moves {slowness:.3g} times too slowly. It is probably stepped once per epoch"
-    return (
-        f"{seen}, so the schedule {effect}. Call it after each optimizer.step(), and write "
-        'lengths such as "3 epochs". Lightning steps once per epoch by default: set '
-        'interval="step", or use lrkit.integrations.lightning.configure. For one step per rollout, '
-        "give the run's length as samples=, and call step(samples=n)."
-    )
 
 
 DROPPED_ARGUMENT = Alarm(

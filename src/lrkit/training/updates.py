@@ -44,15 +44,10 @@ def on_updates(
     Args:
         optimizer: The optimizer, or a wrapper of it.
         before: Called ahead of the user's own hooks.
-        after: Called after the update. `was_skipped` then says whether it was a fused skip.
+        after: Called after the update, even if it was a fused optimizer's skip.
         first: Whether to call these ahead of the scheduler and the other subscribers.
     """
     return hooks_of(optimizer).subscribe(before_step=before, after_update=after, first=first)
-
-
-def was_skipped(optimizer: Any) -> bool:
-    """Whether a `GradScaler` made the last step a skip. If it may have, this waits for the GPU."""
-    return hooks_of(optimizer).skipped()
 
 
 def all_groups(optimizer: Any) -> list[dict[str, Any]]:
