@@ -102,12 +102,12 @@ def test_a_sampler_that_keeps_its_own_place_is_not_refused(tmp_path):
     ("batches", "epochs", "taken", "expected"),
     [
         (20, 4, (10,), spread(80, (10, 40))),  # as by break
-        (400, 1, (3, None, 4), spread(400, (8, 100))),  # as by accumulation by hand
+        (400, 1, (3, None, 4), line(400)[:2] + line(100)[2:]),  # as by accumulation by hand
     ],
 )
 def test_a_loop_that_leaves_out_batches(batches, epochs, taken, expected):
     scheduler = scheduled(parts := prepared(rows(batches)), epochs=epochs)
-    with pytest.warns(lrkit.ScheduleWarning, match="spread"):
+    with warnings_of_lrkit():
         for _ in range(epochs):
             list(updates(*parts[:3], islice(parts[3], *taken), scheduler))
     assert parts[-1] == approx(expected)
@@ -121,6 +121,50 @@ def test_a_look_at_the_training_data_within_an_epoch_begins_no_other(look):
             if index % 8 == 5:
                 look(parts[3])
     assert parts[-1] == approx(line(60))
+
+
+@pytest.mark.parametrize("saved_at", [10, 15])
+@pytest.mark.parametrize("when", ["before prepare", "before the load", "after it"])
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_look_at_a_batch_before_a_resume_is_no_pass(tmp_path, saved_at, when, is_kept):
+    kept = []
+
+    def look(now):
+        if now == when:
+            next(batches := iter(parts[3]))
+            kept.append(is_kept and batches)
+
+    scheduler = scheduled(parts := prepared(rows(10)), epochs=4)
+    list(islice(updates(*parts[:3], chain(parts[3], parts[3]), scheduler), saved_at))
+    parts[0].save_state(tmp_path)
+    parts = prepared(rows(10))
+    look("before prepare")
+    scheduler = scheduled(parts, epochs=4)
+    look("before the load")
+    parts[0].load_state(tmp_path)
+    look("after it")
+    list(updates(*parts[:3], skip_first_batches(parts[3], saved_at - 10), scheduler))
+    assert train(parts, scheduler, epochs=2) == approx(line(40)[saved_at:])
+
+
+def test_passes_that_were_left_early_do_not_count_in_this_job_or_the_next(tmp_path):
+    def job(accelerator, model, optimizer, loader, used, done=0):
+        validation = accelerator.prepare(DataLoader(rows(7)))
+        scheduler = prepare(accelerator, optimizer, LINEAR, dataloader=loader, epochs=3)
+        if done:
+            accelerator.load_state(tmp_path)
+        for data in skip_first_batches(loader, done) if done else loader, loader, loader:
+            for _ in updates(accelerator, model, optimizer, data, scheduler):
+                next(iter(validation))
+                if scheduler.position % 7 == 0:
+                    list(loader)
+                if scheduler.position == 5:
+                    accelerator.save_state(tmp_path)
+        return used
+
+    second = prepared(rows(10))  # first, since making one clears what Accelerate has listed
+    assert job(*prepared(rows(10))) == approx(line(30))
+    assert job(*second, done=5) == approx(line(30)[5:])
 
 
 def test_a_loader_that_is_read_ahead_or_cycled_is_healthy():

@@ -126,6 +126,13 @@ def test_a_finished_run_trains_no_more_when_it_is_requeued(tmp_path, run):
     assert run(tmp_path, LINEAR, clock.tick, resume=True, **options) == ([], saved)
 
 
+def test_a_run_that_has_reached_max_steps_makes_no_further_update(tmp_path):
+    for checkpoint, expected in (None, line(6)), (tmp_path / "checkpoint-6", []):
+        made = with_transformers.trainer(tmp_path, max_steps=6, save_strategy="steps", save_steps=6)
+        assert with_transformers.trained(made, LINEAR, checkpoint) == approx(expected)
+        assert made.state.global_step == 6
+
+
 def test_the_trainers_default_of_3_epochs_does_not_cut_a_timed_run_short(tmp_path):
     clock = Clock()
     at_each_batch((made := with_transformers.trainer(tmp_path)).model, clock.tick)

@@ -58,8 +58,8 @@ TABLE = {
     "an update too many": (epochs(10, [0, *FULL], FULL, FULL, FULL), {0: 40, 11: (41, SPREAD)}),
     "each one short": (epochs(10, *[range(9)] * 4), {0: 40, 18: (36, SPREAD)}),
     "a stated size": (epochs(10, *[range(5)] * 4, is_size_stated=True), {0: 40}),
-    "every fourth batch": (epochs(400, range(0, 400, 4)), {0: 1600, 8: (400, SPREAD)}),
-    "five to a batch": (epochs(10, sorted([*FULL] * 5)), {0: 40, 10: (200, SPREAD)}),
+    "every fourth batch": (epochs(400, range(0, 400, 4)), {0: 1600, 2: (400, ANEW)}),
+    "five to a batch": (epochs(10, sorted([*FULL] * 5)), {0: 40, 10: (200, ANEW)}),
     "a late start": (epochs(10, range(5, 10), FULL, first=2), {0: 15}),
     "a smaller batch": (
         epochs(10, FULL, FULL) + epochs(20, range(20), first=2),
@@ -87,10 +87,10 @@ TABLE = {
     ),
     "more steps": (steps(range(9)) + steps([9], max_steps=500), {0: 120, 9: (500, ANEW)}),
     "its share of the steps": (steps(range(0, 120, 2), step_size=HALF), {0: 60}),
-    "another share": (steps(range(0, 120, 6), step_size=HALF), {0: 60, 8: (20, SPREAD)}),
+    "another share": (steps(range(0, 120, 6), step_size=HALF), {0: 60, 3: (20, ANEW)}),
     "a peer that starts late": (
         steps(range(40), step_size=HALF) + steps(range(40, 120, 2), step_size=HALF, peers=1),
-        {0: 60, 8: (120, SPREAD), 40: (80, SPREAD)},
+        {0: 60, 8: (120, ANEW), 40: (80, SPREAD)},
     ),
 }
 
@@ -123,3 +123,9 @@ def test_a_run_whose_last_epochs_are_alike_ends_with_its_length(seed):
     for updates, progress in enumerate(run):
         tracker = tracker.after(progress, updates)
     assert abs(tracker.length - len(run)) <= 1
+
+
+def test_a_pace_that_changes_once_the_run_is_under_way_is_spread():
+    run = epochs(400, [*range(56), *range(56, 400, 4)], max_epochs=Fraction(1))
+    _, *corrections = lengths(run).values()
+    assert corrections[-1][0] == len(run) and all(spread for _, spread in corrections)

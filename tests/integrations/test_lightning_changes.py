@@ -191,7 +191,8 @@ def test_max_steps_is_shared_by_the_optimizers_paces():
 
 
 def ends_its_decay(used):
-    """Whether the rates only fall, and end within two of their steps from it."""
+    """Whether the later rates only fall, and end within two of their steps from 0."""
+    used = used[len(used) // 2 :]
     return used == sorted(set(used), reverse=True) and used[-1] < 2.01 * (used[-2] - used[-1])
 
 
@@ -214,14 +215,45 @@ def from_batch(start, batches):
 )
 def test_each_optimizers_decay_ends_with_its_real_updates(turns, data, limit, updates):
     model = Gan(turns=turns) if turns else Gan()
-    with pytest.warns(lrkit.ScheduleWarning, match="Optimizer . .*spread"):
+    with warnings_of_lrkit():
         trainer(**limit).fit(model, data)
     assert [len(used) for used in model.used] == approx(updates, abs=1)  # the last may be at 0
     assert all(map(ends_its_decay, model.used))
 
 
+@pytest.mark.parametrize(
+    ("turns", "limit", "updates", "known_at"),
+    [
+        (lambda _, batch: (1, 0) if batch % 5 == 0 else (1,), {"max_epochs": 2}, 20, 2),
+        (lambda _, batch: (1, 0) if batch % 5 == 0 else (1,), {"max_steps": 120}, 20, 4),
+        (lambda *_: (0, 0, 0, 0, 0, 1), {"max_epochs": 1}, 250, 10),
+    ],
+)
+def test_a_pace_that_shows_in_the_first_updates_gives_the_right_runs_curve(
+    turns, limit, updates, known_at
+):
+    with warnings_of_lrkit():
+        trainer(**limit).fit(model := Gan(turns=turns), loader(50))
+    assert model.used[0][known_at:] == approx(line(updates)[known_at:], abs=1e-12)
+
+
+def test_a_run_from_another_runs_optimizer_starts_anew_by_a_seek_as_training_starts():
+    def new_optimizer():
+        optimizer = type(model).new_optimizer(model)
+        optimizer.load_state_dict(earlier.optimizers[0].state_dict())
+        return optimizer
+
+    (earlier := trainer(max_epochs=1)).fit(module(LINEAR), loader(4))
+    (model := module(lrkit.linear(peak=PEAK))).new_optimizer = new_optimizer
+    with pytest.raises(lrkit.ScheduleError, match=r"seek\(0\)"):
+        trainer(max_epochs=2).fit(model, loader(4))
+    model.on_train_start = lambda: model.lr_schedulers().seek(0)
+    trainer(max_epochs=2).fit(model, loader(4))
+    assert model.used == approx(line(8))
+
+
 def test_a_measured_pace_resumes(tmp_path):
-    with pytest.warns(lrkit.ScheduleWarning, match="spread"):
+    with pytest.warns(lrkit.ScheduleWarning, match="Optimizer 0.*steps_per_epoch=2"):
         trainer(max_epochs=8, callbacks=[saver(tmp_path)]).fit(first := Gan(), loader(10))
     trainer(max_epochs=8).fit(second := Gan(), loader(10), ckpt_path=tmp_path / "step=60.ckpt")
     assert second.used == [first.used[0][10:], first.used[1][50:]]

@@ -196,31 +196,42 @@ class TrainerScheduler(Scheduler):
         old, new = earlier.length, tracker.length
         if (old, earlier.epoch_size) == (new, tracker.epoch_size):
             return
-        spread = tracker.keeps_curve_of(earlier)
-        self._take_length(tracker, spread)
-        if not (spread and self.has_started and old and new):
+        spread, is_correction = tracker.keeps_curve_of(earlier), tracker.corrects(earlier)
+        self._take_length(tracker, spread, is_correction)
+        if not ((spread or is_correction) and self.has_started and old and new):
             return
         was_off = abs(self.updates / old - self.updates / new) > TOLERANCE
         if was_off and self.needs_length:
-            self.warn_once("length", self._length_was_wrong(tracker, old))
+            self.warn_once("length", self._length_was_wrong(tracker, spread))
 
-    def _length_was_wrong(self, tracker: LengthTracker, old: int) -> str:
+    def _length_was_wrong(self, tracker: LengthTracker, spread: bool) -> str:
         schedulers = self.adapter.schedulers()
         subject = f"Optimizer {schedulers.index(self)}" if len(schedulers) > 1 else "The run"
-        fix = "steps_per_epoch= or steps="
-        if tracker.is_counted and tracker.epoch_size != tracker.last.epoch_size:
-            fix = f"steps_per_epoch={tracker.epoch_size}"
+        size, promised = tracker.epoch_size, tracker.last.epoch_size
+        found, fix = f"is now set to make {tracker.length} updates", f"steps={tracker.length}"
+        if size and promised and size != promised and tracker.last.max_epochs:
+            found = f"makes {float(size):.6g} updates in an epoch, and so {tracker.length} in all"
+            fix = f"steps_per_epoch={float(size):.6g}"
+        outcome = f"From update {self.updates} it follows the curve of that length."
+        if spread:
+            outcome = "The rest of the curve is spread over the updates that are left."
         return (
-            f"{subject} is now set to make {tracker.length} updates, and not {old}. The rest of "
-            f"the curve is spread over the updates that are left. To follow the curve as it is "
-            f"written from the start, pass {fix}."
+            f"{subject} {found}. {outcome} To follow the curve as it is written from the start, "
+            f"pass {fix}."
         )
 
-    def _take_length(self, tracker: LengthTracker, spread: bool) -> None:
+    def _take_length(
+        self, tracker: LengthTracker, spread: bool, is_correction: bool = False
+    ) -> None:
         epochs_done = None
         if self.updates and tracker.epoch_size:
             epochs_done = tracker.epochs_done(self.updates)  # a skipped update takes no value
-        self.set_length(self._sizes_of(tracker), epochs_done=epochs_done, spread=spread)
+        self.set_length(
+            self._sizes_of(tracker),
+            epochs_done=epochs_done,
+            spread=spread,
+            is_correction=is_correction,
+        )
 
     def _sizes_of(self, tracker: LengthTracker) -> dict[str, Any]:
         sizes = self._stated_length.sizes(tracker)

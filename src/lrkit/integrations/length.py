@@ -19,6 +19,8 @@ TOLERANCE = 0.05
 _SLACK = 1
 # The pace is measured over this many updates at first, and then over twice as many each time.
 _FIRST_WINDOW, _LONGEST_WINDOW = 8, 1024
+# Until so many updates are done, a run whose pace was misjudged is not yet under way.
+_OPENING = 32
 
 _Value = TypeVar("_Value", "Progress", "LengthTracker")
 
@@ -143,20 +145,27 @@ class LengthTracker:
         if now.settings != last.settings or not (is_next_epoch or goes_on):
             tracker = tracker._with_promises(last)
             return tracker._fitted() if is_next_epoch else tracker._restarted()
-        if tracker.window is None or updates - tracker.window.updates >= tracker.window.size:
+        if tracker._is_window_full():
             tracker = tracker._with_pace()
         return tracker._fitted() if tracker._has_drifted() else tracker
 
     def keeps_curve_of(self, earlier: LengthTracker) -> bool:
         """Whether the rest of the `earlier` curve is to be spread over the updates that are left.
 
-        Otherwise the user has asked for another run, which gets its own curve.
+        Otherwise it is another run, which gets its own curve.
         """
         old, new = earlier.last.max_epochs, self.last.max_epochs
-        if not self.updates or (old and new and round(new) > round(old)):
+        if not self.updates or (old and new and round(new) > round(old)) or self.corrects(earlier):
             return False
         # A limit in steps has to change with the batch, to mean the same run.
         return self.last.limits == earlier.last.limits or self.epoch_size != earlier.epoch_size
+
+    def corrects(self, earlier: LengthTracker) -> bool:
+        """Whether the first few updates have shown another pace than the `earlier` one expected."""
+        if self.updates > _OPENING or self.last.settings != earlier.last.settings:
+            return False
+        has_other_epoch = self.epoch_size != earlier.epoch_size and not self.is_counted
+        return has_other_epoch or self.step_size != earlier.step_size
 
     def epochs_done(self, updates: int) -> Fraction:
         """How many epochs of data have been trained on, once so many `updates` are done."""
@@ -185,6 +194,17 @@ class LengthTracker:
         return (
             self.last.epoch + min(done, Fraction(math.ceil(self.epoch_size) - 1)) / self.epoch_size
         )
+
+    def _is_window_full(self) -> bool:
+        """At first it is full too once its updates were due, so that a slow pace shows in time."""
+        window, now = self.window, self.last
+        if window is None or self.updates - window.updates >= window.size:
+            return True
+        if self.updates > _OPENING:
+            return False
+        in_epochs = (now.epoch + now.in_epoch - window.epochs) * (self.epoch_size or 0)
+        in_steps = (now.step - window.step) * self.step_size if now.max_steps else 0
+        return max(0 if self.is_counted else in_epochs, in_steps) >= window.size
 
     def _has_drifted(self) -> bool:
         """Whether small errors of the pace have added up to a share of what is left."""

@@ -21,6 +21,7 @@ def with_length(
     now: SavedState,
     epochs_done: Fraction | None,
     spread: bool,
+    is_correction: bool,
 ) -> Inputs:
     """The inputs with the sizes in `arguments`, for a run whose state is `now`."""
     _, history, pending = inputs
@@ -34,7 +35,7 @@ def with_length(
         history = with_spread(history, Spread(position, now.size, size))
         if pending and pending.state:
             pending = replace(pending, state=after_spread(pending.state, size))
-    elif position and not (spread or pending):
+    elif position and not (spread or is_correction or pending):
         # The run so far stands in for a checkpoint, so that a jump is noticed in the same way.
         pending = PendingResume(state=now.but(size=size))
     return Inputs(arguments, history, pending)

@@ -434,7 +434,12 @@ class Scheduler(LRScheduler):
         self._finish_resume()
 
     def set_length(
-        self, sizes: Mapping[str, Any], *, epochs_done: Fraction | None = None, spread: bool = False
+        self,
+        sizes: Mapping[str, Any],
+        *,
+        epochs_done: Fraction | None = None,
+        spread: bool = False,
+        is_correction: bool = False,
     ) -> None:
         """Give the run another length.
 
@@ -444,10 +449,11 @@ class Scheduler(LRScheduler):
                 keep their meaning, though the earlier epochs had another number of updates.
             spread: Whether to spread the rest of the curves over what is left, with no jump.
                 Otherwise they become those of a run of this length, and a jump is a warning.
+            is_correction: Whether the old length was a wrong guess, so that a jump is no warning.
         """
         inputs = Inputs(self._arguments, self._history, self._pending)
         arguments, now = self._arguments.with_sizes(sizes), self._state(self._resolved)
-        changed = with_length(inputs, arguments, now, epochs_done, spread)
+        changed = with_length(inputs, arguments, now, epochs_done, spread, is_correction)
         if changed is not inputs:
             self._rebuild(*changed)
             self._follow_new_curve()

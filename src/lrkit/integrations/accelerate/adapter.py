@@ -54,7 +54,8 @@ class AccelerateAdapter(Adapter):
         return self.progress()
 
     def progress(self) -> Progress:
-        stored, counter = self.scheduler.stored, self._counter
+        scheduler, counter = self.scheduler, self._counter
+        stored = scheduler.stored
         if self._counted_for is not stored or stored.tracker is None:  # it was loaded, or placed
             self._counted_for = stored
             counter.resume(stored.tracker, stored.attempts, stored.lead)
@@ -63,7 +64,7 @@ class AccelerateAdapter(Adapter):
         if may_be_late and (missed := self._missed_epochs()):
             counter.skip(missed)
             peers = 1
-        epoch, in_epoch, size = counter.place(stored.attempts)
+        epoch, in_epoch, size = counter.place(stored.attempts, scheduler.is_update_due)
         stored.lead = counter.lead
         if counter.repeats:
             counter.repeats = False

@@ -12,6 +12,8 @@ from accelerate import Accelerator
 from lrkit.integrations.accelerate.passes import length_of, place_in, skipped_batches
 from lrkit.integrations.length import TOLERANCE, LengthTracker, share
 
+_NO_PASS = None, (0, None)
+
 
 class EpochCounter:
     """Counts one optimizer's epochs. Each has one pass over the main loader.
@@ -35,7 +37,8 @@ class EpochCounter:
         self._others: list[Any] | None = None  # the loaders that were prepared at the first update
         self._first: Any = None  # the one of them with which the run began
         self._alternates = False  # whether the main loader has come back after another
-        place_in(loader)
+        for each in (loader, *accelerator._dataloaders) if self.batches else ():
+            place_in(each)
         self.resume(None, 0, 0)
 
     def size(self) -> Fraction | None:
@@ -73,42 +76,44 @@ class EpochCounter:
         self.epoch, self._main_epoch = self.epoch + whole, self._main_epoch + whole
         self._in_epoch, self._offset = self._in_epoch + part, self._offset + part
 
-    def place(self, attempts: int) -> tuple[int, Fraction, Fraction | None]:
-        """The epoch, the share of it that is done and its size, just before the next update."""
+    def place(self, attempts: int, is_update_due: bool) -> tuple[int, Fraction, Fraction | None]:
+        """The epoch, the share of it that is done, and its size. Only an update begins a pass."""
         made, self._attempts, size = attempts - self._attempts, attempts, self.size()
         if not size:
             return self.epoch, share(0, 1), size
-        loader = self._active() if self.batches else None
-        if loader is None and self.running is None:
-            self._in_epoch += share(made, size)
-            whole = math.floor(self._in_epoch)
-            return self.epoch + whole, self._in_epoch - whole if whole else self._in_epoch, size
-        if loader is not None:
-            number, batches = place_in(loader)
-            if loader is not self.running or number != self._pass:
-                self._begin_pass(loader, attempts)
-                size = self.size()
-            elif not self._is_extra:
-                done = self._served(batches, size) if batches else self._in_epoch + made / size
-                self._in_epoch = done
+        loader, (number, batches) = self._serving() if self.batches and is_update_due else _NO_PASS
+        if loader is None:
+            if self.running is None:
+                self._in_epoch += share(made, size)
+                whole = math.floor(self._in_epoch)
+                return self.epoch + whole, self._in_epoch - whole if whole else self._in_epoch, size
+        elif loader is not self.running or number != self._pass:
+            self._pass = number
+            self._begin_pass(loader, batches, attempts)
+            size = self.size()
+        elif not self._is_extra:
+            done = self._served(batches, size) if batches else self._in_epoch + made / size
+            self._in_epoch = done
         return self.epoch, self._in_epoch, size
 
-    def _active(self) -> Any:
-        # A pass that was left early stays in this list, so the last is not always the right one.
-        active = self._accelerator.gradient_state.dataloader_references
-        for known in self._main, self.running:
-            if known is not None and known in active:
-                return known
-        return active[-1]
+    def _serving(self) -> tuple[Any, tuple[int, int | None]]:
+        """The loader that feeds the coming update, and its place."""
+        if self.running is self._main and (place := place_in(self._main)):
+            return self._main, place
+        # A pass that was left early may seem to go on, so the latest is not always the right one.
+        latest, *earlier = self._accelerator.gradient_state.dataloader_references[::-1]
+        for loader in (latest if latest is self._main else None), self.running, latest, *earlier:
+            if loader is not None and (place := place_in(loader)):
+                return loader, place
+        return _NO_PASS
 
     def _served(self, batches: int, size: Fraction) -> Fraction:
         """The share of the epoch that is done, when the running pass has served so many."""
         done = share((batches - 1) // self._accelerator.gradient_accumulation_steps, size)
         return done + self._offset if self._offset else done
 
-    def _begin_pass(self, loader: Any, attempts: int) -> None:
-        previous, skipped = self.running, skipped_batches(loader)
-        self.running, (self._pass, batches) = loader, place_in(loader)
+    def _begin_pass(self, loader: Any, batches: int | None, attempts: int) -> None:
+        previous, self.running, skipped = self.running, loader, skipped_batches(loader)
         is_extra = self._adds_to_the_epoch(loader, previous)
         leads = self._leads(loader, previous, is_extra, attempts)
         self._is_extra = is_extra and not leads

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Iterator
 from itertools import count
 from typing import Any
@@ -16,39 +17,56 @@ class PassCounter:
 
     The loader counts only the passes that were not left with `break`, and keeps its batch number
     to itself. So this takes the place of `__iter__` in the plain loader that it reads from.
+
+    Attributes:
+        begun: The passes so far.
+        places: The number and batches of each pass that is under way. The last has served last.
     """
 
     def __init__(self, plain: Any) -> None:
-        self._plain, self._begun = plain, 0
-        self.place: tuple[int, int | None] = 0, None
+        self._plain, self.begun = plain, 0
+        self.places: dict[int, int | None] = {}
 
     def __call__(self) -> Iterator[Any]:
-        self._begun += 1
-        return self._counted(type(self._plain).__iter__(self._plain), self._begun)
+        self.begun += 1
+        batches = self._counted(type(self._plain).__iter__(self._plain), self.begun)
+        # The prepared loader holds it until its own pass has ended or is left.
+        weakref.finalize(batches, self.places.pop, self.begun, None)
+        return batches
 
     def _counted(self, batches: Iterator[Any], number: int) -> Iterator[Any]:
         # A thread that reads ahead does not show where the loop is.
         is_in_step = threading.current_thread() is threading.main_thread()
         for served in count():  # the prepared loader reads one batch ahead
-            self.place = number, served if is_in_step else None
+            self.places.pop(number, None)
+            self.places[number] = served if is_in_step else None
             try:
                 yield next(batches)
             except StopIteration:
                 return
 
 
-def place_in(loader: Any) -> tuple[int, int | None]:
+def place_in(loader: Any) -> tuple[int, int | None] | None:
     """The number of a loader's current pass, and the batches that it has served if that is known.
 
-    The counting starts with the first call.
+    It is None if no pass is known to be under way. The counting starts with the first call.
     """
     if not issubclass(type(loader), DataLoaderShard):  # a dispatcher reads on one process only
-        return getattr(loader, "iteration", 0), None
+        return (getattr(loader, "iteration", 0), None) if _is_listed(loader) else None
     attributes = vars(loader.base_dataloader)
-    if not isinstance(attributes.get("__iter__"), PassCounter):
-        attributes["__iter__"] = PassCounter(loader.base_dataloader)
-    counter: PassCounter = attributes["__iter__"]
-    return counter.place
+    counter = attributes.get("__iter__")
+    if not isinstance(counter, PassCounter):
+        counter = attributes["__iter__"] = PassCounter(loader.base_dataloader)
+    if not counter.begun:
+        return (0, None) if _is_listed(loader) else None
+    places = list(counter.places.items())  # in one go, since a thread may be changing them
+    return places[-1] if places else None
+
+
+def _is_listed(loader: Any) -> bool:
+    """Accelerate lists each loader that has begun a pass. One that was left early stays listed."""
+    listed = getattr(getattr(loader, "gradient_state", None), "dataloader_references", ())
+    return any(each is loader for each in listed)
 
 
 def length_of(loader: Any) -> int | None:

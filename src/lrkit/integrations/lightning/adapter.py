@@ -17,7 +17,7 @@ import torch
 
 from lrkit.integrations import recorder
 from lrkit.integrations.adapter import Adapter, TrainerScheduler
-from lrkit.integrations.length import Progress, exactly, share
+from lrkit.integrations.length import Progress, changed, exactly, share
 from lrkit.integrations.options import StatedLength
 from lrkit.training.plateau import as_metric
 from lrkit.training.updates import Seen, on_updates
@@ -146,8 +146,8 @@ class LightningAdapter(Adapter):
             stated = [each._stated_size for each in adapters]
             usual = progress.epoch_size or max(filter(None, stated), default=Fraction(1))
             step_size = _share_of_steps(self._stated_size, usual, optimizers, *stated)
-        progress.step_size, progress.peers = step_size, self._peers
-        return progress
+        peers = self._peers if progress.max_steps else 0  # they take nothing from its epochs
+        return changed(progress, step_size=step_size, peers=peers)
 
     def of_the_loop(self) -> Progress:
         """The progress of an optimizer that is the only one, and steps as the trainer says."""

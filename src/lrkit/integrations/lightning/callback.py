@@ -77,10 +77,11 @@ class SchedulerCallback(Callback):
         self._fit = None
         if fit := self._current(trainer):
             self._finders.check(trainer, fit.schedulers)
-            # Where in its epoch a resumed run goes on is settled only at its first batch.
+            # What has trained before is placed only at its first batch, so a hook can still seek.
             for adapter in fit.adapters if not trainer.global_step else ():
-                adapter.before_batch(0)
-                adapter.after_batch()
+                if not getattr(adapter.scheduler.optimizer, "state", None):
+                    adapter.before_batch(0)
+                    adapter.after_batch()
             fit.ending.start()
             fit.observer.catch_up()
 

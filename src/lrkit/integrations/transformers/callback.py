@@ -109,7 +109,8 @@ class Attachment(TrainerCallback):
         self.arguments.show_replaced()
         self.adapter.has_trackers = True
         self.scheduler.write_record(again=True)
-        if self.scheduler.ends_the_run and self.scheduler.finished:
+        is_at_limit = state.global_step >= state.max_steps > 0
+        if is_at_limit or (self.scheduler.ends_the_run and self.scheduler.finished):
             # The Trainer looks at this flag only after an update, so it must find no batch.
             control.should_training_stop = True
             vars(self.trainer)["get_batch_samples"] = _no_batches
