@@ -151,6 +151,21 @@ def test_a_resumed_log_that_counts_its_epochs_from_0(load):
     assert load("".join(rows)).steps.tolist() == list(range(210, 270, 10))
 
 
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "Epoch {e}/{total} lr {lr} loss 2\n",
+        "Epoch {e}/{total}\nglobal_step {step} lr {lr} loss 2\n",
+    ],
+)
+@pytest.mark.parametrize(
+    ("epochs", "total"), [(range(6), 5), (range(6), 6), (range(1, 7), 6), (range(3), 6)]
+)
+def test_the_total_may_be_the_number_of_the_last_epoch(load, layout, epochs, total):
+    rows = [layout.format(e=e, total=total, step=10 * e + 5, lr=rate(e)) for e in epochs]
+    assert load("".join(rows)).total_epochs == 6
+
+
 def test_the_length_of_another_loop_is_not_the_runs(load):
     rows = [f"Search: Epoch {e}/25 acc 0.5\nRetrain Epoch {e} LR 0.05\n" for e in range(4)]
     assert load("".join(rows)).total_epochs is None

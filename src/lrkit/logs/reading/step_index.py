@@ -255,10 +255,11 @@ class StepIndex:
         epochs = self._stated(names.total_of(str(self.position.epoch)), last, since)
         if names.described_by(self.position.step) == self.position.epoch:  # as in epoch/step 3/120
             epochs = None
+        epochs = self._as_count(epochs, self.epoch, placed)
         epochs = epochs or self._stated_once(filter(names.is_total_epochs, self.columns), placed)
         steps = self._stated_once(filter(names.is_total, self.columns), placed)
         if placed.unit == "epoch":
-            epochs = own_total or epochs
+            epochs = self._as_count(own_total, self.step, placed) or epochs
         elif self.epoch_length is None:
             steps = own_total or steps
         else:
@@ -270,6 +271,15 @@ class StepIndex:
             steps = None
         placed.total_steps = round(steps) if steps else self.table.total_steps
         placed.total_epochs = epochs
+
+    @staticmethod
+    def _as_count(total: float | None, epoch: Column | None, placed: OrderedRows) -> float | None:
+        """The number of epochs. Training that goes from 0/24 to 24/24 has had 25."""
+        if total is None or epoch is None or placed.fractional_epochs:
+            return total
+        before = np.searchsorted(epoch.rows, placed.rows[[0, -1]], side="right") - 1
+        first, last = epoch.values[before.clip(0)]
+        return total + 1 if (first, last) == (0, total) else total
 
     def _stated_once(self, candidates: Iterable[str], placed: OrderedRows) -> float | None:
         """A total that stays the same; one that grows is a count of the steps so far."""
