@@ -111,6 +111,13 @@ def test_no_log_at_all(tmp_path):
         read(tmp_path / "absent.csv")
 
 
+def test_a_folder_without_rates_names_the_files_that_were_tried(tmp_path):
+    write(tmp_path / "env.log", "Python 3.11\n")
+    write(tmp_path / "train_log.txt", "epoch 1 loss 2.5\nepoch 2 loss 2.25\n")
+    with pytest.raises(ScheduleError, match=r"'env\.log'.*'train_log\.txt'"):
+        read(tmp_path)
+
+
 def test_the_limits(tmp_path):
     path = tmp_path / "log.csv"
     path.write_text("step,lr\n" + "1,1\n" * 10_000_000)

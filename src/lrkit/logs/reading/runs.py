@@ -60,7 +60,7 @@ class _LogChooser:
     def __init__(self, folder: Path, request: ReadRequest) -> None:
         self.folder, self.request = folder, request
         self.ranks = RunFolder(folder).ranked_logs()
-        self.refusals: list[str] = []
+        self.refusals: dict[str, NotALogError] = {}
         # A run is known by the name of its folder or its file, or else by one inside a file.
         named = [list(filter(self._has_runs_name, rivals)) for rivals in self.ranks]
         if any(named):
@@ -78,9 +78,14 @@ class _LogChooser:
                 kind = str if found.remark else RoutineNote
                 note = kind(f"The log is {used}{found.remark}.")
                 return replace(found.log, notes=(note, *found.log.notes), folder=self.folder)
-        hint = "Name a trainer_state.json, an event file, a table, or what the run printed."
-        reason = self.refusals[0] if self.refusals else hint
-        raise ScheduleError(f"it holds no log of learning rates. {reason}")
+        raise ScheduleError(f"it holds no log of learning rates. {self._why_none()}")
+
+    def _why_none(self) -> str:
+        if not self.refusals:
+            return "Name a trainer_state.json, an event file, a table, or what the run printed."
+        first, *others = self.refusals
+        also = f" Also tried: {names.listing(others, _MOST_NAMED)}." if others else ""
+        return f"In {first!r}, {self.refusals[first]}{also}"
 
     def _shown(self, path: Path) -> str:
         return str(path.relative_to(self.folder))
@@ -90,7 +95,7 @@ class _LogChooser:
         try:
             return _ReadLog(candidate, read_files(list(candidate.files), self.request))
         except NotALogError as error:
-            self.refusals.append(f"In {name!r}, {error}")
+            self.refusals[name] = error
             return None
         except RunChoiceError:
             raise
