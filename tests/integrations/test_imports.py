@@ -1,7 +1,8 @@
 import ast
-import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from support import with_accelerate, with_lightning, with_transformers
@@ -53,10 +54,18 @@ def test_a_trainer_below_its_floor_is_refused(tmp_path, monkeypatch, package, ve
         start()
 
 
-def test_a_project_may_have_a_lightning_py_of_its_own(tmp_path):
+def test_a_project_may_have_a_lightning_py_of_its_own(tmp_path, monkeypatch):
+    import pytorch_lightning
+
     (tmp_path / "lightning.py").write_text("raise SystemExit('it was run')")
-    script = "from lrkit.integrations.lightning import configure"
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    monkeypatch.syspath_prepend(tmp_path)
+    for package, name in (lrkit.integrations, "lightning"), (lrkit.training, "callback"):
+        monkeypatch.delattr(package, name)  # so that it is put back
+    anew = "lightning.", "lrkit.integrations.lightning.", "lrkit.training.callback."
+    kept = {name: each for name, each in sys.modules.items() if not f"{name}.".startswith(anew)}
+    with patch.dict(sys.modules, kept, clear=True):
+        adapter = import_module("lrkit.integrations.lightning")
+    assert issubclass(adapter.ScheduleCallback, pytorch_lightning.Callback)
 
 
 @pytest.mark.parametrize("package", ["accelerate", "lightning", "transformers"])
