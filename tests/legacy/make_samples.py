@@ -16,6 +16,7 @@ import lightning.pytorch as pl
 import numpy as np
 import torch
 from accelerate import Accelerator
+from accelerate.state import GradientState
 from transformers import Trainer, TrainingArguments
 
 import lrkit
@@ -144,6 +145,7 @@ def adapters():
     # Not after train(): the optimizer that the Trainer has wrapped by then has no pickle.
     yield "adapter-transformers", trained(trainer.create_scheduler(STEPS))
 
+    GradientState._reset_state()  # a loader that was left early keeps it from being pickled
     accelerator = Accelerator(cpu=True)
     optimizer = accelerator.prepare(sgd(0.1))
     yield (

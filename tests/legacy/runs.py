@@ -1,9 +1,11 @@
 """Runs whose checkpoints hold all that an adapter stores. `make_samples.py` keeps one of each.
 
 Each takes the folder of its checkpoint. It saves there, or with `resume` it goes on from there, and
-returns the rates of each optimizer. The length has changed by then, and changes no more.
+returns the rates of each optimizer. The length has changed by then, and changes no more. Each is
+saved within an epoch.
 """
 
+from itertools import chain
 from pathlib import Path
 
 import lightning.pytorch as pl
@@ -120,6 +122,25 @@ def lightning_drive(folder, resume=False):
     return fit(Driven(), folder, resume, (1, 1), Drive("gain", lrkit.linear()), max_epochs=3)
 
 
+class Cooling(Driven):
+    """4 epochs of 4 updates, with a cool-down over 8 from update 4."""
+
+    def training_step(self, batch):
+        return self.layer(batch).sum()
+
+    def on_train_batch_end(self, *_):
+        if self.global_step == 4:
+            self.lr_schedulers().cool_down(8, shape="linear")
+
+    def configure_optimizers(self):
+        optimizer, self.used[0] = watched(self.parameters())
+        return configure(self.trainer, optimizer, lrkit.linear())
+
+
+def lightning_cooled(folder, resume=False):
+    return fit(Cooling(), folder, resume, (1, 1), max_epochs=4)
+
+
 class Net(torch.nn.Linear):
     def forward(self, x):
         return {"loss": super().forward(x).sum()}
@@ -186,11 +207,37 @@ def accelerate_gan(folder, resume=False):
     return used
 
 
+def accelerate_cooled(folder, resume=False):
+    """4 epochs of 4 updates, with a cool-down over 8 from update 4. It saves at update 6."""
+    GradientState._reset_state()
+    accelerator, layer = Accelerator(cpu=True), torch.nn.Linear(1, 1)
+    optimizer, used = watched(layer.parameters())
+    optimizer, data = accelerator.prepare(optimizer, loader(4))
+    scheduler = prepare(accelerator, optimizer, lrkit.linear(), dataloader=data, epochs=4)
+    passes = [data] * 4
+    if resume:
+        accelerator.load_state(folder)
+        passes[:2] = [skip_first_batches(data, 2)]
+    for batch in chain(*passes):
+        accelerator.backward(layer(batch).sum())
+        optimizer.step()
+        scheduler.step()
+        if scheduler.position == 4:
+            scheduler.cool_down(8, shape="linear")
+        if scheduler.position == 6:
+            accelerator.save_state(folder)
+        if scheduler.finished:
+            break
+    return [used]
+
+
 RUNS = [
     lightning_plateau,
     lightning_gan,
     lightning_drive,
+    lightning_cooled,
     transformers_whole,
     transformers_only_model,
     accelerate_gan,
+    accelerate_cooled,
 ]
