@@ -255,3 +255,53 @@ def test_regular_drops_in_epochs_that_count_from_1_keep_their_period():
 def test_a_few_late_rows_show_no_warmup():
     rates = [2e-4 * 0.999875**epoch for epoch in (41, 44, 48)]
     assert "warmup" not in identify({"step": [2400, 2600, 2800], "lr": rates}).schedule.to_dict()
+
+
+def by_epoch(rates, first=1):
+    epochs = list(range(first, first + len(rates)))
+    return identify({"epoch": epochs, "lr": [float(f"{rate:.5g}") for rate in rates]})
+
+
+def warmed_by_batch(decay, batches, warmup):
+    """The rate at each epoch's last batch, where a warmup of batches multiplies the decay."""
+    last_batch = batches * np.arange(1, len(decay) + 1) - 1
+    return PEAK * decay * np.minimum(last_batch / warmup, 1)
+
+
+@pytest.mark.parametrize("preset", ["linear", "cosine"])
+@pytest.mark.parametrize(("batches", "warmup"), [(12, 100), (30, 100), (500, 1500)])
+def test_a_warmup_of_batches_may_end_within_an_epoch(preset, batches, warmup):
+    epochs = np.arange(60)
+    height = 1 - epochs / 60 if preset == "linear" else from_0(epochs, 60)
+    rates = warmed_by_batch(0.01 + 0.99 * height, batches, warmup)
+    result = by_epoch(rates)
+    assert (result.preset, result.steps) == (preset, 60)
+    assert result.schedule.over(60).peak == PEAK
+    assert error_of_line(result, rates, epochs) < 1e-4
+
+
+def test_a_warmup_that_outlasts_the_log_does_not_bend_the_decay():
+    rates = warmed_by_batch(1 - 0.99 * np.arange(20) / 20, batches=1, warmup=100)
+    result = by_epoch(rates)
+    assert result.preset == "linear"
+    assert error_of_line(result, rates, np.arange(20)) < 1e-4
+    assert "higher peak fits as well" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_milestones_in_epochs_move_by_no_more_than_a_trainer_moves_them(first):
+    rates = [PEAK * 0.5 ** ((epoch >= 38) + (epoch >= 48)) for epoch in range(55)]
+    assert by_epoch(rates, first).schedule.to_dict()["milestones"] == [38, 48]
+
+
+def test_rows_by_epoch_that_lie_far_off_are_not_called_close():
+    rates = [0.1 * min(epoch * 0.3, 1) * (1 if epoch != 2 else 0.85) for epoch in range(1, 13)]
+    result = by_epoch(rates)
+    assert result.max_error > 0.02
+    assert "comes close" not in " ".join(result.notes)
+
+
+def test_stairs_may_follow_a_warmup_that_fits_only_at_the_middle_of_each_epoch():
+    rates = [PEAK * min((epoch + 0.5) / 5, 1) * 0.1 ** (epoch >= 30) for epoch in range(40)]
+    result = by_epoch(rates)
+    assert (result.preset, result.schedule.to_dict()["milestones"]) == ("multistep", [30])

@@ -13,6 +13,7 @@ import numpy as np
 from lrkit.logs import findings
 from lrkit.logs.align.epochs import epoch_length, planned_length
 from lrkit.logs.align.fractions import with_best_guess
+from lrkit.logs.fitting import tuning
 from lrkit.logs.fitting.rows import Grade, Rows, without_negative
 from lrkit.logs.log import Floats, Log
 from lrkit.logs.presets import knots
@@ -96,7 +97,9 @@ def described(log: Log, rows: Rows, length: RunLength, found: Found | None) -> I
     if found is None:
         notes.append("No preset fits, so these knots trace the log. `lrkit check` may tell why.")
     else:
-        notes += [*_about_fit(found), *_about_alignment(found, log, offset)]
+        # A near match forgives a drift of a row or two, and that is much where rows are epochs.
+        is_rough = rows.by_epoch and error > tuning.LOOSE_CURVE and not found.odd_steps
+        notes += [*_about_fit(found, is_rough), *_about_alignment(found, log, offset)]
         notes += unsettled(fit, without_negative(rows), length)
     return Identified(
         fit.schedule,
@@ -133,11 +136,11 @@ def _about_log(log: Log, rows: Rows) -> Iterator[str]:
         yield f"The rate is negative from step {step:.12g} on. That is a fault, and is not fitted."
 
 
-def _about_fit(found: Found) -> Iterator[str]:
+def _about_fit(found: Found, is_rough: bool) -> Iterator[str]:
     fit, match = found.fit, found.match
     if found.loosened is Loosened.WARMUP:
         yield "No preset has this log's warmup, so the schedule only sketches that. The rest fits."
-    elif found.loosened is Loosened.EVERYWHERE:
+    elif found.loosened is Loosened.EVERYWHERE or (match.grade is Grade.NEAR and is_rough):
         yield "No preset fits the log. This one is only a sketch of it."
     elif match.grade is Grade.NEAR:
         yield "No preset gives the logged rates to their last digit; this one comes close."

@@ -66,6 +66,7 @@ class Rows:
         offsets: The plausible k, likeliest first, if row s holds the rate of update s + k.
         position_error: How far a position may lie from the true one.
         may_lag: Whether skipped updates could show in these rows.
+        by_epoch: Whether the log counts epochs, each of which may hold many updates.
     """
 
     steps: Floats
@@ -75,6 +76,7 @@ class Rows:
     offsets: tuple[float, ...]
     position_error: float = 0
     may_lag: bool = True
+    by_epoch: bool = False
 
     @staticmethod
     def of(log: Log) -> Rows:
@@ -83,18 +85,16 @@ class Rows:
         if not rounding.any() and _have_digits(log.rates, tuning.USUAL_DIGITS):
             rounding = _usual_rounding(log.rates)
         noise = tuning.FLOAT32_NOISE * (np.abs(log.rates).max() or 1e-30)
-        offsets: list[float] = [*log.offsets, -1, 0, 1]
-        if log.unit == "epoch":
-            offsets += [0.5, -0.5]  # a row may hold the mean rate of its epoch
         reports_no_skips = log.skipped is not None and not log.skipped.any()
         return Rows(
             log.steps,
             log.rates,
             rounding + noise,
             rounding,
-            tuple(dict.fromkeys(offsets)),
+            _plausible_offsets(log),
             log.position_error,
             may_lag=log.unit == "step" and not log.position_error and not reports_no_skips,
+            by_epoch=log.unit == "epoch",
         )
 
     def __len__(self) -> int:
@@ -109,6 +109,7 @@ class Rows:
             self.offsets,
             self.position_error,
             self.may_lag,
+            self.by_epoch,
         )
 
     def aligned(self, *offsets: float) -> Rows:
@@ -344,6 +345,16 @@ def without_negative(rows: Rows) -> Rows:
     if rows.rates.min() >= 0:
         return rows
     return replace(rows, rates=np.maximum(rows.rates, 0))[~is_negative]
+
+
+def _plausible_offsets(log: Log) -> tuple[float, ...]:
+    offsets: list[float] = [*log.offsets, -1, 0, 1]
+    if log.unit == "epoch":
+        # An epoch's row holds its own rate, the next epoch's or a mean, and never a later one.
+        if log.steps[0] == 1 and not (log.steps % 1).any():
+            return -1, 0, -0.5
+        offsets += [0.5, -0.5]  # the count may begin at 0 or at 1
+    return tuple(dict.fromkeys(offsets))
 
 
 def _usual_rounding(rates: Floats) -> Floats:

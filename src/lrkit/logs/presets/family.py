@@ -138,10 +138,7 @@ class Family:
     def _composed(self, values: Values) -> Schedule:
         peak, warmup = values["peak"], int(values["warmup"])
         if self.joint is WarmupJoint.FACTOR:
-            factor: dict[str, Any] = {"type": "constant", "warmup": warmup}
-            if values["start"]:
-                factor["start"] = f"{100 * values['start'] / peak:.10g}%"
-            return self._read_seldom(self._preset(values, peak=peak)) * from_dict(factor)
+            return self._read_seldom(self._preset(values, peak=peak)) * _warmup_factor(values)
         decay = self._read_seldom(self._decay_alone(values))
         if not warmup:
             return chain(decay, peak=peak)
@@ -200,6 +197,15 @@ class Family:
             elif name != "steps":
                 arguments[name] = value if value % 1 else int(value)
         return from_dict({"type": self.preset, **arguments, **self.given})
+
+
+def _warmup_factor(values: Values) -> Schedule:
+    """A rise to 1. Lengths are whole, so one that ends within an epoch is written as a stretch."""
+    warmup = values["warmup"]
+    written: dict[str, Any] = {"type": "constant", "warmup": 1 if warmup % 1 else int(warmup)}
+    if values["start"]:
+        written["start"] = f"{100 * values['start'] / values['peak']:.10g}%"
+    return from_dict(written).stretch(warmup) if warmup % 1 else from_dict(written)
 
 
 def along(

@@ -12,7 +12,7 @@ from lrkit.logs.fitting import patterns, tuning
 from lrkit.logs.fitting.rows import Rate, Rows
 from lrkit.logs.fitting.solve import Values, least_squares
 from lrkit.logs.log import Floats
-from lrkit.logs.presets.family import LENGTHS, LEVELS, Family
+from lrkit.logs.presets.family import LENGTHS, LEVELS, Family, WarmupJoint
 
 _LARGEST_ERROR = 1e12  # in place of an overflow or a NaN
 _JUST_INSIDE = 0.995  # of the tolerance: aiming at its very edge would land just outside
@@ -43,6 +43,12 @@ class Fitter:
     @cached_property
     def _updates(self) -> Floats:
         return np.maximum(self.rows.steps + self.offset, 0)
+
+    @property
+    def warmup_may_be_fractional(self) -> bool:
+        """Whether the warmup may be one of batches that multiplies a decay by the epoch."""
+        is_factor = self.family.joint is WarmupJoint.FACTOR and self.family.preset != "eden"
+        return self.rows.by_epoch and is_factor
 
     def rate(self, values: Values) -> Rate:
         return partial(self.family.rates, values)
@@ -113,7 +119,11 @@ class Fitter:
         after = steps[top + 1] if top + 1 < len(steps) else steps[top] + self.rows.interval
         if top == 0:
             return [0.0, float(steps[0] / 2), float(steps[0] + after) / 2]
-        return [float(steps[top - 1] + steps[top]) / 2, float(steps[top] + after) / 2]
+        guesses = [float(steps[top - 1] + steps[top]) / 2, float(steps[top] + after) / 2]
+        if self.family.joint is WarmupJoint.FACTOR:
+            # A decay can outweigh the warmup that multiplies it, which then ends past the peak.
+            guesses.append(float(steps[-1]) - self.rows.interval / 2)
+        return guesses
 
     def _guesses(self, warmup: float) -> Iterator[Values]:
         """Numbers read off the rows. They only have to lead the solver to the right valley."""

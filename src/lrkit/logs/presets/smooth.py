@@ -269,6 +269,8 @@ class _Search:
 
         On coarse rates every wider family then fits too, and each would take as long to fail.
         """
+        if self._fitter.warmup_may_be_fractional:
+            return False  # the likelier one may have failed for want of just that
         return any(
             other.fits_unrounded and not other._exact and other.prior + tuning.SURPRISE < self.prior
             for other in self.all_searches

@@ -24,6 +24,8 @@ _ORDERS = (
     ("end", "peak", "warmup", "steps", "turn"),
     ("peak", "warmup", "steps", "end", "turn"),
 )
+# A warmup that ends within an epoch has no round length, so all else is rounded before it.
+_ORDER_FOR_A_FRACTION = ("peak", "end", "steps", "start", "warmup")
 # These bound the time that a search takes.
 _FITS_PER_ORDER = 24
 _CHOICES_PER_NUMBER = 3
@@ -177,7 +179,8 @@ def _only_shifts(values: Values, rows: Rows) -> bool:
 def _with_pinned(snapper: _Snapper, values: Values, pinned: Values) -> list[Snapped]:
     found: list[Snapped] = []
     failures = 0
-    for (aligned, start), order in product(_alignments(snapper, values, pinned), _ORDERS):
+    orders = _ORDERS + (_ORDER_FOR_A_FRACTION,) * snapper.fitter.warmup_may_be_fractional
+    for (aligned, start), order in product(_alignments(snapper, values, pinned), orders):
         if snapped := replace(aligned, fits_left=_FITS_PER_ORDER).snap(start, [*pinned], order):
             cost = unknowns.cost(snapped, aligned.fitter, snapper.length)
             found.append(Snapped(snapped, aligned.fitter.offset, cost))

@@ -87,9 +87,9 @@ def _stairs(rows: Rows, length: RunLength) -> Iterator[Proposal[Fit]]:
     head = rows[: drops[0]]
     for opening in explain(head, smooth.hypotheses(head, length, [families.CONSTANT]))[:1]:
         fit = opening.value
-        offsets = [k for k in rows.offsets if head.aligned(k).match(fit.curve, Grade.EXACT)]
-        offsets = [k for k in offsets or rows.offsets if k % 1 == 0]
-        stairs = _Stairs(rows, drops, length, fit, offsets)
+        whole = [k for k in rows.offsets if k % 1 == 0]
+        offsets = [k for k in whole if head.aligned(k).match(fit.curve, Grade.EXACT)]
+        stairs = _Stairs(rows, drops, length, fit, offsets or whole)
         for factor in factors:
             yield from stairs.staircases(factor)
             yield from stairs.multisteps(factor)

@@ -87,6 +87,8 @@ def choices(name: str, values: Values, fitter: Fitter, length: RunLength) -> lis
     elif name in LENGTHS:
         usual: list[float] = {"steps": [float(length.steps)], "warmup": [0.0]}.get(name, [])
         found = [*usual, *_lengths(value, length), math.floor(value), math.ceil(value)]
+        if name == "warmup" and fitter.warmup_may_be_fractional:
+            found += roundings(value)
     else:
         in_halves = roundings(2 * abs(value), 1)[0] / 2  # such as 2.5e-4
         found = sorted([*roundings(abs(value)), in_halves], key=digits)

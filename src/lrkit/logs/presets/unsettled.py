@@ -19,6 +19,8 @@ def unsettled(fit: Fit, rows: Rows, length: RunLength) -> Iterator[str]:
             "The rate is still rising. The log settles the slope of the warmup, but not its "
             "length, the peak or what follows."
         )
+    elif fit.preset != "constant" and rows.last <= fit.warmup + rows.interval:
+        yield "The warmup lasts as long as the log. A longer one with a higher peak fits as well."
     else:
         yield from _unsettled_start(fit, rows)
         yield from _unsettled_end(fit, rows, length)
