@@ -68,7 +68,8 @@ def test_beta_follows_the_epochs_and_resumes_within_one(pl, tmp_path):
     assert betas == close(expected)
     again = {"resume": tmp_path / "step=6.ckpt", "max_epochs": 3}
     _, betas = fit(pl, tmp_path, callbacks=[asteroid.SinkPITBetaScheduler()], **again)
-    assert betas == close(expected[6:])
+    # Lightning 2.2 repeats the batch after which it saved.
+    assert betas in (close(expected[6:]), close(expected[5:]))
 
 
 def test_any_schedule_is_asked_once_an_epoch_and_a_tensor_is_filled(pl, tmp_path):
