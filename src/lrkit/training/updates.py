@@ -109,11 +109,15 @@ class UpdateDetector:
         """What has happened since the last call."""
         is_heard, seen = self._hooks.updates != self._updates, self.peek()
         self._has_seen_update |= seen is Seen.UPDATE
+        self.forget(is_anew=seen is Seen.UPDATE and not is_heard)
+        return seen
+
+    def forget(self, is_anew: bool = False) -> None:
+        """Begin the next stretch. `is_anew` looks again for the tensors that show an update."""
         if self._layout() == self._sampled_for:
-            self._mark(is_anew=seen is Seen.UPDATE and not is_heard)
+            self._mark(is_anew)
         else:
             self.reset()
-        return seen
 
     def has_bad_gradient(self) -> bool:
         """Whether a gradient is not finite, as after a skipped step. It waits for the device."""
@@ -130,7 +134,10 @@ class UpdateDetector:
         self._updates, self._writes = self._hooks.updates, _writes(self._marked)
 
     def _entries(self) -> int:
-        return sum(map(len, self._states()))
+        entries = 0
+        for inner in self._inner:
+            entries += len(getattr(inner, "state", ()))
+        return entries
 
     def _written(self) -> list[Tensor]:
         """The tensors that an update writes.

@@ -73,8 +73,8 @@ class LightningAdapter(Adapter):
 
     def stand_at(self, batch: int) -> None:
         """The current epoch's batch of this number comes next."""
-        self._epoch, self._batch = self.trainer.current_epoch, batch
-        self._step = self.trainer.global_step
+        trainer = self.trainer
+        self._epoch, self._batch, self._step = trainer.current_epoch, batch, trainer.global_step
 
     def before_batch(self, batch: int) -> None:
         self.stand_at(batch)
@@ -82,7 +82,7 @@ class LightningAdapter(Adapter):
         if len(self.trainer.lr_scheduler_configs) > 1:
             others = (each for each in self.schedulers() if each is not scheduler)
             self._peers = sum(each.stored.attempts > 0 for each in others)
-        scheduler.detector.take()  # a callback may have written the weights
+        scheduler.detector.forget()  # a callback may have written the weights
         # In manual optimization it is not known yet whether this batch makes an update.
         if not (self.is_manual and scheduler.has_started):
             scheduler.sync(is_before_update=not self.is_manual)
@@ -110,15 +110,13 @@ class LightningAdapter(Adapter):
             self.scheduler.step()  # for the call before this one
         self._was_called = True
 
-    # The optimizer's hooks in manual optimization, where one batch may make several updates.
+    # The optimizer's hook in manual optimization, where one batch may make several updates.
 
     def before_update(self) -> None:
         if self in adapters_of(self.trainer):
             if self._was_heard:
                 self.scheduler.step()
             self.scheduler.sync()
-
-    def after_update(self) -> None:
         self._was_heard = self._has_hooks = True
 
     def judge(self, seen: Seen) -> Seen:
@@ -139,13 +137,13 @@ class LightningAdapter(Adapter):
 
     def progress(self) -> Progress:
         progress = self.of_the_loop()
-        if not self.is_manual or self not in (adapters := adapters_of(self.trainer)):
+        optimizers = len(self.trainer.optimizers) if self.is_manual else 1
+        if optimizers <= 1 or self not in (adapters := adapters_of(self.trainer)):
             return progress
-        optimizers, step_size = len(self.trainer.optimizers), progress.step_size
-        if optimizers > 1:  # max_steps counts the steps of all of them together
-            stated = [each._stated_size for each in adapters]
-            usual = progress.epoch_size or max(filter(None, stated), default=Fraction(1))
-            step_size = _share_of_steps(self._stated_size, usual, optimizers, *stated)
+        # max_steps counts the steps of all optimizers together.
+        stated = [each._stated_size for each in adapters]
+        usual = progress.epoch_size or max(filter(None, stated), default=Fraction(1))
+        step_size = _share_of_steps(self._stated_size, usual, optimizers, *stated)
         peers = self._peers if progress.max_steps else 0  # they take nothing from its epochs
         return changed(progress, step_size=step_size, peers=peers)
 
@@ -252,7 +250,7 @@ def new_scheduler(
     adapter = LightningAdapter(trainer, monitor, given)
     scheduler = TrainerScheduler(optimizer, schedule, given, adapter)
     if adapter.is_manual and not trainer.strategy.handles_gradient_accumulation:
-        on_updates(optimizer, before=adapter.before_update, after=adapter.after_update, first=True)
+        on_updates(optimizer, before=adapter.before_update, first=True)
     return scheduler
 
 
