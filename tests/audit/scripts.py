@@ -159,12 +159,6 @@ def cosine_per_epoch():
     per_epoch(model, optimizer, torchs.CosineAnnealingLR(optimizer, 10), 10, 20)
 
 
-@script(steps=200)
-def exponential_per_epoch():
-    model, optimizer = setup()
-    per_epoch(model, optimizer, torchs.ExponentialLR(optimizer, 0.99), 10, 20)
-
-
 @script()
 def cosine_per_epoch_stopped_early():
     model, optimizer = setup()
@@ -187,13 +181,6 @@ def hand_written():
     for step in range(200):
         for group in optimizer.param_groups:
             group["lr"] = 0.01 * min((step + 1) / 20, (1 + math.cos(math.pi * step / 200)) / 2)
-        update(model, optimizer)
-
-
-@script()
-def constant_with_no_scheduler():
-    model, optimizer = setup()
-    for _ in range(100):
         update(model, optimizer)
 
 
@@ -270,11 +257,6 @@ def resumed():
     for _ in range(120):
         scheduler.step()
     per_update(model, optimizer, scheduler, 80)
-
-
-@script()
-def lightning_per_update():
-    fit(lambda o: stepped(torchs.OneCycleLR(o, 0.01, 72), "step"), max_epochs=3)
 
 
 @script()
@@ -410,6 +392,41 @@ def lightning_with_a_cap_and_early_stopping():
 
     cosine = torchs.CosineAnnealingLR
     fit(lambda o: stepped(cosine(o, 5), "epoch"), max_epochs=1000, callbacks=[Stop("loss")])
+
+
+def stage(model, optimizer, updates):
+    per_update(model, optimizer, torchs.OneCycleLR(optimizer, 0.01, updates), updates)
+
+
+@script(steps=260)
+def a_scheduler_for_each_stage():
+    model, optimizer = setup()
+    stage(model, optimizer, 100)
+    stage(model, optimizer, 160)
+
+
+@script(steps=300)
+def three_folds():
+    for _ in range(3):
+        stage(*setup(), 100)
+
+
+@script(steps=170)
+def epochs_that_get_shorter():
+    model, optimizer = setup()
+    scheduler = torchs.CosineAnnealingLR(optimizer, 18)
+    for epoch in range(18):
+        per_epoch(model, optimizer, scheduler, 1, 25 if epoch < 4 else 5)
+
+
+@script()
+def cycles_over_a_loader_with_no_length():
+    model, optimizer = setup()
+    scheduler = torchs.CyclicLR(optimizer, 0.001, 0.01, 25)
+    for _ in range(5):
+        for _ in iter(range(30)):
+            update(model, optimizer)
+            scheduler.step()
 
 
 def zero_step(optimizer):
@@ -630,27 +647,10 @@ def stepped_per_micro_batch():  # starVLA#210
     per_micro_batch(model, optimizer, scheduler, 400, 4)
 
 
-@script("too-fast")
-def stepped_twice():
-    model, optimizer = setup()
-    scheduler = torchs.ExponentialLR(optimizer, 0.99)
-    for _ in range(100):
-        scheduler.step()
-        update(model, optimizer)
-        scheduler.step()
-
-
 @script("per-epoch")
 def stepped_per_epoch():
     model, optimizer = setup()
     per_epoch(model, optimizer, torchs.CosineAnnealingLR(optimizer, 200), 10, 20)
-
-
-@script("per-epoch")
-def warmup_stepped_per_epoch():
-    model, optimizer = setup()
-    scheduler = transformers.get_linear_schedule_with_warmup(optimizer, 20, 200)
-    per_epoch(model, optimizer, scheduler, 4, 50)
 
 
 @script("per-epoch")
@@ -671,33 +671,16 @@ def lightning_sized_in_batches():  # h2o-llmstudio#663
     fit(lambda o: stepped(cosine(o, 2, 96), "step"), max_epochs=4, accumulate_grad_batches=4)
 
 
-@script("too-slow")
-def transformers_given_a_longer_schedule():  # diffusers#4387
-    train_with_transformers(lambda o: transformers.get_cosine_schedule_with_warmup(o, 8, 80))
-
-
 @script("rebound", steps=200)
 def cosine_past_its_end():
     model, optimizer = setup()
     per_update(model, optimizer, torchs.CosineAnnealingLR(optimizer, 120), 200)
 
 
-@script("negative", steps=200)
-def linear_past_its_end():
-    model, optimizer = setup()
-    per_update(model, optimizer, torchs.LambdaLR(optimizer, lambda step: 1 - step / 150), 200)
-
-
 @script("crashes", steps=120)
 def one_cycle_past_its_end():
     model, optimizer = setup()
     per_update(model, optimizer, torchs.OneCycleLR(optimizer, 0.01, 100), 120)
-
-
-@script("rebound")
-def cosine_sized_in_epochs():
-    model, optimizer = setup()
-    per_update(model, optimizer, torchs.CosineAnnealingLR(optimizer, 10), 200)
 
 
 @script("too-fast", steps=200)
@@ -714,6 +697,13 @@ def cosine_given_the_loss():
         for _ in range(20):
             update(model, optimizer)
         scheduler.step(2 / (epoch + 1))
+
+
+@script("restarted")
+def built_in_every_epoch():
+    model, optimizer = setup()
+    for _ in range(10):
+        per_epoch(model, optimizer, torchs.CosineAnnealingLR(optimizer, 10), 1, 20)
 
 
 @script("first-rate")

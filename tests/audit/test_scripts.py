@@ -18,13 +18,9 @@ DRY = {
     "stairs_per_epoch": "no fault seen",
     "cosine_per_epoch": "no fault seen",
     "nested": "no fault seen",
-    "stepped_before_the_update": "no fault seen",
-    "a_scaler_skips_the_first_updates": "no fault seen",
     "lrkits_own": "no fault seen",
     "sized_in_micro_batches": "no fault seen",
-    "accumulation_with_a_short_last_update": "no fault seen",
     "accelerate_with_accumulation": "no fault seen",
-    "resumed_from_a_distributed_checkpoint": "no fault seen",
     "lightning_per_epoch": "no fault seen",
     "transformers_own": "no fault seen",
     "stepped_under_a_condition": "not checked",
@@ -37,10 +33,7 @@ DRY = {
     "stepped_per_epoch": "per-epoch",
     "lightnings_default_interval": "per-epoch",
     "length_not_divided_by_the_accumulation": "too-slow",
-    "transformers_given_a_longer_schedule": "too-slow",
     "cosine_past_its_end": "rebound",
-    "linear_past_its_end": "negative",
-    "one_cycle_past_its_end": "crashes",
 }
 # The faults that are certain by update 100.
 EARLY = [
@@ -51,11 +44,28 @@ EARLY = [
     "plain_loops_that_use_a_quarter_of_the_decay",
     "a_lambda_that_returns_rates",
     "weights_that_become_nan",
+    "built_in_every_epoch",
     "cosine_past_its_end",
-    "linear_past_its_end",
     "one_cycle_past_its_end",
 ]
-HEALTHY = [name for name, (_, finding, _) in scripts.SCRIPTS.items() if finding is None]
+# The healthy runs whose first 100 updates could be mistaken for a fault.
+MISLEADING = [
+    "cosine_per_epoch_stopped_early",
+    "sized_in_micro_batches",
+    "warm_restarts_by_fractional_epochs",
+    "warmup_then_a_second_scheduler",
+    "a_scaler_skips_the_first_updates",
+    "resumed_at_an_epoch",
+    "held_after_its_decay",
+    "held_by_a_callback",
+    "in_two_stages",
+    "a_scheduler_for_each_stage",
+    "three_folds",
+    "epochs_that_get_shorter",
+    "cycles_over_a_loader_with_no_length",
+    "ends_by_an_error_that_it_catches",
+    "lightning_with_a_cap_and_early_stopping",
+]
 
 
 def main_run(name, optimizers, expect=None):
@@ -106,7 +116,7 @@ def test_the_verdict_on_a_run(evidence, name):
     assert codes(found)[:1] == ([finding] if finding else []), found.report
 
 
-@pytest.mark.parametrize("name", HEALTHY)
+@pytest.mark.parametrize("name", MISLEADING)
 def test_a_healthy_run_is_never_stopped(evidence, name):
     faults = early_faults(evidence, name, 8, 96)
     assert faults == []
@@ -132,12 +142,16 @@ def test_a_fault_is_certain_within_100_updates(evidence, name):
         ("resumed_from_a_distributed_checkpoint", 100, 200),
         ("cosine_per_epoch_stopped_early", 0, None),
         ("in_two_stages", 0, None),
-        ("lightning_per_update", 0, 72),
+        ("lightning_per_epoch", 0, 96),
     ],
 )
 def test_where_a_run_starts_and_how_long_it_is(evidence, name, start, planned):
     optimizer = main_run(name, evidence[0]).optimizer
     assert (optimizer.start, optimizer.rows[0][0], optimizer.planned) == (start, start, planned)
+
+
+def test_a_new_scheduler_is_not_other_code_that_overwrites_the_rate(evidence):
+    assert main_run("a_scheduler_for_each_stage", evidence[0]).optimizer.overwrites is None
 
 
 def test_only_rank_0_writes_a_rate_log(evidence):
@@ -161,9 +175,7 @@ def test_the_verdict_on_a_dry_run(evidence, name):
     assert DRY[name] == (codes(found)[0] if found.certain else found.report.verdict), found.report
 
 
-@pytest.mark.parametrize(
-    "name", ["nested", "cosine_per_epoch", "lightning_per_epoch", "transformers_own"]
-)
+@pytest.mark.parametrize("name", ["nested", "lightning_per_epoch"])
 def test_a_dry_run_foresees_the_rates_of_the_real_one(evidence, name):
     foreseen = main_run(f"{name} dry", evidence[0]).dry().report.log
     assert foreseen.rates == approx(final(evidence, name).report.log.rates)

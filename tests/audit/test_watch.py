@@ -76,6 +76,7 @@ def test_a_fault_is_one_early_warning(rate, expect, code, latest):
     assert len(said) == 1 and watching.report.findings[0].code == code
 
 
+@pytest.mark.skipif(torch.__version__ < "2.4", reason="fused optimizers need torch 2.4 on a CPU")
 def test_updates_that_a_scaler_skips_are_not_recorded(tmp_path):
     weight = torch.ones(1, requires_grad=True)
     optimizer = torch.optim.AdamW([weight], lr=torch.tensor(0.5), fused=True)

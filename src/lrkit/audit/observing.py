@@ -19,8 +19,10 @@ from lrkit.errors import MissingArgument, ScheduleError
 from lrkit.logs import Finding, Report
 from lrkit.logs.curve_shape import CurveShape
 from lrkit.logs.diagnose import diagnose, is_harmless
+from lrkit.logs.findings import counted
 from lrkit.logs.live import LiveRun, Stepping
 from lrkit.logs.log import Series
+from lrkit.logs.views.schedulers import keeps_time
 from lrkit.schedule.base import Schedule
 from lrkit.schedule.curve import Curve
 
@@ -67,7 +69,7 @@ class WatchedRun:
 
     def final(self, has_ended: bool, only_certain: bool = False) -> OptimizerReport:
         """The report on the updates that were made. `has_ended`: the command ended well."""
-        optimizer, planned = self.optimizer, self._planned
+        optimizer, planned = self.optimizer, self._planned if has_ended else self._horizon
         made = self._tried
         is_complete = has_ended and planned is not None and _is_about(self._tried, planned)
         notes, unchecked = [], None
@@ -82,7 +84,7 @@ class WatchedRun:
         except MissingArgument:
             if has_ended:
                 notes.append(
-                    f"The schedule is taken to last {made:,} updates. Pass --steps if not."
+                    f"The schedule is taken to last {counted(made, 'update')}. Pass --steps if not."
                 )
                 return self._report(self._title, optimizer.rows, made, notes, **facts)
         unchecked = "--expect needs the length of the run, which did not end well. Pass --steps."
@@ -97,7 +99,7 @@ class WatchedRun:
         so_far = self.final(has_ended=False, only_certain=True)
         if so_far.certain:
             return so_far
-        planned, pace = self._planned, scheduler and self._trusted_pace(scheduler)
+        planned, pace = self._horizon, scheduler and self._trusted_pace(scheduler)
         if not (scheduler and pace and planned):
             return None
         if not (rows := look_ahead.foreseen_rows(optimizer, scheduler, pace, planned - self._lost)):
@@ -199,18 +201,35 @@ class WatchedRun:
         is_needed = any(self._outlasts(each, found) for each in self._own)
         return None if is_cap and not is_needed else found  # the run may never get to a cap
 
+    @property
+    def _may_be_a_stage(self) -> bool:
+        """Whether the planned length may be shared with other schedulers, or other optimizers."""
+        own = self.optimizer.planned
+        is_part = bool(self.steps and own and own < (1 - _SAME_COUNT) * self.steps)
+        return is_part or self.optimizer.doubt is not None or len(self._own) > 1
+
+    @property
+    def _horizon(self) -> int | None:
+        """The length by which a run that has not ended is judged. `expect` spans all stages."""
+        return None if self._may_be_a_stage and self.expect is None else self._planned
+
     def _goes_on(self, scheduler: SchedulerEvidence) -> bool:
         """Whether it can be taken to be stepped to the end. A script may stop where it ends."""
-        is_stated = scheduler.stated_pace is not None or self._planned is None
-        return is_stated or self._outlasts(scheduler, self._planned or 0)
+        if self._horizon is None:
+            return True  # nothing is projected
+        if self._may_be_a_stage:
+            return False
+        if scheduler.stated_pace is not None:
+            return True
+        if scheduler.is_per_epoch:  # later epochs may be shorter, but hardly of one or two updates
+            return 2 * _reach(scheduler) >= self._horizon - self.optimizer.start
+        return self._outlasts(scheduler, self._horizon)
 
     def _outlasts(self, scheduler: SchedulerEvidence, updates: int) -> bool:
         """Whether its warmup or its decay lasts until that update, or longer."""
-        shape = CurveShape.of(scheduler.future_rates)
-        end = max(shape.least_decay_end, min(shape.warmup_end, shape.seen))
         pace = look_ahead.measured_pace(scheduler) or scheduler.stated_pace or 0
         slack = _SAME_COUNT if pace > 1 else 0  # micro-batches need not divide into updates
-        return end + 2 >= (1 - slack) * pace * (updates - self.optimizer.start)
+        return _reach(scheduler) + 2 >= (1 - slack) * pace * (updates - self.optimizer.start)
 
     @property
     def _own(self) -> list[SchedulerEvidence]:
@@ -227,6 +246,8 @@ class WatchedRun:
             return None
         if self._why_unforeseeable() or look_ahead.is_contradicted(optimizer, scheduler):
             return None
+        if not keeps_time(scheduler.moves):
+            return None
         pace = look_ahead.measured_pace(scheduler) or scheduler.stated_pace
         due = (pace or 0) * (optimizer.updates + self._lost)
         is_kept = abs(scheduler.steps - due) <= _SAME_COUNT * due + max(pace or 0, 1)
@@ -240,18 +261,18 @@ class WatchedRun:
             return f"Something besides {scheduler.name} sets the rate"
         if not scheduler.future_rates:
             return f"{scheduler.name} cannot be stepped ahead, as {scheduler.unforeseeable}"
-        return None
+        return self.optimizer.doubt
 
     @property
     def _names(self) -> str:
-        name = f"{self.optimizer.name} of {_counted(self.optimizer.parameters, 'parameter')}"
+        name = f"{self.optimizer.name} of {counted(self.optimizer.parameters, 'parameter')}"
         own = dict.fromkeys(each.name for each in self._own)
         return f"{name}, with {' and '.join(own)}" if own else name
 
     @property
     def _title(self) -> str:
         optimizer = self.optimizer
-        title = f"{self._names}: {_counted(optimizer.updates, 'update')}"
+        title = f"{self._names}: {counted(optimizer.updates, 'update')}"
         if optimizer.start:
             title += f", resumed at {optimizer.start:,}"
         if self._planned:
@@ -270,6 +291,9 @@ def watched_runs(
     most = max((each.updates for each in leading), default=0)
     # A GAN's two optimizers have made the same updates, or nearly. The larger is the main one.
     leading.sort(key=lambda e: (-most if _is_about(e.updates, most) else -e.updates, -e.parameters))
+    in_all = sum(each.updates for each in leading)
+    if steps and expect is None and _is_about(in_all, steps) and not _is_about(most, steps):
+        steps = None  # it counts several runs, such as the folds of a cross-validation
     runs = []
     for optimizer in leading:
         place = optimizer.name, optimizer.number
@@ -295,8 +319,10 @@ def _with_true_start(optimizer: OptimizerEvidence) -> OptimizerEvidence:
     )
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def _reach(scheduler: SchedulerEvidence) -> float:
+    """The steps for which its warmup or its decay surely lasts."""
+    shape = CurveShape.of(scheduler.future_rates)
+    return max(shape.least_decay_end, min(shape.warmup_end, shape.seen))
 
 
 def _is_about(count: float, other: float) -> bool:

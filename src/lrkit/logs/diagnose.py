@@ -8,7 +8,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from lrkit.logs.causes import Account, account_for, cause_of_rise
-from lrkit.logs.findings import Finding, in_column, odd_rows_note, percent, with_alternatives
+from lrkit.logs.findings import (
+    Finding,
+    counted,
+    in_column,
+    odd_rows_note,
+    percent,
+    with_alternatives,
+)
 from lrkit.logs.fitting import patterns, tuning
 from lrkit.logs.fitting.rows import Grade, Rows, without_negative
 from lrkit.logs.intended import IntendedCurve
@@ -130,7 +137,8 @@ def _judge_column(observation: Observation, has_cause: bool, is_quick: bool) -> 
     is_too_short = observation.live is not None and len(rows) < FEWEST_LIVE_ROWS
     if is_too_short or observation.unit == "scheduler step":
         failures = _findings(_from_rates(RateColumn(observation), Role.FAILURE))
-        notes = [f"{len(rows)} updates are too few to judge their curve."] if is_too_short else []
+        too_few = f"A curve cannot be judged by {counted(len(rows), 'update')}."
+        notes = [too_few] if is_too_short else []
         return Diagnosis(failures, failures, notes, intended=intended)
 
     remarks: list[Finding | str] = []
@@ -188,7 +196,7 @@ def _without_schedule(column: RateColumn, has_cause: bool) -> Remarks:
     if not has_cause and (cause := cause_of_rise(column)):
         yield cause
     if found:
-        yield f"The log follows {found.fit.schedule!r} over {found.fit.steps} {unit}s."
+        yield f"The rates follow {found.fit.schedule!r} over {found.fit.steps} {unit}s."
         if found.match.skipped:  # this is no finding, since other numbers may fit as well
             yield "It lags a little behind that, as when fp16 training skips updates."
         if found.odd_steps:
@@ -197,7 +205,7 @@ def _without_schedule(column: RateColumn, has_cause: bool) -> Remarks:
     elif (valley := patterns.first_valley(rows)) is not None:
         yield f"The rate falls, and rises again after {unit} {rows.steps[valley]:.12g}."
     else:
-        yield "No preset fits the log. `lrkit identify` shows what comes closest."
+        yield "No preset fits the rates. `lrkit identify` shows what comes closest."
 
 
 def _other_columns(observation: Observation, main: list[Finding]) -> Remarks:

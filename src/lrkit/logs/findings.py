@@ -97,6 +97,11 @@ def odd_rows_note(steps: Sequence[float]) -> str:
     return f"{len(steps)} lone rows lie off the curve and are ignored, at step {listed(steps)}."
 
 
+def counted(count: float, noun: str) -> str:
+    number = f"{count:,.0f}"
+    return f"{number} {noun}{'' if number == '1' else 's'}"
+
+
 def listed(numbers: Sequence[float]) -> str:
     text = ", ".join(f"{number:.12g}" for number in numbers[:_MOST_LISTED])
     return f"{text} and {more} more" if (more := len(numbers) - _MOST_LISTED) > 0 else text

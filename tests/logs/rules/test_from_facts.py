@@ -62,6 +62,26 @@ def test_what_is_certain_early(name):
     assert certain(scripted(curve, 40, **facts))[:1] == expected
 
 
+def test_the_length_that_is_advised_counts_the_step_that_is_due():
+    due = {"steps": 39, "calls": 39}
+    assert "length of 150." in said(scripted(over(600), 40, steps=150, scheduler=due))
+    assert "T_max=500" in said(scripted(swinging(99), 40, steps=500, scheduler=due | COSINE_CLASS))
+
+
+def test_a_metric_for_a_position_gives_no_pace():
+    def given(*losses, back):
+        moves = list(zip((20, 40, 60), losses, strict=True))
+        told = {"moves": moves, "steps": losses[-1], "backward_calls": back}
+        return certain(scripted(over(10), 64, 1 / 20, 200, told))
+
+    assert (given(0.5, 0.6, 0.9, back=0), given(0.8, 0.3, 0.4, back=1)) == ([], ["stuck"])
+
+
+def test_a_hold_at_a_useful_rate_is_only_a_note():
+    held = scripted(lambda t: PEAK * np.maximum(1 - 0.9 * t / 40, 0.1), steps=400)
+    assert codes(held) == [] and "10% of its peak" in said(held)
+
+
 def test_a_crash_is_foreseen_only_within_the_run():
     future = [(t, [PEAK * (1 - t / 301)]) for t in range(301)]
     facts = {"future_rates": future, "future_error": "ValueError"}

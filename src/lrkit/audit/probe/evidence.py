@@ -82,6 +82,7 @@ class OptimizerEvidence:
     planned: int | None = None  # the run's length in updates
     trainer: str | None = None  # the one that states that length, if the script's loops do not
     may_stop_early: bool = False  # whether that length is only a cap
+    doubt: str | None = None  # why its first schedulers may not set the rate to the run's end
     settings: dict[str, Any] = field(default_factory=dict)  # the trainer's, for its config reader
     record: str | None = None  # the rate log
 

@@ -14,9 +14,10 @@ from . import sandbox, trainers
 from .evidence import ProbeSettings, SchedulerEvidence
 from .kinds import step_method
 from .listening import Listener, Unsaved, listen
-from .loops import Site, Stepped, call_site, read_loops
-from .objects import attributes, describe, is_optimizer, optimizer_of
+from .loops import Stepped, call_site, read_loops
+from .objects import attributes, describe, is_optimizer, optimizer_of, optimizers_within
 from .optimizers import WatchedOptimizer
+from .places import Site
 from .schedulers import FEWEST_STEPS, FollowedScheduler, live_schedulers, outermost
 from .trainers import TrainerFacts
 
@@ -74,7 +75,11 @@ class Schedulers:
     def _built(self, scheduler: Any) -> None:
         self.just_built[id(scheduler)] = weakref.ref(scheduler), Counter()
         # A script may drop one that it forgot to use. So its optimizer holds it, until an update.
-        own = attributes(optimizer_of(scheduler))
+        optimizer = optimizer_of(scheduler)
+        own = attributes(optimizer)
+        for each in optimizers_within(optimizer) if own else ():
+            if each in self._optimizers:
+                self._optimizers[each].rates_set = None  # a constructor sets the first rate
         own[_HELD] = Unsaved((scheduler, own.get(_HELD)))
         if len(self.just_built) > MOST_SCHEDULERS:
             del self.just_built[next(iter(self.just_built))]
@@ -105,7 +110,8 @@ class Schedulers:
         if facts.name is None and self._may_fork() and not watched.is_stepped_in_parts:
             told = [(each, early_calls.get(id(each), Counter())) for each, _ in fresh]
             with suppress(sandbox.CannotIsolate):
-                length, found = read_loops(optimizer, watched.built_at, told, skipped)
+                loops = read_loops(optimizer, watched.built_at, told, skipped)
+                length, found, evidence.doubt = loops
         if facts.name is None:
             for i, (_, link) in enumerate(fresh):
                 _take_in(link.followed.evidence, found[i])

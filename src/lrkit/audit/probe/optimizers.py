@@ -7,8 +7,9 @@ from itertools import islice
 from typing import Any
 
 from .evidence import OptimizerEvidence
-from .loops import Site, call_site
+from .loops import call_site
 from .objects import calling_frames, class_names, module_of
+from .places import Site
 from .recorder import Recorder, is_capturing
 
 _NEAR_FRAMES = 16  # between a step's hooks and whoever called it, at most

@@ -48,7 +48,7 @@ def _unsettled_end(fit: Fit, rows: Rows, length: RunLength) -> Iterator[str]:
     if end is None or fit.rises_again:
         return
     if length.is_stated and abs(end - length.steps) > 1 + rows.position_error:
-        yield f"The decay ends at {end}, but the log says that the run has {length.steps} steps."
+        yield f"The decay ends at {end}, but the run has {length.steps} steps."
     elif rows.last > (1 + tuning.IDLE_SHARE) * end:
         yield f"The decay ends at {end}, and the log goes on to {rows.last:.12g} at its floor."
     elif not is_over and rows.last + 2 * rows.interval < end:

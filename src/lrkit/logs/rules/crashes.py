@@ -11,7 +11,7 @@ Fix: give the scheduler the true number of updates, such as `epochs * len(loader
 
 import math
 
-from lrkit.logs.findings import Finding
+from lrkit.logs.findings import Finding, counted
 from lrkit.logs.observation import Observation
 from lrkit.logs.rule import Remarks, Role, Rule
 from lrkit.logs.views.schedulers import own_schedulers, run_to_measure
@@ -38,7 +38,7 @@ def _finding(name: str, at_step: int, error: str) -> Finding:
     return Finding(
         CODE,
         {"at_step": at_step},
-        f"{name} fails after {at_step:,} updates. {error}",
+        f"{name} fails after {counted(at_step, 'update')}. {error}",
         "Most often the run is longer than the length that the scheduler was given.",
         "Give the scheduler the run's true length in updates.",
     )

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from lrkit.logs.findings import Finding
+from lrkit.logs.findings import Finding, counted
 from lrkit.logs.fitting import tuning
 from lrkit.logs.fitting.rows import Rows
 from lrkit.logs.rule import Remarks, Role, Rule
@@ -36,7 +36,9 @@ def from_rates(column: RateColumn) -> Remarks:
         is_low = rows.top < (1 - tuning.NEGLIGIBLE_OF_RATE) * intended.peak
         is_cut_short = intended.warmup >= length and is_low
         if len(rows) > _FEWEST_RISES and (intended.warmup > length or is_cut_short):
-            yield _finding(f"The schedule's warmup outlasts the run's {length:,.0f} updates", rows)
+            yield _finding(
+                f"The schedule's warmup outlasts the run's {counted(length, 'update')}", rows
+            )
     elif not _is_warming_up(rows):
         return
     elif run := run_to_measure(observation):
@@ -44,7 +46,7 @@ def from_rates(column: RateColumn) -> Remarks:
             end = after_steps(run.shape.warmup_end, run.shape)
             yield _finding(
                 f"The warmup of {run.scheduler.name} ends {end}, and the run steps it "
-                f"{run.steps:,.0f} times",
+                f"{counted(run.steps, 'time')}",
                 rows,
             )
     elif observation.is_over and rows.peak_rows[0] == len(rows) - 1:

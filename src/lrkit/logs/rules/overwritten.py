@@ -9,7 +9,7 @@ erases that drop, and the rest of the run is 10 times too high.
 Fix: leave the rate to one scheduler, with `SequentialLR` or `lrkit.chain` for a warmup.
 """
 
-from lrkit.logs.findings import Finding
+from lrkit.logs.findings import Finding, counted
 from lrkit.logs.observation import Observation
 from lrkit.logs.rule import Remarks, Role, Rule
 from lrkit.logs.views.schedulers import stepped_schedulers
@@ -22,11 +22,13 @@ def from_facts(observation: Observation) -> Remarks:
     if not (live and live.overwrites and stepped):
         return
     first, last, count = live.overwrites
+    where = f"{counted(count, 'update')}, from {first:,} to {last:,}"
+    if count == 1:
+        where = f"update {first:,}"
     yield Finding(
         CODE,
         {"at_step": first},
-        f"Other code overwrites the rate of {stepped[0].name} in {count:,} updates, from "
-        f"{first:,} to {last:,}.",
+        f"Other code overwrites the rate of {stepped[0].name} in {where}.",
         "A warmup by hand does so. It also erases any change that the scheduler makes meanwhile.",
         "Unless that is meant, leave the rate to one scheduler.",
     )

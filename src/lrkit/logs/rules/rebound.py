@@ -27,11 +27,12 @@ _PAST_END = 1.1  # a cosine that is stepped this many times its length has risen
 _HALF_WAVES = 3  # down, up and down again: from here on, waves look like cycles
 
 
-def _finding(at_step: int) -> Finding:
+def _finding(at_step: int, observation: Observation) -> Finding:
+    unit = "epoch" if observation.unit == "epoch" else "update"
     return Finding(
         CODE,
         {"at_step": at_step},
-        f"The cosine ends at update {at_step}, but training goes on and the rate rises again.",
+        f"The cosine ends at {unit} {at_step}, but training goes on and the rate rises again.",
         "The cosines of torch and transformers swing back up when a run outlasts them.",
         f"{GIVE_LENGTH} in the whole run, or use one that holds its last value, as lrkit's do.",
     )
@@ -62,7 +63,9 @@ def _past_its_end(deviation: Deviation) -> Proposals:
     if intended.turns and deviation.rows.last > (end := intended.turns[-1]):
         beyond = np.array([end + 1, 1.5 * end - intended.warmup / 2])  # and halfway back up
         if (intended.rate_past_end(beyond) > intended.rate(beyond)).all():
-            yield Proposal(Cause(_finding(round(end))), intended.rate_past_end)
+            yield Proposal(
+                Cause(_finding(round(end), deviation.observation)), intended.rate_past_end
+            )
 
 
 def from_rates(column: RateColumn) -> Remarks:
@@ -71,7 +74,7 @@ def from_rates(column: RateColumn) -> Remarks:
         return
     may_be_cycles = not fit.warmup and rows.last + rows.interval >= _HALF_WAVES * fit.decay_end
     if not (may_be_cycles or _is_meant_to_cycle(column.observation)):
-        yield _finding(fit.decay_end)
+        yield _finding(fit.decay_end, column.observation)
 
 
 def _is_meant_to_cycle(observation: Observation) -> bool:

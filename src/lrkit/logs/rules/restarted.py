@@ -2,7 +2,7 @@
 
 The run was resumed without the scheduler's state, or the script built the scheduler a second time.
 The new schedule may be laid out for what is left of the run. With no schedule to compare with,
-regular cycles are taken as meant.
+regular cycles are taken as meant, but not new schedulers that are each stepped only once.
 
 Example: a job is resumed from a checkpoint that was saved with `save_only_model=True`, and warms up
 again at update 4,000.
@@ -15,17 +15,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from lrkit.logs.findings import Finding, listed
+from lrkit.logs.findings import Finding, counted, listed
 from lrkit.logs.fitting import patterns, tuning
 from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.roundness import digits
 from lrkit.logs.fitting.rows import Rate, Rows
 from lrkit.logs.intended import IntendedCurve
 from lrkit.logs.observation import Observation
-from lrkit.logs.rule import Role, Rule
+from lrkit.logs.rule import Remarks, Role, Rule
 from lrkit.logs.views import peaks, speeds
 from lrkit.logs.views.deviation import Cause, Deviation, Proposals
-from lrkit.logs.views.schedulers import foreseen_scheduler
+from lrkit.logs.views.schedulers import foreseen_scheduler, own_schedulers
 
 CODE = "restarted"
 
@@ -35,6 +35,7 @@ _MOST_RESTARTS = 50
 _MOST_NEW_LENGTHS = 3
 _PLACES_PER_ROUND = 300
 
+_FEWEST_REBUILDS = 3
 _ROWS_AFTER_RESTART = 6
 _EARLIEST_RESUME = 100  # runs are seldom saved and resumed before this update
 _SHORTEST_RISE = 30  # a rate that rises to its peak in fewer updates has jumped
@@ -52,6 +53,22 @@ def _finding(places: Sequence[int], observation: Observation) -> Finding:
         fix = "Build one scheduler for the whole run, with the cycles that are meant."
     evidence = f"The schedule starts again from its beginning at update {listed(places)}."
     return Finding(CODE, {"at_step": places[0]}, evidence, reason, fix)
+
+
+def from_facts(observation: Observation) -> Remarks:
+    """Schedulers that follow each other, and none of which gets past its first step."""
+    own = own_schedulers(observation)
+    cut_short = [e for e in own[:-1] if e.calls == 1 and (e.shape.decay_end or e.metric_mode)]
+    places = sorted({each.moves[0][0] for each in cut_short})
+    if observation.live and len(places) >= _FEWEST_REBUILDS:
+        yield Finding(
+            CODE,
+            {"at_step": observation.live.start + places[0]},
+            f"{cut_short[0].name} was built {counted(len(own), 'time')}, and each was replaced "
+            "after its first step.",
+            "The script builds the scheduler inside its loop.",
+            "Build it once, before the loop.",
+        )
 
 
 def _restarted(deviation: Deviation) -> Proposals:
@@ -157,6 +174,7 @@ RULE = Rule(
     CODE,
     __doc__,
     Role.CAUSE,
+    from_facts=from_facts,
     against_schedule=(_restarted,),
     alternative="a restart at update {at_step}",
     explains_a_rise=True,

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from lrkit.logs.findings import STEP_ONCE, Finding
+from lrkit.logs.findings import STEP_ONCE, Finding, counted
 from lrkit.logs.fitting import patterns, tuning
 from lrkit.logs.fitting.explain import Proposal
 from lrkit.logs.fitting.roundness import roundest
@@ -27,7 +27,7 @@ from lrkit.logs.observation import Observation
 from lrkit.logs.rule import Remarks, Role, Rule
 from lrkit.logs.views.column import RateColumn
 from lrkit.logs.views.deviation import Cause, Deviation, Proposals
-from lrkit.logs.views.schedulers import is_about, own_schedulers, stepped_schedulers
+from lrkit.logs.views.schedulers import is_about, keeps_time, own_schedulers, stepped_schedulers
 
 CODE = "stuck"
 
@@ -69,7 +69,8 @@ def from_facts(observation: Observation) -> Remarks:
     rate = max(float(rows.rates[-1]) for rows in columns)
     finding = partial(Finding, CODE, {"value": rate})
     for each in stepped:
-        if each.backward_calls >= max(_FEWEST_BACKWARD_CALLS, each.calls * _BACKWARD_SHARE):
+        fewest = _FEWEST_BACKWARD_CALLS if keeps_time(each.moves) else 1
+        if each.backward_calls >= max(fewest, each.calls * _BACKWARD_SHARE) and each.calls > 2:
             yield finding(
                 f"{each.name}.step() is given a number that does not count up, and takes it for "
                 "its position.",
@@ -81,8 +82,8 @@ def from_facts(observation: Observation) -> Remarks:
     # The last call came after the last update, and a trainer may hold back one more.
     if len(stepped) == 1 and live.updates and stepped[0].shape.first_move < stepped[0].steps - 2:
         yield finding(
-            f"{stepped[0].name} was stepped {stepped[0].calls:,} times and should have moved the "
-            f"rate, but every update used {rate:g}.",
+            f"{stepped[0].name} was stepped {counted(stepped[0].calls, 'time')} and should "
+            f"have moved the rate, but every update used {rate:g}.",
             "Something sets the rate again after the scheduler, or a wrapper's groups are no "
             "longer those of the optimizer inside it.",
             "Remove the assignment to group['lr'], or give the scheduler the inner optimizer.",

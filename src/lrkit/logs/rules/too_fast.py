@@ -2,7 +2,8 @@
 
 The scheduler is stepped several times for each update, or its length is shorter than the run. With
 no schedule to compare with, this is a decay that leaves over a fifth of the run at almost no rate,
-or four fifths of it at its floor.
+or four fifths of it at a floor of 2% of the peak or less. A higher floor may be meant, and counts
+only in a finished run that dropped to it with no decay at all.
 
 Example: `scheduler.step()` follows every micro-batch, with 4 accumulation steps. The cosine is at 0
 after a quarter of the run.
@@ -46,7 +47,8 @@ CODE = "too-fast"
 
 _EARLY_ROWS = 8
 _EARLY_FLOOR = 5  # a decay is over far too early if the run is this many times as long
-_LOW_FLOOR = 0.2  # of the peak; a higher floor may be the rate that the run is meant to train at
+_USELESS_FLOOR = 0.02  # of the peak; a higher floor may be the rate that the run is to train at
+_LOW_FLOOR = 0.2  # a higher one is not worth a note
 
 
 def _finding(factor: float, evidence: str, observation: Observation, is_length: bool) -> Finding:
@@ -265,7 +267,12 @@ def _early_floor(column: RateColumn) -> Remarks:
             f"The decay is over by update {end:,.0f} of {length:,}, and the rate stays at "
             f"{100 * rows.rates[-1] / rows.top:.2g}% of its peak."
         )
-        yield _finding(length / end, evidence, column.observation, is_length=False)
+        observation, live = column.observation, column.observation.live
+        is_midway = not observation.is_over or (live and live.is_foreseen and live.updates)
+        if rows.rates[-1] <= _USELESS_FLOOR * rows.top or (falls == 1 and not is_midway):
+            yield _finding(length / end, evidence, observation, is_length=False)
+        else:
+            yield f"{evidence} Unless that is meant, the decay is too short."
 
 
 RULE = Rule(

@@ -18,7 +18,15 @@ from typing import Any
 import numpy as np
 
 from lrkit.errors import option
-from lrkit.logs.findings import GIVE_LENGTH, Alternative, Finding, measured, rounded, with_evidence
+from lrkit.logs.findings import (
+    GIVE_LENGTH,
+    Alternative,
+    Finding,
+    counted,
+    measured,
+    rounded,
+    with_evidence,
+)
 from lrkit.logs.fitting import patterns, tuning
 from lrkit.logs.fitting.rows import Rate
 from lrkit.logs.observation import Observation
@@ -71,14 +79,15 @@ def from_facts(observation: Observation) -> Remarks:
         yield Finding(
             CODE,
             {"factor": measured(run.shape.least_decay_end / run.steps)},
-            f"{decay}, but the run steps it only {run.steps:,.0f} times.",
+            f"{decay}, but the run steps it only {counted(run.steps, 'time')}.",
             _REASON,
             f"Give the scheduler a length of {run.steps:,.0f}.",
         )
     elif run.has_ended:
         yield (
-            f"{decay}, and the run stepped it {run.steps:,.0f} times. If it was not meant to stop "
-            f"early, the schedule is too long. Pass {option('steps')} to have that judged."
+            f"{decay}, and the run stepped it {counted(run.steps, 'time')}. If it was not "
+            f"meant to stop early, the schedule is too long. Pass {option('steps')} to have that "
+            "judged."
         )
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
 
 from lrkit.logs.curve_shape import CurveShape
+from lrkit.logs.findings import counted
 from lrkit.logs.live import Stepping
 from lrkit.logs.observation import Observation
 
@@ -44,8 +46,10 @@ class SchedulerRun:
         updates_to_come = max((self.planned or 0) - self.updates, 0)
         # A dry run has seen no update, so the steps before the first are among those to come.
         steps = self.scheduler.steps * bool(self.updates) + updates_to_come * self.pace
-        if self.pace < 1 and self.planned:  # the epoch that is under way ends with a step too
-            steps = max(steps, min(self.planned * self.pace, steps + 1))
+        # The counts are taken at an update, so the step that follows it is still to come.
+        is_due = self.pace < 1 or (self.updates and not self.has_ended)
+        if is_due and self.planned:
+            steps = max(steps, min(self.planned * self.pace, steps + max(self.pace, 1)))
         return max(steps, 1)
 
     @property
@@ -58,7 +62,7 @@ class SchedulerRun:
         """Whether it is stepped several times for each update."""
         if self.pace <= 1:
             return False
-        paces = _paces(self.scheduler)
+        paces = _paces(self.scheduler.moves)
         return not self.updates or sum(pace > 1 for pace in paces) >= _FEWEST_FAST_INTERVALS
 
     @property
@@ -117,16 +121,26 @@ def is_about(length: float | None, other: float) -> bool:
 def after_steps(end: float, shape: CurveShape) -> str:
     """Words for a turn of a curve, which the look-ahead may not have reached."""
     if math.isfinite(end):
-        return f"after {end:,.0f} steps"
+        return f"after {counted(end, 'step')}"
     return f"after more than {shape.seen:,.0f} steps"
 
 
-def _paces(scheduler: Stepping) -> list[float]:
-    return [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(scheduler.moves) if b[0] > a[0]]
+def keeps_time(moves: Sequence[tuple[int, float]]) -> bool:
+    """Whether a scheduler's positions count something. One that is told a metric's do not."""
+    if all(position % 1 == 0 for _, position in moves):
+        return True
+    paces = _paces(moves)
+    return len(paces) > 1 and all(math.isclose(e, paces[0], rel_tol=_SAME_LENGTH) for e in paces)
+
+
+def _paces(moves: Sequence[tuple[int, float]]) -> list[float]:
+    return [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(moves) if b[0] > a[0]]
 
 
 def _pace(scheduler: Stepping, has_ended: bool) -> float | None:
-    if paces := _paces(scheduler):
+    if not (has_ended or keeps_time(scheduler.moves)):
+        return None
+    if paces := _paces(scheduler.moves):
         return max(median(paces), 0)
     if scheduler.stated_pace or not scheduler.moves or not has_ended:
         return scheduler.stated_pace  # a first step may come late, as after a warmup by hand
