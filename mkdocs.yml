@@ -5,6 +5,7 @@ theme:
   name: readthedocs
   highlightjs: false  # it would be loaded from another host
   navigation_depth: 2
+extra_css: [site.css]
 plugins: [search]
 hooks: [docs/generate/site_home.py]
 exclude_docs: generate/
