@@ -148,6 +148,14 @@ def test_what_is_not_the_run_is_refused(load, lines, topic):
         load(lines)
 
 
+def test_the_epochs_own_rates_win_over_the_cuts_announced_between_them(load):
+    rates, lines = [0.5**epoch for epoch in range(1, 7)], []
+    for epoch, used in enumerate(rates, 1):
+        lines += [f"Epoch {epoch}/6", f"9/9 - 1s - loss: 0.5 - learning_rate: {used:.4e}"]
+        lines += [f"Epoch {epoch}: ReduceLROnPlateau reducing learning rate to {used / 2}."]
+    assert load(lines).rates.tolist() == rates
+
+
 def test_espnet_rounds_large_rates_coarsely_and_states_the_length_of_an_epoch(load):
     rates, lines = ["4.321e-04", "9.876e-04", "0.001", "0.002", "0.002", "0.001"], []
     for place, lr in enumerate(rates):

@@ -25,6 +25,12 @@ class LineReport:
     column: Column
     kind: LineKind
 
+    @property
+    def announces_cuts(self) -> bool:
+        """Whether these lines come only when a plateau rule lowers the rate."""
+        has_loss = any(map(names.loss_rank, self.kind.names))
+        return "reducing" in names.words(self.name) and not has_loss
+
 
 def is_settings(kind: LineKind) -> bool:
     if len(_FLAG.findall(kind.example)) >= _FEWEST_SETTINGS:  # a command line

@@ -25,8 +25,7 @@ def refuse_part(table: Table, report: LineReport, reports: list[LineReport]) -> 
             f"only one line has a rate: {table.first_of(report.kind)}. That is a summary or a "
             "setting, or the run has only just begun."
         )
-    has_loss = any(map(names.loss_rank, report.kind.names))
-    if "reducing" in names.words(report.name) and not (has_loss or table.request.lr):
+    if report.announces_cuts and not table.request.lr:
         raise NotALogError(
             f"it only announces cuts of the rate, as on {table.first_of(report.kind)}, so the "
             "rates before and between them are missing. Log the rate with each epoch."

@@ -153,6 +153,7 @@ class _RowFinder:
                 rank is RateRank.POSSIBLE,
                 report.kind.is_validation,
                 not is_frequent,
+                report.announces_cuts,
                 not (is_frequent and has_step),
                 not (is_frequent and has_position),  # "Changing lr to" announces the next one
                 -size,
