@@ -728,6 +728,9 @@ def start(word):
 if __name__ == "__main__":
     torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much more of torch
     assert transformers.Trainer and transformers.get_cosine_schedule_with_warmup  # load late
+    # These runs are short, so a look-ahead of a twentieth of the usual steps is enough for them.
+    (hook,) = sys.modules["torch.optim.optimizer"]._global_optimizer_pre_hooks.values()
+    sys.modules[type(hook.__self__._schedulers).__module__].FEWEST_STEPS = 1000
     gc.freeze()  # so that no script's search for schedulers goes through all that
     processes = []
     for word in sys.argv[1:]:

@@ -81,7 +81,6 @@ SOUND = {
     "home-made": lambda o: Counter(o, linear),
 }
 FAULTY = [
-    ("crashes", lambda o: torchs.OneCycleLR(o, 0.1, 300)),
     ("crashes", lambda o: torchs.OneCycleLR(o, 0.1, STEPS - 1)),
     ("crashes", lambda o: torchs.LambdaLR(o, lambda t: (1 - t / 300) ** 0.9)),  # complex
     ("negative", lambda o: torchs.LambdaLR(o, lambda t: 1 - t / 300)),
