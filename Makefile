@@ -54,6 +54,7 @@ test-frameworks: .venv/test-ready
 
 bench: .venv/test-ready
 	$(BIN)/python benchmarks/core.py
+	$(BIN)/python benchmarks/trainers.py
 	$(BIN)/python benchmarks/recipes.py
 	$(BIN)/python benchmarks/optax_schedules.py
 	$(BIN)/python benchmarks/audit.py
