@@ -40,8 +40,9 @@ test-beside: $(BIN)/python
 # The readers and the adapters, with the real clients of W&B, MLflow and trackio, offline.
 test-trackers: export PYTEST_DISABLE_PLUGIN_AUTOLOAD = 1
 test-trackers: .venv/trackers/ready
-	PYTHONPATH=$(CURDIR)/.venv/trackers $(BIN)/pytest -q tests/logs/real_trackers.py \
-		tests/integrations/real_trackers.py
+	PYTHONPATH=$(CURDIR)/.venv/trackers $(BIN)/pytest -q tests/logs/real_trackers.py
+	@# A process of its own, since trackio reads its folder's name as it is imported.
+	PYTHONPATH=$(CURDIR)/.venv/trackers $(BIN)/pytest -q tests/integrations/real_trackers.py
 
 # The HTML pages in a browser: on a phone, in dark mode and in print. It needs chromium on the PATH.
 test-pages: .venv/test-ready

@@ -7,6 +7,7 @@ import numpy as np
 
 from lrkit.logs import Finding, Identified, Log, Meant, Report
 from lrkit.logs.diagnose import is_harmless
+from lrkit.logs.findings import counted
 from lrkit.logs.log import Floats
 from lrkit.plot import Line, Mark, Panel, Picture
 from lrkit.report.page import Card, Code, Heading, Page, Part, Tone
@@ -132,7 +133,8 @@ def _coverage(log: Log, events: Events) -> str:
     if not len(log.steps):
         return "The log holds no rate."
     span = f"from {log.unit} {log.steps[0]:,.10g} to {log.steps[-1]:,.10g}"
-    rows = f"The log has {len(log.steps):,} rates, {span}"
+    subject = "The log" if log.files else "The run"
+    rows = f"{subject} has {counted(len(log.steps), 'rate')}, {span}"
     return f"{', '.join([rows, *_phrases(events)])}."
 
 
