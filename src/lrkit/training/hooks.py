@@ -205,21 +205,31 @@ class Hooks:
             for member in self._hooked:
                 member.register_step_post_hook(self._after_step)
 
-    def _tell(self, event: str, *arguments: Any, groups: int | None = None) -> None:
+    def _tell(self, event: str, *arguments: Any) -> None:
         for subscription in self._subscriptions:
-            is_quiet = self.updates < self._quiet_until and groups == self._quiet_groups
-            if event in subscription.methods and not (
-                is_quiet and subscription is self._of_scheduler
-            ):
+            if event in subscription.methods:
                 reference, function = subscription.methods[event]
                 if (owner := reference()) is not None:
                     function(owner, *arguments)
 
+    def _tell_of_update(self, event: str, optimizer: Any) -> None:
+        """`_tell` for each update, which leaves out a scheduler that has asked for quiet."""
+        if self._last_part != math.inf:
+            self._tell_of_all_groups(event, optimizer)
+            return
+        for subscription in self._subscriptions:
+            if event not in subscription.methods or (
+                subscription is self._of_scheduler
+                and self.updates < self._quiet_until
+                and len(optimizer.param_groups) == self._quiet_groups
+            ):
+                continue
+            reference, function = subscription.methods[event]
+            if (owner := reference()) is not None:
+                function(owner)
+
     def _tell_of_all_groups(self, event: str, optimizer: Any) -> None:
         """Subscribers see every group, even while DeepSpeed shows the optimizer only one."""
-        if self._last_part == math.inf:
-            self._tell(event, groups=len(optimizer.param_groups))
-            return
         shown, optimizer.param_groups = optimizer.param_groups, self._groups[id(optimizer)]
         try:
             self._tell(event)
@@ -260,7 +270,7 @@ class Hooks:
         if not self._has_begun:
             if not self.updates:
                 self.in_parts = _called_by("deepspeed")
-            self._tell_of_all_groups("before_step", optimizer)
+            self._tell_of_update("before_step", optimizer)
             self.updates += 1
             self._has_begun, self._is_told, self._found_inf = True, False, None
         self._found_inf = getattr(optimizer, "found_inf", self._found_inf)
@@ -271,7 +281,7 @@ class Hooks:
             self._within_outermost = False
         if not self._is_told:
             self._is_told = True
-            self._tell_of_all_groups("after_update", optimizer)
+            self._tell_of_update("after_update", optimizer)
 
     def _is_later_part(self, optimizer: Any) -> bool:
         """The optimizer has another list of groups. Is it a later single group of this update?"""
@@ -322,6 +332,8 @@ def _is_dummy_step(optimizer: Any, kwargs: Mapping[str, Any]) -> bool:
     if optimizer.state or not optimizer.param_groups:
         return False
     rate = optimizer.param_groups[0].get("lr")
+    if type(rate) is float and rate and not kwargs:  # this spares the slow test for a tensor
+        return False
     may_be = isinstance(rate, Tensor) or rate == 0 or kwargs == {"closure": None}
     return may_be and _called_by("torch.distributed.checkpoint")
 
