@@ -94,8 +94,10 @@ def _subject(what: str, log: Log | None) -> str:
 def _card(finding: Finding) -> Card:
     entries = [("Why", finding.reason), ("Fix", finding.fix)]
     entries.append(("More", f"`lrkit explain {finding.code}`"))
-    tone: Tone = "plain" if is_harmless(finding) else "bad"
-    return Card(f"{finding.code}: {finding.evidence}", entries, tone)
+    title = f"{finding.code}: {finding.evidence}"
+    if is_harmless(finding):
+        return Card(f"{title} This does not fail the run.", entries, "plain")
+    return Card(title, entries, "bad")
 
 
 # The run in words

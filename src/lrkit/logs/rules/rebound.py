@@ -52,7 +52,8 @@ def from_facts(observation: Observation) -> Remarks:
             f"{run.scheduler.name} reaches its floor after {end:,.0f} steps, and then rises again. "
             f"The run steps it {run.steps:,.0f} times.",
             "Its T_max is too short, as when it counts epochs and is stepped for each update.",
-            f"{fix}, or use CosineAnnealingWarmRestarts if cycles are meant.",
+            f"{fix}, or step it once an epoch. If cycles are meant, use "
+            "CosineAnnealingWarmRestarts.",
         )
 
 
