@@ -359,7 +359,7 @@ def resumed_from_a_distributed_checkpoint():
     state = distributed_states.get_optimizer_state_dict(model, optimizer)  # it steps at a rate of 0
     for each in state["state"].values():
         each["step"].fill_(100)
-    distributed_states.set_optimizer_state_dict(model, optimizer, state)
+    distributed_states.set_optimizer_state_dict(model, optimizer, optim_state_dict=state)
     scheduler.last_epoch = 99
     scheduler.step()
     per_update(model, optimizer, scheduler, 100)
