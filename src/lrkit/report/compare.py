@@ -8,6 +8,7 @@ from lrkit.comparing.ranking import RunStatus
 from lrkit.comparing.summary import RunSummary
 from lrkit.logs import Finding
 from lrkit.logs.diagnose import is_harmless
+from lrkit.logs.findings import counted
 from lrkit.report.compare_picture import MOST_IN_FILE, MOST_IN_TERMINAL, picture
 from lrkit.report.forecast import decimals_for
 from lrkit.report.page import Card, Heading, Page, Part
@@ -29,7 +30,7 @@ def comparison_page(comparison: Comparison) -> Page:
     if setups:
         details += [Heading("Settings in which the runs differ"), _settings(setups)]
     return Page(
-        f"Comparison of {len(runs):,} training run{'s' * (len(runs) > 1)}",
+        f"Comparison of {counted(len(runs), 'training run')}",
         _verdict(comparison),
         lead=[*_unlike(runs), *_advice(comparison), *_faults(runs)],
         picture=picture(comparison, MOST_IN_FILE),
